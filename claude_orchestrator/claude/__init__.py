@@ -1,0 +1,1 @@
+"""All that we know about the Claude Code CLI."""

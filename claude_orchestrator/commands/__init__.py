@@ -1,0 +1,1 @@
+"""The `claude-orchestrator` command."""

@@ -1,0 +1,1 @@
+"""Notebook, terminal and HTML views of plain records."""

@@ -1,0 +1,1 @@
+"""Snapshots, changes, worktrees and the clone cache."""

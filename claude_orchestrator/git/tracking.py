@@ -1,0 +1,107 @@
+"""The two ways in which a job's changes are followed, behind one interface."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.errors import GitError, OrchestratorError
+from claude_orchestrator.git.baseline import forget_baseline, load_baseline, take_baseline
+from claude_orchestrator.git.command import find_root
+from claude_orchestrator.git.compare import record_changes
+from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.jobs.store import JobFolder
+
+
+def archive_of(folder: JobFolder) -> Archive:
+    return Archive(folder.path / "changes")
+
+
+class InPlace:
+    """Follows the checkout that holds `cwd`; outside git it does nothing."""
+
+    def __init__(self, archive: Archive, cwd: Path) -> None:
+        self._archive = archive
+        self._root = find_root(cwd)
+        self._baseline = load_baseline(archive)
+
+    def begin(self) -> None:
+        if self._root:
+            self._baseline = take_baseline(self._root, self._archive)
+            self._baseline.save(self._archive)
+
+    def checking(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def record(self, until: float | None = None) -> None:
+        """Write down the changes so far."""
+        if self._baseline:
+            record_changes(self._baseline, self._archive, until=until)
+
+    def finish(self, until: float | None = None) -> None:
+        """Write down the changes for good. There is never a branch to return."""
+        self.record(until)
+        if self._baseline:
+            forget_baseline(self._archive)
+
+
+class InWorktree:
+    """Follows a planned worktree. What has become of it is stored, in case this process dies."""
+
+    def __init__(self, folder: JobFolder, plan: dict[str, Any], *, reused: bool = False) -> None:
+        from claude_orchestrator.git.worktree import Worktree
+
+        self.worktree = Worktree(**(folder.read("worktree") if folder.has("worktree") else plan))
+        self._folder = folder
+        self._reused = reused
+
+    def begin(self, setup: str | None) -> None:
+        """Call it once the worktree is open and set up."""
+        self.worktree.mark_ready(setup)
+        self._store()
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        try:
+            with self.worktree.checking():
+                yield
+        finally:
+            self._store()
+
+    def record(self) -> None:
+        self.worktree.save(archive_of(self._folder), final=False)
+
+    def finish(self, until: float | None = None) -> str | None:
+        """Put the work on the branch, and return its name if there is any work.
+
+        Nobody else writes in a worktree, so `until` plays no part.
+        """
+        try:
+            has_work = self.worktree.save(archive_of(self._folder))
+        except (OrchestratorError, OSError) as error:
+            # Out of the way of the next job that is given this worktree.
+            kept = self.worktree.folder.rename(self._folder.path / "unsaved")
+            self._folder.keep.touch()
+            self.worktree.remove()
+            raise GitError(
+                f"The work could not be committed: {error} Its files are kept in {kept}.",
+                code=getattr(error, "code", None),
+            ) from error
+        if not self._reused:
+            self.worktree.remove()
+        return self.worktree.branch if has_work else None
+
+    def damage(self) -> GitError | None:
+        """Ask before `finish`."""
+        if self.worktree.ready is None or self.worktree.is_intact():
+            return None
+        return GitError(
+            f"The worktree {self.worktree.folder} lost its link to the repository while the job "
+            "ran. Your checkout was not touched, and any changed files are on the result's branch.",
+            code="WORKTREE_DAMAGED",
+        )
+
+    def _store(self) -> None:
+        self._folder.write("worktree", self.worktree.to_dict())

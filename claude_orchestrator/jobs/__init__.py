@@ -1,0 +1,1 @@
+"""The job store and the keeper. Nothing here knows of Claude or git."""

@@ -1,0 +1,167 @@
+"""The keeper's single-threaded loop over its children and their pipes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+
+from claude_orchestrator.jobs import tree
+from claude_orchestrator.jobs.spawn import Child
+
+Reader = Callable[[bytes], None]
+
+TICK_SECONDS = 0.05
+_READ_BYTES = 1 << 20
+_MOST_LAST_READS = 64
+_INTERRUPT_SECONDS = 0.5
+_BUSY_SECONDS = 2.0
+_TERMINATE_SECONDS = 0.2
+
+
+class Children:
+    """Feeds, reads, reaps and stops child processes, without ever blocking on one."""
+
+    def __init__(self) -> None:
+        self._readers: dict[int, Reader] = {}
+        self._running: dict[int, Child] = {}
+        self._writing: set[Child] = set()
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self.watch(woken, lambda _: None)
+
+    def watch(self, descriptor: int, reader: Reader) -> None:
+        """Pass what arrives to `reader`. At the end it gets b"", and the descriptor is closed."""
+        os.set_blocking(descriptor, False)
+        self._readers[descriptor] = reader
+
+    def add(self, child: Child, on_stdout: Reader, on_stderr: Reader | None = None) -> Child:
+        """Take charge of a child. Without `on_stderr`, both streams go to `on_stdout`."""
+        self._running[child.pid] = child
+        self.watch(child.stdout, on_stdout)
+        if child.stderr is not None:
+            self.watch(child.stderr, on_stderr or on_stdout)
+        return child
+
+    def send(self, child: Child, data: bytes, *, last: bool = False) -> None:
+        """Queue input for the child; with `last`, its stdin is closed afterwards."""
+        if child.stdin is not None:
+            os.set_blocking(child.stdin, False)
+            child.unsent += data
+            child.input_ends |= last
+            self._writing.add(child)
+            self._flush(child)
+
+    def pump(self, seconds: float = TICK_SECONDS) -> None:
+        """Deal with what is ready, waiting at most this long for something to be."""
+        poller = select.poll()
+        for descriptor in self._readers:
+            poller.register(descriptor, select.POLLIN)
+        for child in self._writing:
+            if child.stdin is not None:
+                poller.register(child.stdin, select.POLLOUT)
+        self._reap()
+        for descriptor, _ in poller.poll(max(0, seconds) * 1000):
+            self._read(descriptor)
+        for child in list(self._writing):
+            self._flush(child)
+        self._reap()
+
+    def pump_until(self, until: Callable[[], object], seconds: float) -> bool:
+        """Pump whatever else happens, a cancel included. Returns whether `until` came true."""
+        give_up = time.monotonic() + seconds
+        while not until():
+            left = give_up - time.monotonic()
+            if left <= 0:
+                return False
+            self.pump(min(left, TICK_SECONDS))
+        return True
+
+    def stop(self, child: Child, said_enough: Callable[[], object] = lambda: False) -> None:
+        """End one child: SIGINT, so that it can report, then SIGTERM, then SIGKILL."""
+
+        def gone() -> bool:
+            return child.exit_code is not None
+
+        def finished() -> object:
+            return gone() or said_enough()
+
+        def idle() -> object:
+            return finished() or not tree.wants_processor(child.pid)
+
+        self._signal(child, signal.SIGINT)
+        if not self.pump_until(finished, _INTERRUPT_SECONDS):
+            # On a crowded machine it may not have had its turn yet.
+            self.pump_until(idle, _BUSY_SECONDS)
+        if not self.pump_until(gone, TICK_SECONDS):
+            self._signal(child, signal.SIGTERM)
+        if not self.pump_until(gone, _TERMINATE_SECONDS):
+            self._signal(child, signal.SIGKILL)
+            self.pump_until(gone, _BUSY_SECONDS)
+
+    def sweep(self) -> None:
+        """Kill every descendant, however it has tried to get away."""
+        self._reap()
+        tree.end_descendants()
+        self._reap()
+
+    def _signal(self, child: Child, number: int) -> None:
+        if child.exit_code is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, number)
+
+    def _read(self, descriptor: int) -> bool:
+        """Returns whether there may be more to read at once."""
+        if descriptor not in self._readers:
+            return False
+        try:
+            data = os.read(descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""  # A closed pty or socket reports its end as an error.
+        if data:
+            self._readers[descriptor](data)
+        else:
+            os.close(descriptor)
+            self._readers.pop(descriptor)(b"")
+        return bool(data)
+
+    def _flush(self, child: Child) -> None:
+        try:
+            while child.unsent and child.stdin is not None:
+                del child.unsent[: os.write(child.stdin, child.unsent[:_READ_BYTES])]
+        except BlockingIOError:
+            return
+        except OSError:
+            child.unsent.clear()  # It has stopped reading; its exit will say why.
+        self._writing.discard(child)
+        if child.input_ends and child.stdin is not None:
+            os.close(child.stdin)
+            child.stdin = None
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            if child := self._running.pop(pid, None):
+                child.exit_code = os.waitstatus_to_exitcode(status)
+                self._collect_last_output(child)
+
+    def _collect_last_output(self, child: Child) -> None:
+        """Read what it left, without waiting for an end that a grandchild may hold off."""
+        child.unsent.clear()
+        self.send(child, b"", last=True)
+        for descriptor in (child.stdout, child.stderr):
+            for _ in range(_MOST_LAST_READS):
+                if descriptor is None or not self._read(descriptor):
+                    break

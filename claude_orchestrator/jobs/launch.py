@@ -1,0 +1,185 @@
+"""Starting a job, and the caller's end of the line to its keeper."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import marshal
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.errors import CliUnavailable
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.prune import prune_if_due
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import one_line
+
+Handler = Callable[[Any], Any]
+Command = tuple[list[str], str, dict[str, str]]
+
+# Freed when the disk fills up, so that the job can still record how it ended.
+_RESERVE_BYTES = 128 * 1024
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import claude_orchestrator; del sys.path[0]; "
+    "from claude_orchestrator.jobs.boot import main; main()"
+)
+
+
+def launch(
+    kind: str,
+    *,
+    title: str,
+    cwd: str,
+    spec: Mapping[str, Any],
+    job_id: str | None = None,
+    state: Mapping[str, Any] | None = None,
+    private: Mapping[str, Any] | None = None,
+    timeout: float | None = None,
+    detach: bool = False,
+    first: Command | None = None,
+    held: Sequence[int] = (),
+    handlers: Mapping[str, Handler] | None = None,
+) -> JobFolder:
+    """Make a job's folder and start its keeper.
+
+    Args:
+        kind: Names the driver; see `keeper`.
+        title: What job lists show.
+        cwd: The folder that the job concerns.
+        spec: JSON data for the driver, which is stored.
+        job_id: From `store.new_job_id`, if the id is needed beforehand.
+        state: Further facts for the job's first state.
+        private: Plain data for the driver, which is never stored.
+        timeout: Seconds after which the job is stopped.
+        detach: Let the job outlive this process.
+        first: The argv, folder and environment of a child to start before the driver loads.
+        held: Descriptors from `locks.holding`, which the keeper holds until it ends.
+        handlers: What `Keeper.call` reaches. Each call runs in a thread of its own.
+    """
+    job_id = job_id or store.new_job_id()
+    first_state = {
+        "format": store.FORMAT,
+        "job_id": job_id,
+        "kind": kind,
+        "status": "starting",
+        "title": one_line(title, 120),
+        "cwd": cwd,
+        "created_at": time.time(),
+        **(state or {}),
+    }
+    draft = JobFolder(store.area("drafts") / job_id)
+    with contextlib.ExitStack() as stack, store.storing(draft.path):
+        stack.callback(shutil.rmtree, draft.path, ignore_errors=True)
+        draft.path.mkdir(mode=0o700)
+        alive = locks.try_lock(draft.lock)
+        assert alive is not None
+        stack.callback(os.close, alive)
+        os.mkfifo(draft.control, 0o600)
+        control = os.open(draft.control, os.O_RDWR)
+        stack.callback(os.close, control)
+        log = stack.enter_context(open(draft.log, "wb"))
+        descriptors = [alive, control, *held]
+        line, keeper = _start_keeper(job_id, log.fileno(), descriptors)
+        try:
+            # The files are written while the keeper's interpreter starts.
+            draft.events.touch()
+            draft.reserve.write_bytes(bytes(_RESERVE_BYTES))
+            draft.write("spec", spec)
+            draft.write("state", first_state)
+            folder = store.publish(draft.path, job_id)
+            orders = {
+                "folder": str(folder.path),
+                "path": _import_path(),
+                "descriptors": descriptors,
+                "control": control,
+                "caller": os.getpid(),
+                "detach": detach,
+                "timeout": timeout and float(timeout),
+                # The round trip leaves only the exact built-in types that marshal accepts.
+                **json.loads(json.dumps({"first": first, "private": private or {}})),
+            }
+            data = marshal.dumps(orders)
+            # A keeper that died at once is reported as lost by the first look at the job.
+            with contextlib.suppress(ConnectionError):
+                line.sendall(len(data).to_bytes(8) + data)
+            _Liaison(line, keeper, handlers or {}).start()
+        except BaseException:
+            line.close()
+            keeper.terminate()
+            keeper.wait()
+            raise
+    return folder
+
+
+def _start_keeper(
+    job_id: str, log: int, descriptors: list[int]
+) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    ours, theirs = socket.socketpair()
+    ours.settimeout(None)
+    with theirs:
+        theirs.settimeout(None)
+        try:
+            return ours, subprocess.Popen(
+                [sys.executable, "-I", "-c", _BOOT, _PACKAGE_PARENT, job_id],
+                stdin=theirs.fileno(),
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            ours.close()
+            raise CliUnavailable(
+                f"The job's keeper ({sys.executable}) could not be started: {error.strerror}. "
+                "Check the limits on processes, memory and open files.",
+                code="CLI_SPAWN_FAILED",
+            ) from error
+
+
+def _import_path() -> list[str]:
+    """Where else our dependencies may be, less the script's folder, which Claude may write to."""
+    return [entry for entry in sys.path[1:] if isinstance(entry, str) and os.path.isabs(entry)]
+
+
+class _Liaison(threading.Thread):
+    """Holds the line open for as long as the job runs, answers its calls, and reaps the keeper."""
+
+    def __init__(
+        self, line: socket.socket, keeper: subprocess.Popen[bytes], handlers: Mapping[str, Handler]
+    ) -> None:
+        super().__init__(name="claude-orchestrator-liaison", daemon=True)
+        self._line = line
+        self._keeper = keeper
+        self._handlers = handlers
+        self._sending = threading.Lock()
+        self._home = store.home()
+
+    def run(self) -> None:
+        with contextlib.suppress(OSError), self._line, self._line.makefile("rb") as calls:
+            for call in calls:
+                if call.endswith(b"\n"):
+                    threading.Thread(target=self._answer, args=[call], daemon=True).start()
+        self._keeper.wait()
+        prune_if_due(self._home)
+
+    def _answer(self, line: bytes) -> None:
+        call = json.loads(line)
+        try:
+            value = self._handlers[call["name"]](call["payload"])
+            reply = json.dumps({"number": call["number"], "value": value})
+        except BaseException as error:
+            reason = f"The {call['name']} callback failed with {error!r}. Mend it and run again."
+            reply = json.dumps({"number": call["number"], "error": reason})
+        # The job may have ended while the callback ran.
+        with self._sending, contextlib.suppress(OSError):
+            self._line.sendall(reply.encode() + b"\n")

@@ -1,0 +1,93 @@
+"""Deleting old jobs. Live jobs, jobs marked to be kept, and branches are never touched."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from pathlib import Path
+
+from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.store import JobFolder
+
+DAY = 86400
+MAX_AGE_DAYS = 30
+MAX_BYTES = 5 * 1024**3
+
+
+def prune_jobs(*, max_age_days: float = MAX_AGE_DAYS, max_bytes: int = MAX_BYTES) -> list[str]:
+    """Delete ended jobs that are older than this, then the oldest until the rest fit.
+
+    Jobs of a named batch stay. This also happens by itself, once a day, with the defaults.
+
+    Returns:
+        The ids of the deleted jobs.
+    """
+    return _prune(store.home(), max_age_days * DAY, max_bytes, spare_seconds=0)
+
+
+def prune_if_due(home: Path) -> None:
+    stamp = home / "pruned"
+    # Housekeeping must not fail a job; what is left is met again tomorrow.
+    with contextlib.suppress(OSError, OrchestratorError):
+        if not stamp.exists():
+            stamp.touch()
+        elif _age(stamp) > DAY:
+            stamp.touch()
+            _prune(home, MAX_AGE_DAYS * DAY, MAX_BYTES, spare_seconds=DAY)
+
+
+def _prune(home: Path, max_age: float, max_bytes: int, spare_seconds: float) -> list[str]:
+    deleted, total = [], 0
+    with store.storing(home):
+        for path in sorted(home.glob("jobs/job_*"), reverse=True):
+            ended_at = _ended_at(JobFolder(path))
+            if ended_at is None:
+                continue
+            total += _size(path)
+            age = time.time() - ended_at
+            if age > max_age or (total > max_bytes and age >= spare_seconds):
+                # The rename makes the job vanish at once, however the deletion fares.
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.rmtree(path.rename(home / "drafts" / path.name), ignore_errors=True)
+                    deleted.append(path.name)
+        _delete_leftovers(home)
+    return deleted
+
+
+def _ended_at(folder: JobFolder) -> float | None:
+    """When the job ended, or None if it must stay."""
+    try:
+        state = folder.read_state()
+    except OrchestratorError:
+        return None
+    if state["status"] not in store.ENDED or folder.keep.exists():
+        return None
+    return float(state.get("ended_at") or state["created_at"])
+
+
+def _delete_leftovers(home: Path) -> None:
+    for draft in home.glob("drafts/*"):
+        if _age(draft) > DAY:
+            shutil.rmtree(draft, ignore_errors=True)
+    for path in home.glob("locks/*"):
+        if _age(path) > MAX_AGE_DAYS * DAY and (descriptor := locks.try_lock(path)) is not None:
+            path.unlink()
+            os.close(descriptor)
+
+
+def _age(path: Path) -> float:
+    try:
+        return time.time() - path.lstat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            size += path.lstat().st_size
+    return size

@@ -1,0 +1,195 @@
+"""The store: a folder for each job, that any process can read. See docs/store.md."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.errors import InvalidInput, JobNotFound, StoreError
+
+FORMAT = 1
+ENDED = ("done", "failed", "cancelled")
+JOB_ID = re.compile(r"job_[0-9a-f]{24}")
+_STATE_KEYS = {"job_id", "kind", "status", "title", "cwd", "created_at"}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_INDEX_BLOCK = 4096
+
+
+def home() -> Path:
+    if chosen := os.environ.get("CLAUDE_ORCHESTRATOR_HOME"):
+        return Path(chosen).expanduser().resolve()
+    usual = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / usual
+    return Path(state, "claude-orchestrator").resolve()
+
+
+def area(name: str) -> Path:
+    """A folder in the store, made on first use and closed to other users."""
+    root = home()
+    with storing(root):
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / name).mkdir(mode=0o700, exist_ok=True)
+    return root / name
+
+
+def store_error(error: OSError, path: Path) -> StoreError:
+    if error.errno in _NO_ROOM:
+        return StoreError(
+            f"The disk is full: {error.filename or path} cannot be written. Free some space, or "
+            "set CLAUDE_ORCHESTRATOR_HOME to a folder on another disk.",
+            code="DISK_FULL",
+        )
+    return StoreError(
+        f"{error.filename or path} cannot be used: {error.strerror}. Check its permissions, or "
+        "set CLAUDE_ORCHESTRATOR_HOME to a folder that you can write."
+    )
+
+
+@contextlib.contextmanager
+def storing(path: Path) -> Iterator[None]:
+    """Turn the file system's errors into ours."""
+    try:
+        yield
+    except OSError as error:
+        raise store_error(error, path) from error
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    with storing(path):
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+
+def write_json(path: Path, data: object) -> None:
+    write_atomically(path, json.dumps(data).encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, str(error)) from error
+    if not isinstance(data, dict):
+        raise damaged(path, "it holds no JSON object")
+    return data
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a record that carries the store's format number."""
+    data = read_json(path)
+    if not isinstance(data.get("format"), int):
+        raise damaged(path, "it has no format number")
+    if data["format"] > FORMAT:
+        raise StoreError(
+            f"{path} has format {data['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade claude-orchestrator-sdk.",
+            code="STORE_TOO_NEW",
+        )
+    return data
+
+
+def damaged(path: Path, reason: str) -> StoreError:
+    return StoreError(
+        f"{path} is damaged ({reason}). Other jobs are not affected. Look in its folder for what "
+        "you need, and then delete the folder.",
+        code="STORE_DAMAGED",
+    )
+
+
+class JobFolder:
+    """One job's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.job_id = path.name
+        self.events = path / "events.jsonl"
+        self.lock = path / "lock"
+        self.control = path / "control"
+        self.inbox = path / "inbox"
+        self.reserve = path / "reserve"
+        self.keep = path / "keep"
+        self.log = path / "keeper.log"
+
+    @classmethod
+    def find(cls, job_id: str) -> JobFolder:
+        if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id.strip())):
+            raise InvalidInput(
+                f"{job_id!r:.80} is not a job id, which is 'job_' and 24 hex digits. "
+                "`claude-orchestrator jobs` lists them."
+            )
+        folder = cls(home() / "jobs" / job_id.strip())
+        if not folder.path.is_dir():
+            raise JobNotFound(
+                f"There is no job {folder.job_id} in {home()}. It may have been pruned, or be in "
+                "another CLAUDE_ORCHESTRATOR_HOME. `claude-orchestrator jobs` lists the jobs."
+            )
+        return folder
+
+    def has(self, name: str) -> bool:
+        return (self.path / f"{name}.json").exists()
+
+    def read(self, name: str) -> dict[str, Any]:
+        return read_json(self.path / f"{name}.json")
+
+    def write(self, name: str, data: object) -> None:
+        write_json(self.path / f"{name}.json", data)
+
+    def read_state(self) -> dict[str, Any]:
+        state = read_versioned(self.path / "state.json")
+        if missing := _STATE_KEYS - state.keys():
+            raise damaged(self.path / "state.json", f"it lacks {', '.join(sorted(missing))}")
+        return state
+
+
+def new_job_id() -> str:
+    """The time in microseconds, then chance, so that ids sort by age."""
+    return f"job_{time.time_ns() // 1000:014x}{os.urandom(5).hex()}"
+
+
+def publish(draft: Path, job_id: str) -> JobFolder:
+    """Give a finished draft of a job's folder its name, and enter it in the index."""
+    jobs = area("jobs")
+    with storing(jobs):
+        with open(home() / "index", "ab") as index:
+            index.write(f"{job_id}\n".encode())
+        return JobFolder(draft.rename(jobs / job_id))
+
+
+def newest_first() -> Iterator[JobFolder]:
+    """Every job. The index makes the first few cheap; the listing mends a lost index."""
+    jobs = home() / "jobs"
+    seen = set()
+    for source in (_indexed_ids, _listed_ids):
+        for job_id in source(jobs):
+            if job_id not in seen and JOB_ID.fullmatch(job_id) and (jobs / job_id).is_dir():
+                seen.add(job_id)
+                yield JobFolder(jobs / job_id)
+
+
+def _indexed_ids(jobs: Path) -> Iterator[str]:
+    with contextlib.suppress(OSError), open(jobs.parent / "index", "rb") as index:
+        end, cut_line = index.seek(0, os.SEEK_END), b""
+        while end:
+            start = index.seek(max(0, end - _INDEX_BLOCK))
+            lines = (index.read(end - start) + cut_line).split(b"\n")
+            cut_line = lines.pop(0) if start else b""
+            yield from (line.decode(errors="replace") for line in reversed(lines))
+            end = start
+
+
+def _listed_ids(jobs: Path) -> list[str]:
+    with storing(jobs):
+        return sorted(os.listdir(jobs), reverse=True) if jobs.exists() else []

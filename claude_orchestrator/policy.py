@@ -1,0 +1,133 @@
+"""A ceiling on what calls made on someone else's behalf may do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.checking import StrPath, check_type, existing_folder
+from claude_orchestrator.errors import InvalidInput, PolicyRefused
+
+_SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
+_SWITCHES |= {"": False, "0": False, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """What a call may ask for. It grants nothing by itself.
+
+    Attributes:
+        roots: Folders that local work may use, with all below them. With none, it is refused.
+        shell: Whether a call may ask for Bash, or for anything else that runs a command.
+        repos: Local checkouts that a cloud session may start from.
+        trust: Whether a call may accept the CLI's trust dialog.
+        usage_stop_percent: Refuse new work once a usage window of the plan is this full.
+    """
+
+    roots: Sequence[StrPath] = ()
+    shell: bool = False
+    repos: Sequence[StrPath] = ()
+    trust: bool = False
+    usage_stop_percent: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("roots", "repos"):
+            check_type(name, getattr(self, name), Sequence[StrPath])
+            folders = tuple(str(existing_folder(name, path)) for path in getattr(self, name))
+            object.__setattr__(self, name, folders)
+        check_type("shell", self.shell, bool)
+        check_type("trust", self.trust, bool)
+        check_type("usage_stop_percent", self.usage_stop_percent, int | None)
+        if self.usage_stop_percent is not None and not 1 <= self.usage_stop_percent <= 100:
+            raise InvalidInput(
+                f"usage_stop_percent must be from 1 to 100, not {self.usage_stop_percent}."
+            )
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] | None = None) -> Policy:
+        """Read the `CLAUDE_MCP_*` variables. A bad value raises InvalidInput and is named."""
+        environ = os.environ if environ is None else environ
+        roots = _folders("CLAUDE_MCP_LOCAL_ROOTS", _entries(environ, "CLAUDE_MCP_LOCAL_ROOTS"))
+        if Path("/") in roots:
+            raise InvalidInput("CLAUDE_MCP_LOCAL_ROOTS may not hold '/'. Name project folders.")
+        # GitHub repositories may be listed too; they need no leave, so they are passed over.
+        repos = [path for path in _entries(environ, "CLAUDE_MCP_REPOS") if path[0] in "/~."]
+        return cls(
+            roots=roots,
+            shell=_switch(environ, "CLAUDE_MCP_LOCAL_ALLOW_SHELL"),
+            repos=_folders("CLAUDE_MCP_REPOS", repos),
+            trust=_switch(environ, "CLAUDE_MCP_TRUST_CWD"),
+            usage_stop_percent=_percent(environ, "CLAUDE_MCP_USAGE_STOP_PERCENT"),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data that `Policy(**data)` accepts."""
+        return asdict(self)
+
+    def covers(self, path: StrPath) -> bool:
+        """Whether the path, with its links resolved, lies in one of the roots."""
+        resolved = Path(os.path.realpath(os.path.expanduser(path)))
+        return any(resolved.is_relative_to(root) for root in self.roots)
+
+    def check_folder(self, path: StrPath) -> None:
+        """Raise PolicyRefused unless local work may use this folder."""
+        if not self.roots:
+            raise PolicyRefused(
+                "The policy has no roots, so local work is off. "
+                "Set Policy(roots=[...]) or CLAUDE_MCP_LOCAL_ROOTS.",
+                code="LOCAL_RUNS_DISABLED",
+            )
+        if "\0" in os.fspath(path) or not self.covers(path):
+            raise PolicyRefused(
+                f"{os.fspath(path)!r} is outside the policy's roots. "
+                f"Use a folder in: {', '.join(map(str, self.roots))}."
+            )
+
+    def check_shell(self, wanted: str) -> None:
+        """Raise PolicyRefused unless commands may run. `wanted` names what would run one."""
+        if not self.shell:
+            raise PolicyRefused(
+                f"{wanted} can run commands, and the policy does not allow that. Leave it out, "
+                "or set Policy(shell=True) or CLAUDE_MCP_LOCAL_ALLOW_SHELL=1.",
+                code="LOCAL_SHELL_DISABLED",
+            )
+
+    def check_trust(self) -> None:
+        """Raise PolicyRefused unless a call may accept the trust dialog."""
+        if not self.trust:
+            raise PolicyRefused(
+                "The policy does not allow trust=True. Trust the folder by running `claude` in "
+                "it once, or set Policy(trust=True) or CLAUDE_MCP_TRUST_CWD=1.",
+                code="WORKSPACE_NOT_TRUSTED",
+            )
+
+
+def _entries(environ: Mapping[str, str], name: str) -> list[str]:
+    entries = (entry.strip().strip("'\"") for entry in environ.get(name, "").split(","))
+    return [entry for entry in entries if entry]
+
+
+def _folders(name: str, entries: list[str]) -> list[Path]:
+    for entry in entries:
+        if not os.path.isabs(os.path.expanduser(entry)):
+            raise InvalidInput(f"{name} holds {entry!r}. Give each folder as an absolute path.")
+    return [existing_folder(name, entry) for entry in entries]
+
+
+def _switch(environ: Mapping[str, str], name: str) -> bool:
+    word = environ.get(name, "").strip().lower()
+    if word not in _SWITCHES:
+        raise InvalidInput(f"{name} is {environ[name]!r}. Use 1, true or yes, or 0, false or no.")
+    return _SWITCHES[word]
+
+
+def _percent(environ: Mapping[str, str], name: str) -> int | None:
+    digits = environ.get(name, "").strip().removesuffix("%").strip()
+    if not digits:
+        return None
+    if not (digits.isdecimal() and len(digits) <= 3 and 1 <= int(digits) <= 100):
+        raise InvalidInput(f"{name} is {environ[name]!r}. Use a whole number from 1 to 100.")
+    return int(digits)

@@ -1,0 +1,1 @@
+"""Terminals that a program can run in."""

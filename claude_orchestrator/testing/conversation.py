@@ -1,0 +1,46 @@
+"""Reading a Messages API request: which prompts it holds, and how far each has been answered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+# Text that the CLI puts into user messages of its own accord.
+_CLI_TEXT = (
+    "<system-reminder>",
+    "[Request interrupted by user",
+    "[structured-output-enforce]",
+    "Continue from where you left off.",
+    "[Image",
+)
+# The answer that the CLI writes into a resumed conversation whose last turn had none.
+_CLI_ANSWER = "No response requested."
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt, its place in the conversation, and the number of model answers since."""
+
+    text: str
+    place: tuple[int, int]
+    answers: int
+
+
+def prompts_in(request: dict[str, Any]) -> list[Prompt]:
+    """The request's prompts, newest first."""
+    prompts, answers = [], 0
+    for number, message in reversed(list(enumerate(request.get("messages", [])))):
+        texts = _texts(message["content"])
+        if message["role"] == "assistant":
+            answers += texts != [_CLI_ANSWER]
+        elif message["role"] == "user":
+            for index, text in reversed(list(enumerate(texts))):
+                if not text.lstrip().startswith(_CLI_TEXT):
+                    prompts.append(Prompt(text, (number, index), answers))
+    return prompts
+
+
+def _texts(content: str | list[dict[str, Any]]) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    return [block["text"] for block in content if block["type"] == "text"]

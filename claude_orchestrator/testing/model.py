@@ -1,0 +1,199 @@
+"""A scripted model for the real CLI to talk to, in a world of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.claude.locate import bundled_cli, locate
+from claude_orchestrator.claude.schema import WRAPPER_KEY, WRAPPER_TITLE
+from claude_orchestrator.errors import OrchestratorError, name_some
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.testing.conversation import Prompt, prompts_in
+from claude_orchestrator.testing.script import Fault, Script, Step
+from claude_orchestrator.testing.server import Blocks, MessagesServer
+from claude_orchestrator.text import one_line
+
+_KEY = "sk-ant-scripted-model-needs-no-account"
+_FOREIGN_PREFIXES = ("ANTHROPIC_", "CLAUDE", "TMUX", "XDG_")
+_DONE: Blocks = [{"type": "text", "text": "Done"}]
+
+
+class ScriptedModel:
+    """While its `with` block runs, every CLI that this process starts talks to this model.
+
+    The block gets a fresh HOME and job store, and none of the caller's ANTHROPIC_*, CLAUDE* or
+    TMUX* variables. Leaving it cancels the jobs that still run, puts the environment back, and
+    raises AssertionError if a prompt had no script.
+
+    Attributes:
+        prompts: Each prompt that reached the model, once.
+        requests: The body of every model call.
+        home: The fresh HOME.
+        claude: The CLI in use: the one given, else the pinned copy, else the installed one.
+        url: Where the model listens.
+    """
+
+    home: Path
+    url: str
+
+    def __init__(self, *, claude: StrPath | None = None) -> None:
+        self.claude = locate(claude or bundled_cli())
+        self.prompts: list[str] = []
+        self.requests: list[dict[str, Any]] = []
+        self._scripts: dict[str, Script] = {}
+        self._seen: set[tuple[str, tuple[int, int], str]] = set()
+        self._unscripted: list[str] = []
+        self._subscription = False
+        self._active = False
+        self._guard = threading.Lock()
+        self._closing = threading.Event()
+        self._cleanup = contextlib.ExitStack()
+
+    def when(self, text: str = "") -> Script:
+        """A new script for prompts that contain `text`. Of several, the longest text wins."""
+        with self._guard:
+            self._scripts[text] = Script(self.use_subscription)
+            return self._scripts[text]
+
+    def use_subscription(self) -> None:
+        """Have CLIs started from now on sign in with a dummy subscription, not an API key."""
+        self._subscription = True
+        if self._active:
+            os.environ.pop("ANTHROPIC_API_KEY", None)
+            os.environ["CLAUDE_CODE_OAUTH_TOKEN"] = _KEY
+
+    def check(self) -> None:
+        """Raise AssertionError if a prompt had no script since the last check."""
+        missed, self._unscripted = self._unscripted, []
+        if missed:
+            prompts = name_some(dict.fromkeys(one_line(prompt, 200) for prompt in missed))
+            raise AssertionError(f"No script matches {prompts}. Add one with .when(...).")
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._closing.clear()
+            self.home = Path(tempfile.mkdtemp(prefix="claude-home-")).resolve()
+            stack.callback(shutil.rmtree, self.home, ignore_errors=True)
+            server = stack.enter_context(MessagesServer(self._answer))
+            threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+            stack.callback(server.shutdown)
+            stack.callback(self._closing.set)
+            self.url = server.url
+            stack.callback(_replace_environment, dict(os.environ))
+            self._isolate()
+            stack.callback(_cancel_jobs, store.home())
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._active = False
+        self._cleanup.close()
+        if kind is None or issubclass(kind, Exception):
+            self.check()
+
+    def _isolate(self) -> None:
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_PREFIXES)}
+        direct = ",".join(filter(None, [kept.get("NO_PROXY") or kept.get("no_proxy"), "127.0.0.1"]))
+        ours = {
+            "HOME": str(self.home),
+            "TMUX_TMPDIR": str(self.home),
+            "CLAUDE_BIN": self.claude,
+            "CLAUDE_ORCHESTRATOR_HOME": str(self.home / "store"),
+            "CLAUDE_CODE_TMPDIR": str(self.home),
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": _KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "NO_PROXY": direct,
+            "no_proxy": direct,
+        }
+        _replace_environment(kept | ours)
+        self._active = True
+        if self._subscription:
+            self.use_subscription()
+        # Without this the interactive CLI opens its first-run dialogs.
+        approved = {"approved": [_KEY[-20:]], "rejected": []}
+        config = {"hasCompletedOnboarding": True, "customApiKeyResponses": approved}
+        (self.home / ".claude.json").write_text(json.dumps(config))
+
+    def _answer(self, request: dict[str, Any], session_id: str) -> Blocks | Fault:
+        prompts = prompts_in(request)
+        with self._guard:
+            self.requests.append(request)
+            if not prompts:
+                return _DONE
+            newest = prompts[0]
+            if (session_id, newest.place, newest.text) not in self._seen:
+                self._seen.add((session_id, newest.place, newest.text))
+                self.prompts.append(newest.text)
+            step = self._step(prompts)
+            if step is None:
+                self._unscripted.append(newest.text)
+                reason = f"No script matches the prompt {one_line(newest.text, 200)!r}"
+                return Fault("bad_request", reason, None, False, 0)
+            fault = _next_fault(step)
+        for pause in step.pauses:
+            self._pause(pause)
+        return fault or [_fitted(block, request) for block in step.blocks] or _DONE
+
+    def _step(self, prompts: list[Prompt]) -> Step | None:
+        """The step that is due, from the script of the newest prompt that has one."""
+        for prompt in prompts:
+            if matches := [text for text in self._scripts if text in prompt.text]:
+                steps = self._scripts[max(matches, key=len)].steps
+                turn_start = prompt.answers - prompts[0].answers
+                if prompt is not prompts[0] and all(s == Step() for s in steps[turn_start:]):
+                    return None
+                return steps[min(prompt.answers, len(steps) - 1)]
+        return None
+
+    def _pause(self, pause: float | threading.Event) -> None:
+        if isinstance(pause, threading.Event):
+            while not (pause.wait(0.05) or self._closing.is_set()):
+                pass
+        else:
+            self._closing.wait(pause)
+
+
+def _next_fault(step: Step) -> Fault | None:
+    for fault in step.faults:
+        if fault.times is None:
+            return fault
+        if fault.times > 0:
+            fault.times -= 1
+            return fault
+    return None
+
+
+def _fitted(block: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+    """Wrap a scripted output as the run's schema does, when the value asked for is no object."""
+    if block.get("name") != "StructuredOutput":
+        return block
+    tools = {tool.get("name"): tool for tool in request.get("tools", [])}
+    schema = tools.get("StructuredOutput", {}).get("input_schema", {})
+    if schema.get("title") == WRAPPER_TITLE or not isinstance(block["input"], dict):
+        return {**block, "input": {WRAPPER_KEY: block["input"]}}
+    return block
+
+
+def _replace_environment(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
+
+
+def _cancel_jobs(home: Path) -> None:
+    for path in home.glob("jobs/job_*"):
+        # A test may have damaged its store on purpose.
+        with contextlib.suppress(OrchestratorError):
+            Job(store.JobFolder(path)).cancel()

@@ -1,0 +1,55 @@
+"""Small helpers for text that others wrote."""
+
+from __future__ import annotations
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that the text cannot steer a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 80) -> str:
+    """The start of the text as one printable line of at most `width` characters."""
+    line = printable(" ".join(text.lstrip()[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+class Tail:
+    """The last `limit` bytes of a stream."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._kept = b""
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        joined = self._kept + data
+        self._kept = joined[-self._limit :]
+        self._dropped += len(joined) - len(self._kept)
+
+    def text(self) -> str:
+        notice = f"[{self._dropped} earlier bytes left out]\n" if self._dropped else ""
+        return notice + self._kept.decode(errors="replace")
+
+
+class LineSplitter:
+    """Cuts a stream into whole lines, in time linear in its length."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes. Empty data ends the stream, and its last line."""
+        if not data:
+            data = b"\n" if self._unfinished else b""
+        *lines, rest = data.split(b"\n")
+        if lines:
+            lines[0] = b"".join([*self._unfinished, lines[0]])
+            self._unfinished.clear()
+        if rest:
+            self._unfinished.append(rest)
+        return lines

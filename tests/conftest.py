@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import commit_all, git
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def model(scripted_claude):
+    """Every test gets the pinned CLI, a fresh HOME and store, and a bare environment."""
+    return scripted_claude
+
+
+@pytest.fixture
+def repo(tmp_path, model):
+    """A repository with one commit. HOME is fresh, so git knows of no identity."""
+    root = tmp_path / "repo"
+    root.mkdir()
+    git(root, "init", "-q", "-b", "main")
+    (root / "a.txt").write_text("one\n")
+    (root / "b.txt").write_text("two\n")
+    commit_all(root)
+    return root

@@ -1,0 +1,108 @@
+"""Helpers that many tests share."""
+
+import contextlib
+import json
+import os
+import stat
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+CALL_COST = 0.0008
+
+
+def git(root, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    done = subprocess.run(["git", *identity, *arguments], cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.rstrip("\n")
+
+
+def commit_all(root, message="Start"):
+    git(root, "add", "-A")
+    git(root, "commit", "-q", "--allow-empty", "-m", message)
+
+
+def files_of(root, *, skip=(".git",)):
+    """The mode and bytes of everything below `root`."""
+    found = {}
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in skip]
+        for path in (Path(folder, name) for name in names + subfolders):
+            mode = path.lstat().st_mode
+            content = path.read_bytes() if stat.S_ISREG(mode) else None
+            found[str(path.relative_to(root))] = (
+                mode,
+                os.readlink(path) if stat.S_ISLNK(mode) else content,
+            )
+    return found
+
+
+def wait_until(condition, seconds=60):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "The condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def job_processes():
+    """The live keepers of this test's store, and all that they started."""
+    store, found = os.environ["CLAUDE_ORCHESTRATOR_HOME"], []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            env = process.environ()
+            ours = "CLAUDE_ORCHESTRATOR_JOB" in env or _is_keeper(process)
+            if ours and env.get("CLAUDE_ORCHESTRATOR_HOME") == store:
+                found.append(process)
+    return found
+
+
+def keeper_of(job_id):
+    return next(p for p in job_processes() if _is_keeper(p) and job_id in p.cmdline())
+
+
+def _is_keeper(process):
+    with contextlib.suppress(psutil.Error):
+        return any("claude_orchestrator.jobs.boot" in word for word in process.cmdline())
+    return False
+
+
+def job_folder(job_id):
+    return Path(os.environ["CLAUDE_ORCHESTRATOR_HOME"], "jobs", job_id)
+
+
+def sent(model):
+    """All that has reached the model, as one searchable text."""
+    return json.dumps(model.requests, ensure_ascii=False)
+
+
+@contextlib.contextmanager
+def python_process(code, *arguments, **popen):
+    """Another Python process that runs `code`, with stdout on a pipe. It is killed at the end."""
+    argv = [sys.executable, "-u", "-c", textwrap.dedent(code), *map(str, arguments)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **popen) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def stand_in(folder, body, version="2.1.358"):
+    """A script in the CLI's place, for faults that the real one cannot be made to show."""
+    path = folder / "stand-in"
+    path.write_text(
+        f"#!{sys.executable}\n"
+        "import json, os, signal, sys, time\n"
+        f"if '--version' in sys.argv: sys.exit(print('{version} (Claude Code)'))\n"
+        "def say(**event): print(json.dumps(event), flush=True)\n"
+        "def succeed(text='ok', session_id='s1'):\n"
+        "    say(type='result', subtype='success', is_error=False, result=text,\n"
+        "        session_id=session_id, num_turns=1, total_cost_usd=0.5)\n" + textwrap.dedent(body)
+    )
+    path.chmod(0o755)
+    return path
