@@ -1,0 +1,106 @@
+"""Recognising the CLI's start-up dialogs and its input box in the text of a screen."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from claude_orchestrator.errors import NotTrusted, OrchestratorError, SessionError
+from claude_orchestrator.text import printable
+
+Kind = Literal["trust", "api_key", "mcp_server", "settings_error", "onboarding", "unknown"]
+
+UP, DOWN, ENTER = b"\x1b[A", b"\x1b[B", b"\r"
+POINTER = "\u276f"
+# Matched with all spaces removed, since a narrow terminal wraps anywhere.
+_TITLES: dict[Kind, tuple[str, ...]] = {
+    "trust": ("Trust this folder?", "Do you trust the files in", "Quick safety check"),
+    "api_key": ("Detected a custom API key",),
+    "mcp_server": ("New MCP server found", "new MCP servers found"),
+    "settings_error": ("Settings Error",),
+    "onboarding": ("Choose the text style", "Select login method"),
+}
+_ADVICE: dict[Kind, str] = {
+    "api_key": "The CLI asks whether to use the API key in its environment.",
+    "mcp_server": "The CLI asks whether to use the project's MCP servers.",
+    "settings_error": "The CLI found a settings file that is not valid.",
+    "onboarding": "The CLI has not been set up for this user.",
+    "unknown": "The CLI shows a dialog that this version does not know.",
+}
+_ROW = re.compile(rf"[\s│]*(?P<pointer>[{POINTER}>]\s*)?(?:\d+\.\s*)?(?P<label>.*?)[\s│]*")
+_ANSWER = re.compile(r"(Yes|No)(,|$)")
+_FOOTER = re.compile(r"enterto(confirm|continue|select)|escto(cancel|exit|reject)")
+_RULE = "─" * 8
+
+
+@dataclass(frozen=True)
+class Dialog:
+    """A dialog, and the screen that showed it."""
+
+    kind: Kind
+    screen: str
+
+    def error(self) -> OrchestratorError:
+        """What to raise when it is not ours to answer."""
+        shown = printable(self.screen.strip("\n"))
+        if self.kind == "trust":
+            return NotTrusted(
+                "The CLI asks whether this folder is trusted. Pass trust=True if it is, or run "
+                f"`claude` there once and answer. It shows:\n{shown}",
+                screen=self.screen,
+            )
+        return SessionError(
+            f"{_ADVICE[self.kind]} No key was sent to it. Run `claude` in that folder once, and "
+            f"answer it there. It shows:\n{shown}",
+            code="STARTUP_DIALOG",
+            dialog=self.kind,
+            screen=self.screen,
+        )
+
+
+def find_dialog(screen: str) -> Dialog | None:
+    """The dialog on the screen. A resumed conversation that only quotes one is not mistaken."""
+    if input_box(screen) is not None:
+        return None
+    text = squeezed(screen).lower()
+    has_menu = any(row["pointer"] for row in _rows(screen))
+    for kind, titles in _TITLES.items():
+        if has_menu and any(squeezed(title).lower() in text for title in titles):
+            return Dialog(kind, screen)
+    last_lines = squeezed("".join(screen.strip().splitlines()[-3:])).lower()
+    return Dialog("unknown", screen) if _FOOTER.search(last_lines) else None
+
+
+def trust_key(screen: str) -> bytes | None:
+    """The next key towards accepting trust: UP, DOWN or ENTER. None if that cannot be told.
+
+    Send one key, and ask again once the screen has changed.
+    """
+    dialog = find_dialog(screen)
+    answers = [row for row in _rows(screen) if _ANSWER.match(row["label"])]
+    chosen = [number for number, row in enumerate(answers) if row["pointer"]]
+    yes = [number for number, row in enumerate(answers) if row["label"].startswith("Yes")]
+    if not (dialog and dialog.kind == "trust" and len(chosen) == len(yes) == 1):
+        return None
+    return ENTER if chosen == yes else DOWN if chosen < yes else UP
+
+
+def input_box(screen: str) -> str | None:
+    """What the input box shows, or None if there is no box. In shell mode it starts with "!"."""
+    lines = screen.split("\n")
+    # Only the box's own borders start in the first column; the top one may carry a name.
+    borders = [number for number, line in enumerate(lines) if line.startswith("─")]
+    if len(borders) < 2 or not lines[borders[-1]].startswith(_RULE):
+        return None
+    inside = "\n".join(lines[borders[-2] + 1 : borders[-1]])
+    return inside.removeprefix(POINTER).strip() if inside.startswith((POINTER, "!")) else None
+
+
+def squeezed(text: str) -> str:
+    """The text without white space, for comparing it with what a screen has wrapped."""
+    return "".join(text.split())
+
+
+def _rows(screen: str) -> list[re.Match[str]]:
+    return [row for line in screen.split("\n") if (row := _ROW.fullmatch(line.strip()))]
