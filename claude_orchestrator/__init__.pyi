@@ -22,6 +22,12 @@ from claude_orchestrator.claude.events import ToolResults as ToolResults
 from claude_orchestrator.claude.events import TurnEnded as TurnEnded
 from claude_orchestrator.claude.events import UnknownEvent as UnknownEvent
 from claude_orchestrator.claude.options import Agent as Agent
+from claude_orchestrator.claude.roles import Role as Role
+from claude_orchestrator.claude.usage import PlanUsage as PlanUsage
+from claude_orchestrator.claude.usage import UsageWindow as UsageWindow
+from claude_orchestrator.claude.usage import plan_usage as plan_usage
+from claude_orchestrator.cloud.inspection import CloudInspection as CloudInspection
+from claude_orchestrator.cloud.session import CloudSession as CloudSession
 from claude_orchestrator.errors import ApiError as ApiError
 from claude_orchestrator.errors import BillingError as BillingError
 from claude_orchestrator.errors import BudgetExceeded as BudgetExceeded
@@ -30,6 +36,8 @@ from claude_orchestrator.errors import CallbackFailed as CallbackFailed
 from claude_orchestrator.errors import Cancelled as Cancelled
 from claude_orchestrator.errors import CliFailed as CliFailed
 from claude_orchestrator.errors import CliUnavailable as CliUnavailable
+from claude_orchestrator.errors import CloudError as CloudError
+from claude_orchestrator.errors import CommandFailed as CommandFailed
 from claude_orchestrator.errors import CommandNotAllowed as CommandNotAllowed
 from claude_orchestrator.errors import Conflict as Conflict
 from claude_orchestrator.errors import DeadlineExceeded as DeadlineExceeded
@@ -43,9 +51,12 @@ from claude_orchestrator.errors import OrchestratorError as OrchestratorError
 from claude_orchestrator.errors import OutputInvalid as OutputInvalid
 from claude_orchestrator.errors import PolicyRefused as PolicyRefused
 from claude_orchestrator.errors import RateLimited as RateLimited
+from claude_orchestrator.errors import SandboxUnavailable as SandboxUnavailable
+from claude_orchestrator.errors import SessionError as SessionError
 from claude_orchestrator.errors import SessionNotFound as SessionNotFound
 from claude_orchestrator.errors import SetupFailed as SetupFailed
 from claude_orchestrator.errors import StoreError as StoreError
+from claude_orchestrator.errors import TmuxError as TmuxError
 from claude_orchestrator.errors import TurnLimit as TurnLimit
 from claude_orchestrator.errors import UsageLimit as UsageLimit
 from claude_orchestrator.errors import VerifyFailed as VerifyFailed
@@ -63,5 +74,14 @@ from claude_orchestrator.local.result import Usage as Usage
 from claude_orchestrator.local.run import LocalRun as LocalRun
 from claude_orchestrator.local.run import run as run
 from claude_orchestrator.policy import Policy as Policy
+from claude_orchestrator.rules import Rules as Rules
+from claude_orchestrator.session.options import SessionOptions as SessionOptions
+from claude_orchestrator.session.request import Reply as Reply
+from claude_orchestrator.session.request import Request as Request
+from claude_orchestrator.session.session import Session as Session
+from claude_orchestrator.shell.job import ShellJob as ShellJob
+from claude_orchestrator.shell.job import ShellResult as ShellResult
+from claude_orchestrator.shell.runner import ShellRunner as ShellRunner
+from claude_orchestrator.tmux.controller import TmuxController as TmuxController
 
 __version__: str

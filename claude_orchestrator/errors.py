@@ -170,7 +170,7 @@ class OutputInvalid(OrchestratorError):
 
 
 class CallbackFailed(OrchestratorError):
-    """A callback that watches the work raised, so the work was cancelled."""
+    """A callback broke in a way that cannot go back to Claude, so the work was stopped."""
 
     code = "CALLBACK_FAILED"
 

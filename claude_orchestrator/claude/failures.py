@@ -23,9 +23,14 @@ def turn_failure(
             f"The CLI ended with {how} before it had answered. {reason}\n"
             "`claude-orchestrator doctor` checks the installation."
         )
-    if not result.get("is_error") and result.get("subtype", "success") == "success":
-        return None
     said = _said(result)
+    if not result.get("is_error") and result.get("subtype", "success") == "success":
+        if result.get("num_turns") != 0:
+            return None
+        return errors.PolicyRefused(
+            f"The prompt never reached the model: {said} Change the prompt or the hook.",
+            code="PROMPT_BLOCKED",
+        )
     if result.get("subtype") == "error_max_turns":
         return errors.TurnLimit(f"{said} Raise `max_turns`, or go on with follow_up().")
     if result.get("subtype") == "error_max_budget_usd":

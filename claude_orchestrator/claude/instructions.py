@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.git.command import find_root
+from claude_orchestrator.text import decoded
 
 MAX_INSTRUCTION_BYTES = 4_000_000
 _NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
@@ -56,8 +56,6 @@ def _collect(path: Path, root: Path, texts: dict[Path, str], depth: int) -> None
             f"With {real}, the project's instructions pass {MAX_INSTRUCTION_BYTES:,} bytes. "
             "Shorten them, or pass project_instructions=False."
         )
-    content = real.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    texts[real] = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    texts[real] = decoded(real.read_bytes())
     for name in _IMPORT.findall(_CODE.sub("", texts[real].replace("\0", ""))) if depth else ():
         _collect(real.parent / name.rstrip(".,;:)"), root, texts, depth - 1)

@@ -17,6 +17,7 @@ from claude_orchestrator.git.versions import Archive, Edit, Manifest, Version
 from claude_orchestrator.jobs import locks
 
 _APPLIED = "applied"
+_FILES_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,14 @@ class Changes:
     def __repr__(self) -> str:
         paths = [edit.path for edit in self._file_edits()]
         return f"<Changes: {name_some(paths, 3) or 'none'}>"
+
+    def _repr_html_(self) -> str:
+        from claude_orchestrator import markup
+
+        files = self.files
+        listed = markup.table((file.status, file.path) for file in files[:_FILES_SHOWN])
+        facts = {"files": len(files), "not covered": name_some(self.uncovered) or None}
+        return markup.card("Changes", None, facts, listed, markup.diff_block(self.diff))
 
     def _file_edits(self) -> list[Edit]:
         edits = (edit.without_folders() for edit in self._archive.read().edits)

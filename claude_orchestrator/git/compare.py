@@ -77,7 +77,8 @@ def _stamps_now(baseline: Baseline, archive: Archive) -> tuple[dict[str, Stamp],
         for path in _ignored_at_start(baseline, archive, new):
             del stamps[path], new[path]
         for path, stamp in new.items():
-            if (stamp[INODE], stamp[MODIFIED]) in moved_ignored or is_repository(root, path):
+            is_nested = stat.S_ISDIR(stamp[MODE]) and is_repository(root, path)
+            if is_nested or (stamp[INODE], stamp[MODIFIED]) in moved_ignored:
                 uncovered.add(path)
                 del stamps[path]
         folders = (path for path, stamp in stamps.items() if stat.S_ISDIR(stamp[MODE]))

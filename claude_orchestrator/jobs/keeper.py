@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from claude_orchestrator.errors import (
+    CallbackFailed,
     Cancelled,
     DeadlineExceeded,
     OrchestratorError,
@@ -206,7 +207,7 @@ class Keeper:
             reply = json.loads(line)
             on_reply = self._open_calls.pop(reply["number"])
             if "error" in reply:
-                self.halt(OrchestratorError(reply["error"], code="CALLBACK_FAILED"))
+                self.halt(CallbackFailed(reply["error"]))
             else:
                 on_reply(reply["value"])
 

@@ -42,7 +42,6 @@ class Attempt:
         self._tally = tally
         self._lines = LineSplitter()
         self._last_heard = time.monotonic()
-        keeper.children.add(child, self._read, self.stderr.add)
 
     def run(self, prompt: str, images: Sequence[dict[str, Any]]) -> None:
         """Send the prompt, and return or raise once the process is gone."""
@@ -52,6 +51,7 @@ class Attempt:
         event = {"type": OUR_EVENT, "subtype": "attempt", "attempt": number, "prompt": prompt}
         keeper.emit(event)
         self._tally.add(event)
+        keeper.children.add(self.child, self._read, self.stderr.add)
         lines = protocol.hooks_line(spec["hooks"]) if spec["hooks"] else b""
         lines += protocol.prompt_line(prompt, images)
         keeper.children.send(self.child, lines, last=not spec["serves_cli"])

@@ -80,7 +80,7 @@ class _Run:
             if fault is None:
                 return
             self._require_another_attempt(fault)
-            prompt, images = f"The work is not done yet. {fault}\n\nFind the cause and fix it.", []
+            prompt, images = f"{fault}\n\nResolve this, so that it succeeds.", []
 
     def conclude(self) -> None:
         """Store the changes and the result. The result is stored even if the changes cannot be."""

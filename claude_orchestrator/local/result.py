@@ -15,7 +15,7 @@ from claude_orchestrator.git.tracking import archive_of
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.local.options import RunOptions
-from claude_orchestrator.text import one_line
+from claude_orchestrator.text import dollars, duration_text, one_line
 
 if TYPE_CHECKING:
     from claude_orchestrator.local.run import LocalRun
@@ -95,10 +95,13 @@ class RunResult(Generic[T_co]):
             delete_branch(self.changes.root, self.branch)
 
     def __repr__(self) -> str:
-        cost = "unknown cost" if self.cost_usd is None else f"${self.cost_usd:.4f}"
-        return (
-            f"<RunResult {self.job_id}: {one_line(self.text, 50)!r}, {cost}, {self.duration:.1f} s>"
-        )
+        spent = f"cost {dollars(self.cost_usd)}, {duration_text(self.duration)}"
+        return f"<RunResult {self.job_id}: {one_line(self.text, 50)!r}, {spent}>"
+
+    def _repr_html_(self) -> str:
+        from claude_orchestrator.local.views import result_view
+
+        return result_view(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """Callbacks and secrets stay in this process."""

@@ -24,7 +24,6 @@ from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.listing import list_jobs
 from claude_orchestrator.jobs.store import ENDED, JobFolder
 from claude_orchestrator.local.options import (
-    DEFAULT_TIMEOUT,
     RunOptions,
     checked,
     from_store,
@@ -219,6 +218,11 @@ class LocalRun(Generic[T_co]):
         state = self._job.state()
         return f"<LocalRun {self.job_id}: {state['status']}, {state['title'][:50]!r}>"
 
+    def _repr_html_(self) -> str:
+        from claude_orchestrator.local.views import job_view
+
+        return job_view(self)
+
     def _outcome(self) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
         folder, state = self._job.folder, self._job.state()
         if state["status"] not in ENDED:
@@ -246,7 +250,7 @@ class LocalRun(Generic[T_co]):
 def watched(folder: JobFolder, options: RunOptions, output: Any) -> LocalRun[Any]:
     """The handle of a run that has just started, with its `on_event` at work."""
     job: LocalRun[Any] = LocalRun(folder, options=options, output=output)
-    if on_event := options.get("on_event"):
-        job._watcher = Watcher(job._job, on_event, options.get("timeout", DEFAULT_TIMEOUT))
+    if options.get("on_event") or options.get("progress"):
+        job._watcher = Watcher(job._job, options)
         job._watcher.start()
     return job

@@ -19,6 +19,7 @@ from claude_orchestrator.claude.invocation import (
     invocation,
 )
 from claude_orchestrator.claude.options import may_write
+from claude_orchestrator.claude.usage import check_usage
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.git.changes import holding_checkout
 from claude_orchestrator.git.command import find_root
@@ -61,6 +62,7 @@ def start_run(
     handlers = Handlers(options, output)
     images = [image_block(image) for image in options.get("images") or ()]
     call = _headless_invocation(options, handlers)
+    check_usage(options.get("policy"), options.get("claude"))
     if options.get("worktree") and worktree is None:
         worktree = new_worktree(job_id, prompt, options)
     cwd = place_in(worktree, cwd_of(options))

@@ -1,13 +1,16 @@
-"""Handing a run's events to `on_event`, in a thread of the caller."""
+"""Handing a run's events to `on_event` and to its progress display, in a thread of the caller."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
 
-from claude_orchestrator.claude.events import Event, typed_event
+from claude_orchestrator.claude.events import Event, TurnEnded, typed_event
+from claude_orchestrator.display.lines import describe
+from claude_orchestrator.display.progress import Frame, open_display
 from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.local.options import DEFAULT_TIMEOUT, RunOptions
+from claude_orchestrator.text import dollars, duration_text
 
 # How long the end of a stopped run waits for a callback that is slow or stuck.
 GRACE_SECONDS = 0.25
@@ -16,22 +19,31 @@ GRACE_SECONDS = 0.25
 class Watcher(threading.Thread):
     """Calls back with every event, in order. If the callback raises, the run is cancelled."""
 
-    def __init__(
-        self, job: Job, on_event: Callable[[Event], object], timeout: float | None
-    ) -> None:
+    def __init__(self, job: Job, options: RunOptions) -> None:
         super().__init__(name="claude-orchestrator-events", daemon=True)
         self.error: BaseException | None = None
         self._job = job
-        self._on_event = on_event
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._on_event = options.get("on_event")
+        self._display = open_display(options.get("progress", False))
+        self._began = time.monotonic()
+        self._timeout = options.get("timeout", DEFAULT_TIMEOUT)
+        self._spent = 0.0
 
     def run(self) -> None:
+        outcome = "stopped"
         try:
             for seq, raw in self._job.events():
-                self._on_event(typed_event(seq, raw))
+                event = typed_event(seq, raw)
+                self._show(event)
+                if self._on_event:
+                    self._on_event(event)
+            state = self._job.state()
+            outcome = f"{state['status']}, cost {dollars(state.get('cost_usd'))}"
         except BaseException as error:
             self.error = error
             self._job.ask_to_stop()
+        finally:
+            self._display.close(self._frame(outcome))
 
     def catch_up(self, patience: float | None) -> bool:
         """Wait for the last events to be handed over, but never past the run's own timeout.
@@ -40,13 +52,20 @@ class Watcher(threading.Thread):
         """
         if threading.current_thread() is self:
             return True
-        left = (
-            None
-            if self._deadline is None
-            else max(self._deadline - time.monotonic(), GRACE_SECONDS)
-        )
+        left = self._timeout and max(self._began + self._timeout - time.monotonic(), GRACE_SECONDS)
         if patience is not None and (left is None or patience < left):
-            self.join(patience)
+            self.join(max(patience, GRACE_SECONDS))
             return not self.is_alive()
-        self.join(left)
+        self.join(left and min(left, threading.TIMEOUT_MAX))
         return True
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, TurnEnded):
+            self._spent += event.cost_usd or 0
+        if line := describe(event):
+            self._display.log(line)
+            self._display.show(self._frame(f"running, {dollars(self._spent)} reported"))
+
+    def _frame(self, outcome: str) -> Frame:
+        elapsed = duration_text(time.monotonic() - self._began)
+        return Frame(f"{self._job.job_id}: {outcome}, {elapsed}")

@@ -1,0 +1,116 @@
+"""`claude-orchestrator demo`: the whole loop on the real CLI, with no account."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.commands.output import (
+    Commands,
+    add_command,
+    print_diff,
+    print_json,
+    result_dict,
+)
+from claude_orchestrator.text import dollars
+
+_BUG = "    return values[len(values) // 2]\n"
+_HALF_FIX = "    return sorted(values)[len(values) // 2]\n"
+_FIX = """\
+    ordered = sorted(values)
+    middle = len(ordered) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
+"""
+_TESTS = """\
+import unittest
+
+from stats import median
+
+
+class Median(unittest.TestCase):
+    def test_unsorted(self):
+        self.assertEqual(median([3, 9, 1]), 3)
+
+    def test_even_count(self):
+        self.assertEqual(median([1, 2, 3, 4]), 2.5)
+"""
+_CHECK = [sys.executable, "-B", "-m", "unittest"]
+
+
+def register(commands: Commands) -> None:
+    add_command(commands, "demo", demo)
+
+
+def demo(args: argparse.Namespace) -> None:
+    """Watch the real CLI fix a bug against a scripted model. It needs no account."""
+    from claude_orchestrator.testing import ScriptedModel
+
+    with ScriptedModel() as model, tempfile.TemporaryDirectory() as folder:
+        first = model.when("Fix median").read("stats.py").edit("stats.py", _BUG, _HALF_FIX)
+        first.reply("median() did not sort its input. It does now.")
+        second = model.when("test_even_count").edit("stats.py", _HALF_FIX, _FIX)
+        second.reply("An even count needs the mean of the middle two. Fixed.")
+        # With --json, the story goes to stderr and only the outcome to stdout.
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            outcome = _tell_story(_buggy_repository(Path(folder)))
+    if args.json:
+        print_json(outcome)
+
+
+def _buggy_repository(folder: Path) -> Path:
+    from claude_orchestrator.git.command import Git
+    from claude_orchestrator.git.commits import commit_tree, tree_of_files
+
+    (folder / "stats.py").write_text(f"def median(values):\n{_BUG}")
+    (folder / "test_stats.py").write_text(_TESTS)
+    git = Git(folder)
+    git.run("init")
+    git.run("update-ref", "HEAD", commit_tree(git, tree_of_files(git), None, "Add median"))
+    return folder
+
+
+def _tell_story(repo: Path) -> dict[str, Any]:
+    from claude_orchestrator.claude.events import Event
+    from claude_orchestrator.display.lines import describe
+    from claude_orchestrator.local.run import run
+
+    def show(event: Event) -> None:
+        if line := describe(event):
+            print(line)
+
+    def tests(moment: str) -> bool:
+        passed = subprocess.run(_CHECK, cwd=repo, capture_output=True).returncode == 0
+        print(f"The checkout's tests {'pass' if passed else 'fail'} {moment}.")
+        return passed
+
+    print("The CLI, its tools and git are real. The model is scripted, so nothing is spent.")
+    print("\n1. A temporary repository has a bug in median()")
+    passing = {"before": tests("to begin with")}
+    print('\n2. run("Fix median...", worktree=True, verify="python -m unittest", attempts=2)')
+    result = run(
+        "Fix median so that the tests pass",
+        cwd=repo,
+        permission_mode="acceptEdits",
+        worktree=True,
+        verify=shlex.join(_CHECK),
+        attempts=2,
+        on_event=show,
+    )
+    assert result.changes is not None
+    print(f"\n3. The work is one commit on the branch {result.branch}")
+    print_diff(result.changes.diff)
+    print(f"The CLI puts the cost of {result.attempts} attempts at {dollars(result.cost_usd)}.")
+    passing["untouched"] = tests("still, since it was not touched")
+    print("\n4. result.changes.apply() merges it into the checkout")
+    result.changes.apply()
+    passing["applied"] = tests("now")
+    print("\n5. result.changes.revert() is the undo")
+    result.changes.revert()
+    passing["reverted"] = tests("again")
+    return {"model": "scripted", "tests_pass": passing, "result": result_dict(result)}

@@ -1,0 +1,89 @@
+"""`claude-orchestrator doctor`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+
+from claude_orchestrator.commands.output import Commands, add_command, print_json
+from claude_orchestrator.errors import GitError, NotSignedIn, OrchestratorError, TmuxError
+from claude_orchestrator.text import printable
+
+_OLDEST_GIT = (2, 30)
+_OLDEST_TMUX = (3, 2)
+
+
+def register(commands: Commands) -> None:
+    add_command(commands, "doctor", doctor)
+
+
+def doctor(args: argparse.Namespace) -> int:
+    """Check the CLI, sign-in, git, tmux and the store, and say how to mend each."""
+    checks = {"CLI": _cli, "sign-in": _sign_in, "git": _git, "tmux": _tmux, "store": _store}
+    findings = [_finding(name, check) for name, check in checks.items()]
+    healthy = all(found["ok"] or not found["required"] for found in findings)
+    if args.json:
+        print_json({"ok": healthy, "checks": findings})
+    else:
+        for found in findings:
+            verdict = "ok" if found["ok"] else "FAIL" if found["required"] else "warn"
+            print(f"{verdict:5}{found['name']:9}{printable(str(found['detail']))}")
+    return 0 if healthy else 1
+
+
+def _finding(name: str, check: Callable[[], str]) -> dict[str, object]:
+    try:
+        ok, detail = True, check()
+    except OrchestratorError as error:
+        ok, detail = False, str(error)
+    # Only sessions in tmux and self-restart need tmux.
+    return {"name": name, "ok": ok, "required": name != "tmux", "detail": detail}
+
+
+def _cli() -> str:
+    from claude_orchestrator.claude.locate import dotted, find_cli, version_of
+
+    path = find_cli()
+    version = version_of(path)
+    return f"{dotted(version) if version else 'unknown version'} at {path}"
+
+
+def _sign_in() -> str:
+    from claude_orchestrator.claude.auth import auth_status
+    from claude_orchestrator.claude.failures import SIGN_IN_ADVICE
+
+    status = auth_status()
+    if not status.logged_in:
+        raise NotSignedIn(f"Nobody is signed in. {SIGN_IN_ADVICE}")
+    return f"{status.email or status.auth_method} (not tried against the API)"
+
+
+def _git() -> str:
+    return _program("git", "--version", _OLDEST_GIT, GitError)
+
+
+def _tmux() -> str:
+    return _program("tmux", "-V", _OLDEST_TMUX, TmuxError)
+
+
+def _program(name: str, flag: str, oldest: tuple[int, int], error: type[OrchestratorError]) -> str:
+    advice = f"Install {name} {oldest[0]}.{oldest[1]} or later, with apt, dnf or brew."
+    if not shutil.which(name):
+        raise error(f"{name} was not found. {advice}")
+    said = subprocess.run([name, flag], capture_output=True, text=True).stdout.strip()
+    found = re.search(r"(\d+)\.(\d+)", said)
+    if found and (int(found[1]), int(found[2])) < oldest:
+        raise error(f"{said} is too old. {advice}")
+    return said
+
+
+def _store() -> str:
+    from claude_orchestrator.jobs import store
+
+    with store.storing(store.home()), tempfile.TemporaryFile(dir=store.area("drafts")) as probe:
+        probe.write(b"probe")
+    return f"{store.home()}, {shutil.disk_usage(store.home()).free / 1e9:.1f} GB free"

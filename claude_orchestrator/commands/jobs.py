@@ -1,0 +1,137 @@
+"""The commands that act on stored jobs: jobs, logs, diff, revert, apply and cancel."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from claude_orchestrator.commands.output import (
+    Commands,
+    add_command,
+    changes_dict,
+    print_diff,
+    print_json,
+)
+from claude_orchestrator.errors import Busy, GitError, JobNotFound, name_some
+from claude_orchestrator.text import dollars, one_line, printable
+
+if TYPE_CHECKING:
+    from claude_orchestrator.git.changes import Changes
+    from claude_orchestrator.jobs.job import Job
+
+
+def register(commands: Commands) -> None:
+    listing = add_command(commands, "jobs", jobs)
+    listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
+    for handler in (logs, diff, revert, apply, cancel):
+        parser = add_command(commands, handler.__name__, handler)
+        parser.add_argument("job", help="a job id, or 'last'")
+        if handler is logs:
+            parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
+
+
+def jobs(args: argparse.Namespace) -> None:
+    """List the newest jobs."""
+    from claude_orchestrator.jobs.listing import list_jobs
+
+    found = list_jobs(args.limit)
+    if args.json:
+        return print_json(found)
+    for job in found:
+        cost = "" if job.cost_usd is None else dollars(job.cost_usd)
+        when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
+        title = one_line(job.title, 50)
+        print(f"{job.job_id}  {when}  {job.kind:7}  {job.status:9}  {cost:>8}  {title}")
+    return None if found else print("There are no jobs yet.", file=sys.stderr)
+
+
+def logs(args: argparse.Namespace) -> None:
+    """Print a job's events."""
+    from claude_orchestrator.claude.events import typed_event
+    from claude_orchestrator.display.lines import describe
+
+    job = _job(args.job)
+    is_run = job.state()["kind"] == "local"
+    for seq, raw in job.events(follow=args.follow):
+        if args.json:
+            print_json({"seq": seq, "event": raw})
+        elif not is_run:
+            print(printable(json.dumps(raw, ensure_ascii=False)))
+        elif line := describe(typed_event(seq, raw), whole=True):
+            print(line)
+    if (error := job.error()) and not args.json:
+        print(f"{error.code}: {printable(str(error))}")
+
+
+def diff(args: argparse.Namespace) -> None:
+    """Print what a job changed."""
+    changes = _changes(args.job)
+    if args.json:
+        return print_json({**changes_dict(changes), "diff": changes.diff})
+    print_diff(changes.diff)
+    return _warn_of_uncovered(changes)
+
+
+def revert(args: argparse.Namespace) -> None:
+    """Undo what a job changed in the checkout."""
+    changes = _changes(args.job)
+    changes.revert()
+    _report(args, "Reverted", changes)
+
+
+def apply(args: argparse.Namespace) -> None:
+    """Merge a job's changes into the checkout's files."""
+    changes = _changes(args.job)
+    changes.apply()
+    _report(args, "Applied", changes)
+
+
+def cancel(args: argparse.Namespace) -> None:
+    """Stop a job, and wait until its processes are gone."""
+    job = _job(args.job)
+    job.cancel()
+    status = job.state()["status"]
+    if args.json:
+        return print_json({"job_id": job.job_id, "status": status})
+    return print(f"{job.job_id}: {status}")
+
+
+def _job(name: str) -> Job:
+    from claude_orchestrator.jobs import store
+    from claude_orchestrator.jobs.job import Job
+
+    folder = next(store.newest_first(), None) if name == "last" else store.JobFolder.find(name)
+    if folder is None:
+        raise JobNotFound("There are no jobs yet. Start one with `claude-orchestrator run`.")
+    return Job(folder)
+
+
+def _changes(name: str) -> Changes:
+    from claude_orchestrator.git.changes import Changes
+    from claude_orchestrator.git.tracking import archive_of
+    from claude_orchestrator.jobs.store import ENDED
+
+    job = _job(name)
+    if job.state()["status"] not in ENDED:
+        raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
+    archive = archive_of(job.folder)
+    if not archive.exists():
+        raise GitError(
+            f"{job.job_id} has no record of changes. One is kept for work in a git repository.",
+            code="NO_CHANGES_RECORDED",
+        )
+    return Changes(archive.folder)
+
+
+def _report(args: argparse.Namespace, done: str, changes: Changes) -> None:
+    if args.json:
+        return print_json(changes_dict(changes))
+    print(f"{done}: {name_some(file.path for file in changes.files) or 'nothing had changed'}")
+    return _warn_of_uncovered(changes)
+
+
+def _warn_of_uncovered(changes: Changes) -> None:
+    if changes.uncovered:
+        print(f"Not covered: {name_some(changes.uncovered)}", file=sys.stderr)

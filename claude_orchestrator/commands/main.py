@@ -1,0 +1,46 @@
+"""The command's entry point: parse, dispatch, and turn errors into messages and exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from claude_orchestrator import __version__
+from claude_orchestrator.commands import demo, doctor, jobs, rules, run, tmux
+from claude_orchestrator.commands.output import print_json, result_dict
+from claude_orchestrator.errors import InvalidInput, OrchestratorError
+from claude_orchestrator.text import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 for success, 1 for a failure, 2 for bad input and 130 after Ctrl-C."""
+    parser = argparse.ArgumentParser(
+        prog="claude-orchestrator",
+        description="Hand work to Claude Code, and stay in control of it.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (demo, doctor, run, jobs, tmux, rules):
+        module.register(commands)
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        return int(args.handler(args) or 0)
+    except OrchestratorError as error:
+        if getattr(args, "json", False):
+            told = {"code": error.code, "message": str(error), **error.details}
+            print_json({"error": told, "result": error.result and result_dict(error.result)})
+        else:
+            print(f"{error.code}: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InvalidInput) else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

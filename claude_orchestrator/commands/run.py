@@ -1,0 +1,108 @@
+"""`claude-orchestrator run`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING, Any
+
+from claude_orchestrator.commands.output import (
+    Commands,
+    add_command,
+    print_json,
+    print_text,
+    result_dict,
+)
+from claude_orchestrator.errors import InvalidInput, OrchestratorError
+from claude_orchestrator.text import decoded, printable
+
+if TYPE_CHECKING:
+    from claude_orchestrator.local.result import RunResult
+
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_MANY: dict[str, Any] = {"action": "append"}
+_SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+# Each flag sets the run option of the same name.
+_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "cwd": ("the folder to work in (default: this one)", {}),
+    "worktree": ("work on a branch of its own, and leave the checkout alone", _SWITCH),
+    "base": ("the ref that the worktree starts from", {}),
+    "setup": ("a command that prepares the worktree", {}),
+    "commit_message": ("the message of the worktree's commit", {}),
+    "model": ("a model's name or alias", {}),
+    "effort": ("low, medium, high, xhigh or max", {}),
+    "role": ("a role, such as reviewer or implementer", {}),
+    "append_system_prompt": ("text to add to the system prompt", {}),
+    "resume": ("the session id of a conversation to go on with", {}),
+    "fork": ("go on with a copy of that conversation", _SWITCH),
+    "permission_mode": ("dontAsk (default: no writes), acceptEdits, plan or auto", {}),
+    "allowed_tools": ("a tool rule to allow, such as 'Bash(git log:*)'; repeatable", _MANY),
+    "disallowed_tools": ("a tool rule to deny; repeatable", _MANY),
+    "shell": ("offer an unconfined Bash", _SWITCH),
+    "load_settings": ("load the user's and the repository's settings and hooks", _SWITCH),
+    "timeout": ("stop the run after this long (default: 3600)", _SECONDS),
+    "idle_timeout": ("stop the run after a silence this long", _SECONDS),
+    "max_turns": ("stop after this many model turns", {"type": int}),
+    "max_cost_usd": ("stop at this cost", {"type": float}),
+    "verify": ("a command that must pass; repeatable", _MANY),
+    "attempts": ("how often Claude may try to make it pass (default: 1)", {"type": int}),
+    "detach": ("print the job id and return at once", _SWITCH),
+}
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "run", run)
+    parser.add_argument("prompt", help="what Claude is to do; - reads it from stdin")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    for name, (text, kind) in _FLAGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", help=text, default=None, **kind)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Hand Claude a prompt, and print its answer."""
+    from claude_orchestrator.local.run import LocalRun
+
+    options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
+    for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
+        options[name] = [rule for given in options[name] for rule in _rules(given)]
+    prompt = _read_prompt() if args.prompt == "-" else args.prompt
+    job = LocalRun.start(prompt, progress=not (args.quiet or args.json or args.detach), **options)
+    if args.detach:
+        return print_json({"job_id": job.job_id}) if args.json else print(job.job_id)
+    try:
+        with job:
+            result = job.wait()
+    except (OrchestratorError, KeyboardInterrupt):
+        if job.result and not args.json:
+            _summarise(job.result)
+        raise
+    if args.json:
+        return print_json(result_dict(result))
+    print_text(result.text)
+    return None if args.quiet else _summarise(result)
+
+
+def _rules(given: str) -> list[str]:
+    """Take "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
+    return [given] if "(" in given else given.replace(",", " ").split()
+
+
+def _read_prompt() -> str:
+    try:
+        return decoded(sys.stdin.buffer.read(), errors="strict")
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"The prompt is not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
+def _summarise(result: RunResult[Any]) -> None:
+    files = result.changes.files if result.changes else []
+    lines = [f"  {file.status:9}{file.path}" for file in files]
+    if denied := sorted({call.name for call in result.permission_denials}):
+        lines.append(f"Denied: {', '.join(denied)}. See --permission-mode and --allowed-tools.")
+    if result.branch:
+        lines.append(f"The work is on {result.branch}.")
+    if files:
+        action = "apply" if result.branch else "revert"
+        lines.append(f"Next: claude-orchestrator diff|{action} {result.job_id}")
+    for line in lines:
+        print(printable(line), file=sys.stderr)

@@ -1,0 +1,52 @@
+"""Events as plain lines for people."""
+
+from __future__ import annotations
+
+import json
+
+from claude_orchestrator.claude import events
+from claude_orchestrator.text import dollars, one_line, printable
+
+_WIDTH = 110
+_TELLING_INPUTS = ("command", "file_path", "pattern", "url", "query", "description")
+
+
+def describe(event: events.Event, *, whole: bool = False) -> str | None:
+    """What happened, safe for a terminal, or None if it is not worth a line.
+
+    With `whole`, prompts, replies and outputs are not cut to one line.
+    """
+
+    def shown(text: str) -> str:
+        return printable(text.strip()).replace("\n", "\n    ") if whole else one_line(text, _WIDTH)
+
+    match event:
+        case events.AttemptStarted(attempt=number, prompt=prompt):
+            return f"{'Prompt' if number == 1 else f'Attempt {number}'}: {shown(prompt)}"
+        case events.AssistantMessage(text=text, tool_calls=calls) if text or calls:
+            lines = [f"Claude: {shown(text)}"] if text else []
+            lines += [f"  {one_line(call.name)} {shown(_subject(call))}" for call in calls]
+            return "\n".join(lines)
+        case events.ToolResults(results=results):
+            told = [result for result in results if result.text and (whole or result.is_error)]
+            lines = [f"  {'Error' if r.is_error else 'Result'}: {shown(r.text)}" for r in told]
+            return "\n".join(lines) or None
+        case events.ToolDenied(name=name):
+            return f"  Denied: {one_line(name)}"
+        case events.ApiRetry(status=status, delay=delay):
+            return f"The API failed ({status or 'no answer'}); trying again in {delay:.0f} s"
+        case events.RateLimitEvent(rate_limit=limit) if limit.status != "allowed":
+            return f"Usage limit: {one_line(limit.status)}"
+        case events.TurnEnded(is_error=failed, cost_usd=cost):
+            return f"Turn {'failed' if failed else 'ended'}, cost {dollars(cost)}"
+        case events.CommandEnded(purpose=purpose, name=name, passed=passed, output=output):
+            verdict = f"{purpose.capitalize()} {'passed' if passed else 'failed'}: {one_line(name)}"
+            said = output if whole else "" if passed else output.strip().rpartition("\n")[2]
+            return f"{verdict}\n    {shown(said)}" if said.strip() else verdict
+    return None
+
+
+def _subject(call: events.ToolCall) -> str:
+    given = call.input if isinstance(call.input, dict) else {}
+    telling = next((given[key] for key in _TELLING_INPUTS if key in given), None)
+    return str(telling) if telling else json.dumps(call.input, ensure_ascii=False)
