@@ -31,7 +31,7 @@ _ADVICE: dict[Kind, str] = {
 _ROW = re.compile(rf"[\s│]*(?P<pointer>[{POINTER}>]\s*)?(?:\d+\.\s*)?(?P<label>.*?)[\s│]*")
 _ANSWER = re.compile(r"(Yes|No)(,|$)")
 _FOOTER = re.compile(r"enterto(confirm|continue|select)|escto(cancel|exit|reject)")
-_RULE = "─" * 8
+_SCROLLED = re.compile(r"─+ ↑ \d+ more")
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,11 @@ def input_box(screen: str) -> str | None:
     lines = screen.split("\n")
     # Only the box's own borders start in the first column; the top one may carry a name.
     borders = [number for number, line in enumerate(lines) if line.startswith("─")]
-    if len(borders) < 2 or not lines[borders[-1]].startswith(_RULE):
+    if len(borders) < 2:
         return None
     inside = "\n".join(lines[borders[-2] + 1 : borders[-1]])
-    return inside.removeprefix(POINTER).strip() if inside.startswith((POINTER, "!")) else None
+    is_box = inside.startswith((POINTER, "!")) or _SCROLLED.match(lines[borders[-2]])
+    return inside.removeprefix(POINTER).strip() if is_box else None
 
 
 def squeezed(text: str) -> str:

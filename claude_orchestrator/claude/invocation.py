@@ -10,12 +10,11 @@ from typing import Any
 
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options import (
-    READING_TOOLS,
-    WRITING_TOOLS,
     ClaudeOptions,
     added_folders,
+    available_tools,
+    only_reads,
     permission_mode,
-    requested_tools,
     tool_name,
 )
 from claude_orchestrator.claude.settings import user_settings
@@ -104,6 +103,9 @@ def _environment_and_settings(options: ClaudeOptions) -> tuple[dict[str, str], d
     env = os.environ | _OUR_VARIABLES
     if not options.get("project_instructions", True):
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
+    if only_reads(options):
+        # Otherwise `git status` rewrites the index.
+        env["GIT_OPTIONAL_LOCKS"] = "0"
     if options.get("load_settings"):
         return _overlaid(env, options), {}
     variables, settings = user_settings(caller_environment(options))
@@ -111,12 +113,8 @@ def _environment_and_settings(options: ClaudeOptions) -> tuple[dict[str, str], d
 
 
 def _offered_tools(options: ClaudeOptions) -> list[str]:
-    """Writing tools are always offered, so that an attempt to write is seen as a denial."""
-    tools = [*READING_TOOLS, *WRITING_TOOLS, "Agent"]
-    tools += sorted(tool for tool in requested_tools(options) if not tool.startswith("mcp__"))
-    tools += ["Bash"] if options.get("shell") else []
-    tools += ["Skill"] if options.get("load_settings") else []
-    return tools
+    narrowed = options.get("tools")
+    return available_tools(options) if narrowed is None else list(narrowed)
 
 
 def _allowed_rules(options: ClaudeOptions) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict
 from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder, suggest
 from claude_orchestrator.claude.callbacks import Allow, Deny
 from claude_orchestrator.claude.events import ToolCall
+from claude_orchestrator.claude.roles import Role
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.policy import Policy
 
@@ -53,8 +54,10 @@ class ClaudeOptions(TypedDict, total=False):
     effort: Effort | None
     append_system_prompt: str | None
     project_instructions: bool
+    role: str | Role | None
     resume: str | None
     permission_mode: PermissionMode | None
+    tools: Sequence[str] | None
     allowed_tools: Sequence[str] | None
     disallowed_tools: Sequence[str] | None
     shell: bool
@@ -85,6 +88,7 @@ def check_claude_options(options: ClaudeOptions) -> Path:
             raise InvalidInput(
                 f"env holds {name!r}. A name needs no '=', and nothing may hold NUL."
             )
+    _check_role(options)
     _check_tools(options)
     _check_servers(options.get("mcp_servers") or {})
     if len(_json("metadata", options.get("metadata") or {})) > MAX_METADATA_BYTES:
@@ -98,8 +102,59 @@ def added_folders(options: ClaudeOptions) -> list[str]:
     return [str(existing_folder("add_dirs", path)) for path in options.get("add_dirs") or ()]
 
 
+def role_of(options: ClaudeOptions) -> Role | None:
+    role = options.get("role")
+    return Role.named(role) if isinstance(role, str) else role
+
+
+def only_reads(options: ClaudeOptions) -> bool:
+    """Whether the role is one that cannot write."""
+    role = role_of(options)
+    return role is not None and not role.writes
+
+
+def appended_prompt(options: ClaudeOptions) -> str | None:
+    """The role's instructions, then the caller's. A follow-up's already start with the role's."""
+    role, appended = role_of(options), options.get("append_system_prompt")
+    if role is None or (appended or "").startswith(role.system_prompt):
+        return appended
+    return f"{role.system_prompt}\n\n{appended or ''}".rstrip()
+
+
+def wants_worktree(options: ClaudeOptions, asked: bool | None) -> bool:
+    """The `worktree` option, which a role that writes implies."""
+    role = role_of(options)
+    if role is None or not role.writes:
+        return bool(asked)
+    if asked is False:
+        raise InvalidInput(
+            f"The {role.name} role works in a worktree of its own. Leave out worktree=False, or "
+            "use permission_mode='acceptEdits' in place of the role."
+        )
+    return True
+
+
 def permission_mode(options: ClaudeOptions) -> PermissionMode:
-    return options.get("permission_mode") or ("manual" if options.get("approve") else "dontAsk")
+    if chosen := options.get("permission_mode"):
+        return chosen
+    if options.get("approve"):
+        return "manual"
+    role = role_of(options)
+    return "acceptEdits" if role and role.writes else "dontAsk"
+
+
+def available_tools(options: ClaudeOptions) -> list[str]:
+    """The built-in tools that the options call for, which `tools` may narrow."""
+    if only_reads(options):
+        # In "dontAsk" mode and with no rule for it, the CLI runs only commands that read.
+        tools = [*READING_TOOLS, "Bash", "Agent"]
+    else:
+        # Writing tools are offered, so that an attempt to write is seen as a denial.
+        tools = [*READING_TOOLS, *WRITING_TOOLS, "Agent"]
+    tools += sorted(tool for tool in requested_tools(options) if not tool.startswith("mcp__"))
+    tools += ["Bash"] if options.get("shell") else []
+    tools += ["Skill"] if options.get("load_settings") else []
+    return list(dict.fromkeys(tools))
 
 
 def tool_name(rule: str) -> str:
@@ -136,7 +191,29 @@ def _check_policy(options: ClaudeOptions, policy: Policy) -> None:
             policy.check_shell(f"The MCP server {name!r}")
 
 
+def _check_role(options: ClaudeOptions) -> None:
+    role = role_of(options)
+    if role is None or role.writes:
+        return
+    ways = [f"`{name}`" for name in ("shell", "load_settings", "approve") if options.get(name)]
+    ways += sorted(requested_tools(options) & {*WRITING_TOOLS, "Bash", "Skill"})
+    if options.get("permission_mode") not in (None, "dontAsk"):
+        ways.append(f"permission_mode={options['permission_mode']!r}")
+    if ways:
+        raise InvalidInput(
+            f"The {role.name} role cannot write, and {ways[0]} could let it. Leave out one of the "
+            "two. The role can read files, history and diffs as it is."
+        )
+
+
 def _check_tools(options: ClaudeOptions) -> None:
+    available = available_tools(options)
+    for tool in options.get("tools") or ():
+        if tool not in available:
+            raise InvalidInput(
+                f"`tools` can only narrow what the other options offer, and {tool!r:.80} is not "
+                f"among that. {suggest(tool, available)}"
+            )
     for rule in (*(options.get("allowed_tools") or ()), *(options.get("disallowed_tools") or ())):
         if not _TOOL_RULE.fullmatch(rule):
             raise InvalidInput(

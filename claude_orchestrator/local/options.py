@@ -14,6 +14,7 @@ from claude_orchestrator.claude.callbacks import Hooks, check_synchronous
 from claude_orchestrator.claude.events import Event
 from claude_orchestrator.claude.images import MAX_IMAGES
 from claude_orchestrator.claude.options import Agent, ClaudeOptions
+from claude_orchestrator.claude.roles import Role
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.policy import Policy
 
@@ -57,6 +58,10 @@ def checked(prompt: str, given: RunOptions) -> RunOptions:
     options["cwd"] = shared.check_claude_options(given)
     if given.get("add_dirs"):
         options["add_dirs"] = shared.added_folders(given)
+    if role := shared.role_of(given):
+        options["role"] = role
+        options["append_system_prompt"] = shared.appended_prompt(given)
+        options["worktree"] = shared.wants_worktree(given, given.get("worktree"))
     for name in ("timeout", "idle_timeout", "max_turns", "max_cost_usd", "attempts"):
         check_positive(name, cast("float | None", options.get(name)))
     _check_combinations(options)
@@ -110,6 +115,8 @@ def from_store(stored: Mapping[str, Any], given: RunOptions) -> RunOptions:
     values = dict(stored["values"])
     if values.get("policy"):
         values["policy"] = Policy(**values["policy"])
+    if isinstance(values.get("role"), dict):
+        values["role"] = Role(**values["role"])
     if values.get("agents"):
         values["agents"] = {name: Agent(**fields) for name, fields in values["agents"].items()}
     return cast(RunOptions, values)
@@ -123,6 +130,10 @@ def inherited(earlier: RunOptions, given: RunOptions) -> RunOptions:
     for name in ("resume", *(_PLACE if earlier.get("worktree") else ())):
         if name in given and given.get(name) != earlier.get(name):
             raise InvalidInput(f"A follow-up goes on where the run left off. Leave `{name}` out.")
+    if "role" in given and shared.role_of(given) != shared.role_of(earlier):
+        raise InvalidInput(
+            "A follow-up keeps the role. To go on in another, use run(resume=..., role=...)."
+        )
     kept = {name: value for name, value in earlier.items() if name not in _NOT_INHERITED}
     return cast(RunOptions, {**kept, **given})
 
@@ -135,7 +146,7 @@ def as_json(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [as_json(item) for item in value]
-    if isinstance(value, Policy | Agent):
+    if isinstance(value, Policy | Agent | Role):
         return as_json(asdict(value))
     return value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+SUMMARY = "The scripted model's summary of the conversation."
 # Text that the CLI puts into user messages of its own accord.
 _CLI_TEXT = (
     "<system-reminder>",
@@ -12,9 +13,16 @@ _CLI_TEXT = (
     "[structured-output-enforce]",
     "Continue from where you left off.",
     "[Image",
+    "<local-command-",
+    "<command-name>",
+    "This session is being continued from a previous conversation",
 )
 # The answer that the CLI writes into a resumed conversation whose last turn had none.
 _CLI_ANSWER = "No response requested."
+
+_COMPACTION = "CRITICAL: Respond with TEXT ONLY."
+_SUGGESTION = "[SUGGESTION MODE"
+_NAMING = "You are naming a coding session"
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,16 @@ def prompts_in(request: dict[str, Any]) -> list[Prompt]:
                 if not text.lstrip().startswith(_CLI_TEXT):
                     prompts.append(Prompt(text, (number, index), answers))
     return prompts
+
+
+def side_answer(request: dict[str, Any]) -> str | None:
+    """The answer to a call that the interactive CLI makes of its own accord; else None."""
+    if any(text.startswith(_NAMING) for text in _texts(request.get("system", []))):
+        return '{"title": "Scripted session"}'
+    newest = next((prompt.text for prompt in prompts_in(request)), "")
+    if newest.startswith(_COMPACTION):
+        return f"<summary>{SUMMARY}</summary>"
+    return "Go on" if newest.startswith(_SUGGESTION) else None
 
 
 def _texts(content: str | list[dict[str, Any]]) -> list[str]:

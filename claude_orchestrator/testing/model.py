@@ -18,7 +18,7 @@ from claude_orchestrator.claude.schema import WRAPPER_KEY, WRAPPER_TITLE
 from claude_orchestrator.errors import OrchestratorError, name_some
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.testing.conversation import Prompt, prompts_in
+from claude_orchestrator.testing.conversation import Prompt, prompts_in, side_answer
 from claude_orchestrator.testing.script import Fault, Script, Step
 from claude_orchestrator.testing.server import Blocks, MessagesServer
 from claude_orchestrator.text import one_line
@@ -130,6 +130,8 @@ class ScriptedModel:
         prompts = prompts_in(request)
         with self._guard:
             self.requests.append(request)
+            if (aside := side_answer(request)) is not None:
+                return [{"type": "text", "text": aside}]
             if not prompts:
                 return _DONE
             newest = prompts[0]

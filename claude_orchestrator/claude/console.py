@@ -1,0 +1,140 @@
+"""An interactive CLI in a terminal: what it is doing, and the few keys that we press in it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from claude_orchestrator.claude import keys
+from claude_orchestrator.claude.dialogs import (
+    ENTER,
+    Dialog,
+    find_dialog,
+    input_box,
+    squeezed,
+    trust_key,
+)
+from claude_orchestrator.claude.status import Status
+from claude_orchestrator.errors import Busy, DeadlineExceeded, SessionError
+from claude_orchestrator.text import printable
+
+# Waits until the condition holds, or returns False after that many seconds. It raises if the CLI
+# has ended.
+Wait = Callable[[Callable[[], object], float | None], bool]
+
+_REDRAW_SECONDS = 1.0
+# A dialog is judged once it has stood still this long: it may be half drawn, or not yet listening.
+_STILL_SECONDS = 0.2
+# Two presses of Ctrl-C in quick succession end the CLI.
+_BETWEEN_CLEARS_SECONDS = 1.2
+_PLACEHOLDER = re.compile(r'Try "[^\n]*"')
+
+
+class Terminal(Protocol):
+    def write(self, data: bytes) -> None: ...
+    def screen(self) -> str: ...
+
+
+class Console:
+    """No key is pressed before the screen shows what it is meant for."""
+
+    def __init__(self, terminal: Terminal, read: Callable[[], Status | None], wait: Wait) -> None:
+        self.terminal = terminal
+        self.wait = wait
+        self._read = read
+        self._status: Status | None = None
+        self._cleared_at = float("-inf")
+
+    def status(self) -> Status | None:
+        """The latest that the CLI has said; None before it is ready."""
+        self._status = self._read() or self._status
+        return self._status
+
+    def lasted(self, activity: str) -> float:
+        """For how many seconds this has been the activity; -1 if it is not."""
+        status = self.status()
+        return max(0, time.time() - status.since) if status and status.activity == activity else -1
+
+    def box(self) -> str | None:
+        """The text in the input box, or None if there is no box."""
+        text = input_box(self.terminal.screen())
+        return "" if text and _PLACEHOLDER.fullmatch(text) else text
+
+    def shown(self) -> str:
+        """The end of an error's message."""
+        lines = [line for line in self.terminal.screen().split("\n") if line.strip()]
+        return printable("\n".join(["The screen shows:", *lines]))
+
+    def await_ready(self, *, trust: bool, timeout: float | None) -> None:
+        """Wait for the input box, accepting the trust dialog if told to, and no other."""
+        seen, seen_since, answered = "", 0.0, ""
+
+        def ready() -> bool:
+            nonlocal seen, seen_since, answered
+            screen = self.terminal.screen()
+            if input_box(screen) is not None:
+                return self.status() is not None
+            if screen != seen:
+                seen, seen_since = screen, time.monotonic()
+            still = time.monotonic() - seen_since
+            if still >= _STILL_SECONDS and screen != answered and (dialog := find_dialog(screen)):
+                if not (trust and dialog.kind == "trust"):
+                    raise dialog.error()
+                if not (key := trust_key(screen)):
+                    raise Dialog("unknown", screen).error()
+                self.terminal.write(key)
+                answered = screen
+            return False
+
+        if not self.wait(ready, timeout):
+            raise DeadlineExceeded(
+                f"The CLI was not ready for a prompt after {timeout:g} s. Run `claude` in that "
+                f"folder to see why, or allow it longer. {self.shown()}"
+            )
+
+    def refuse_dialog(self) -> None:
+        """Raise if a dialog is open, since Enter would answer it."""
+        status = self.status()
+        if status and status.activity == "waiting":
+            raise Busy(
+                f"The CLI is waiting for an answer ({status.waiting_for}), so nothing was typed. "
+                f"Answer or close the dialog first. {self.shown()}",
+                code="DIALOG_OPEN",
+            )
+
+    def make_room(self) -> None:
+        """Have an empty box. The CLI itself brings a stashed draft back after our Enter."""
+        if self.box() == "":
+            return
+        self.wait(lambda: self.box() is not None, _REDRAW_SECONDS)
+        if draft := self.box():
+            self.terminal.write(keys.STASH)
+            # What does not go away is the CLI's own suggestion, which typing replaces.
+            self.wait(lambda: self.box() != draft, _REDRAW_SECONDS)
+        left = self.box()
+        if left is None or left.startswith("!"):
+            raise SessionError(
+                "The CLI shows no input box for prompts, so nothing was typed. Close what is open "
+                f"in it. {self.shown()}",
+                code="NO_INPUT_BOX",
+            )
+
+    def enter(self, text: str) -> None:
+        """Type checked text into an empty box, and submit it."""
+        self.refuse_dialog()
+        self.terminal.write(keys.pasted(text) + ENTER)
+
+    def take_back(self, prompt: str) -> None:
+        """Empty the box if it holds this prompt, as it does after an early interrupt."""
+
+        def holds_it() -> bool:
+            text = squeezed(self.box() or "")
+            return bool(text) and (text in squeezed(prompt) or "[Pastedtext#" in text)
+
+        if holds_it():
+            self.wait(lambda: time.monotonic() - self._cleared_at > _BETWEEN_CLEARS_SECONDS, None)
+            self.terminal.write(keys.CLEAR)
+            self.wait(lambda: not holds_it(), _REDRAW_SECONDS)
+            self._cleared_at = time.monotonic()

@@ -1,0 +1,69 @@
+"""The CLI's own record of a conversation, which confirms things where we have no hooks."""
+
+from __future__ import annotations
+
+import glob
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.jobs.job import parse_line
+
+Entry = dict[str, Any]
+
+
+class Transcript:
+    """Follows one conversation from the moment at which it is made."""
+
+    def __init__(self, config: Path, session_id: str) -> None:
+        self._config = config
+        self._pattern = f"projects/*/{glob.escape(session_id)}.jsonl"
+        self._offsets = {path: path.stat().st_size for path in config.glob(self._pattern)}
+
+    @property
+    def exists(self) -> bool:
+        """False until the conversation's first prompt, and so long it cannot be resumed."""
+        return any(self._config.glob(self._pattern))
+
+    def news(self) -> list[Entry]:
+        """The entries that were added since the last look."""
+        entries = []
+        for path in list(self._offsets) or self._config.glob(self._pattern):
+            try:
+                with open(path, "rb") as file:
+                    start = file.seek(self._offsets.get(path, 0))
+                    whole, end, _ = file.read().rpartition(b"\n")
+            except OSError:
+                continue
+            self._offsets[path] = start + len(whole + end)
+            entries += [parse_line(line) for line in whole.split(b"\n") if line]
+        return entries
+
+
+def is_prompt(entry: Entry) -> bool:
+    match entry:
+        case {"type": "user", "message": {"content": str() | [{"type": "text" | "image"}, *_]}}:
+            return not entry.get("isMeta")
+        case {"type": "queue-operation", "operation": "enqueue"}:
+            return True
+    return False
+
+
+def is_compaction(entry: Entry) -> bool:
+    return entry.get("subtype") == "compact_boundary"
+
+
+def command_output(entry: Entry) -> str | None:
+    """What a slash command printed, if that is what the entry holds."""
+    match entry:
+        case {"content": str(text)} | {"message": {"content": str(text)}}:
+            if text.startswith(("<local-command-stdout>", "<local-command-stderr>")):
+                return text.partition(">")[2].rpartition("<")[0]
+    return None
+
+
+def is_rejected_again(entry: Entry) -> bool:
+    """The CLI retries a rejected key for minutes. One retry is enough to renew a token."""
+    match entry:
+        case {"subtype": "api_error", "error": {"status": 401}, "retryAttempt": int(attempt)}:
+            return attempt > 1
+    return False

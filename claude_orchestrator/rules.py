@@ -1,0 +1,112 @@
+"""Standing instructions for Claude, as files in the CLI's rules folders."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder, suggest
+from claude_orchestrator.claude.settings import config_folder
+from claude_orchestrator.errors import InvalidInput
+
+MAX_RULE_BYTES = 100_000
+_MAX_NAME_BYTES = 200
+_NAME = re.compile(r"\w[\w .+-]*")
+
+
+class Rules:
+    """One rules folder. Each name is a Markdown file in it, and each rule an item of its list.
+
+    Attributes:
+        folder: Where the files are.
+    """
+
+    def __init__(self, folder: Path, *, confined_to: Path | None = None) -> None:
+        self.folder = folder
+        self._confined_to = confined_to
+
+    @classmethod
+    def user(cls) -> Rules:
+        """The rules for all of this user's projects."""
+        return cls(config_folder(os.environ) / "rules")
+
+    @classmethod
+    def project(cls, cwd: StrPath | None = None) -> Rules:
+        """The rules of the project in this folder. No link is followed out of it."""
+        root = existing_folder("cwd", cwd)
+        return cls(root / ".claude" / "rules", confined_to=root)
+
+    def add(self, name: str, text: str) -> Path:
+        """Add a rule to the named file, unless it is already there. Returns the file."""
+        path = self._path(name)
+        check_text("rule", text, MAX_RULE_BYTES)
+        lines = text.strip().removeprefix("- ").splitlines()
+        item = ("- " + "\n  ".join(lines) + "\n").encode(errors="replace")
+        with _explaining(path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with open(path, "a+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.seek(0)
+                present = file.read()
+                separator = b"\n" if present and not present.endswith(b"\n") else b""
+                if not re.search(rb"(?m)^" + re.escape(item) + rb"(?!  )", present + separator):
+                    file.write(separator + item)
+        return path
+
+    def show(self) -> dict[str, str]:
+        """The text of each file by its name, in order."""
+        with _explaining(self.folder):
+            return {
+                path.stem: path.read_text(encoding="utf-8-sig", errors="replace")
+                for path in sorted(self.folder.glob("*.md"))
+                if path.is_file() and self._is_inside(path)
+            }
+
+    def delete(self, name: str) -> None:
+        """Delete the named file, with all its rules."""
+        path = self._path(name)
+        if not os.path.lexists(path):
+            names = self.show()
+            advice = suggest(path.stem, names) if names else "There are none yet."
+            raise InvalidInput(
+                f"There are no rules named {path.stem!r} in {self.folder}. {advice}",
+                code="RULE_NOT_FOUND",
+            )
+        with _explaining(path):
+            path.unlink()
+
+    def __repr__(self) -> str:
+        return f"<Rules in {self.folder}>"
+
+    def _path(self, name: str) -> Path:
+        check_type("A rule's name", name, str)
+        stem = name.strip().removesuffix(".md")
+        if not _NAME.fullmatch(stem) or len(stem.encode()) > _MAX_NAME_BYTES:
+            raise InvalidInput(
+                f"{name!r:.80} is not a rule name. Use a short word such as 'api-style', with no "
+                "path in it."
+            )
+        path = self.folder / f"{stem}.md"
+        if not (self._is_inside(self.folder) and self._is_inside(path)):
+            raise InvalidInput(f"{path} leads out of the project through a link. Remove the link.")
+        return path
+
+    def _is_inside(self, path: Path) -> bool:
+        root = self._confined_to
+        return root is None or Path(os.path.realpath(path)).is_relative_to(root)
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidInput(
+            f"{error.filename or path} cannot be used: {error.strerror}. Check what is there, and "
+            "its permissions.",
+            code="WRITE_FAILED",
+        ) from error

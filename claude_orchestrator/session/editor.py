@@ -1,0 +1,45 @@
+"""Loading a prompt through the CLI's Ctrl-G, which keeps tabs and is quick for long text."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from claude_orchestrator.claude import keys
+from claude_orchestrator.claude.console import Console
+from claude_orchestrator.claude.dialogs import ENTER
+from claude_orchestrator.errors import SessionError
+
+_LOAD_SECONDS = 30
+
+
+def install(scratch: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Write the editor, and return the variable that names it. A person still gets their own."""
+    prompt, script = shlex.quote(str(scratch / "prompt")), scratch / "editor"
+    theirs = shlex.quote(f'{env.get("VISUAL") or env.get("EDITOR") or "vi"} "$@"')
+    script.write_text(
+        f'#!/bin/sh\n[ -f {prompt} ] || exec /bin/sh -c {theirs} sh "$@"\n'
+        f'cat {prompt} > "$1" && rm {prompt}\n'
+    )
+    script.chmod(0o700)
+    return {"VISUAL": str(script)}
+
+
+def enter_through_editor(console: Console, scratch: Path, text: str) -> None:
+    """Load checked text into an empty box, and submit it."""
+    prompt = scratch / "prompt"
+    console.refuse_dialog()
+    prompt.write_bytes(f"{text} ".encode())
+    try:
+        console.terminal.write(keys.EDIT)
+        loaded = console.wait(lambda: not prompt.exists() and console.box(), _LOAD_SECONDS)
+    finally:
+        prompt.unlink(missing_ok=True)
+    if not loaded:
+        raise SessionError(
+            "The CLI did not load the prompt through its editor, so it was not submitted. Check "
+            f"that programs in {scratch.parent} may run, or set TMPDIR. {console.shown()}",
+            code="PROMPT_NOT_ACCEPTED",
+        )
+    console.terminal.write(ENTER)

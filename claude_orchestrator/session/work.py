@@ -1,0 +1,194 @@
+"""The things that a session does one at a time: answer a prompt, compact, or be interrupted."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from claude_orchestrator.claude import keys
+from claude_orchestrator.claude.failures import api_failure
+from claude_orchestrator.claude.transcript import Transcript, is_rejected_again
+from claude_orchestrator.errors import Cancelled, DeadlineExceeded, OrchestratorError, SessionError
+from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.session.editor import enter_through_editor
+from claude_orchestrator.session.hooks import Payload
+from claude_orchestrator.session.ledger import Entry
+from claude_orchestrator.session.monitor import Monitor
+from claude_orchestrator.session.turns import Delivery, Turn, stop_failure
+
+_ACCEPT_SECONDS = 30
+_ESCAPE_SECONDS, _MOST_ESCAPES = 3, 4
+# How long a dialog may stand on a pty, where no person is, with no hook to announce it.
+_UNANNOUNCED_DIALOG_SECONDS = 5
+_COMPACTION_IDLE_SECONDS = 1.0
+_SLOW_TURN_SECONDS = 0.5
+
+
+class Work:
+    """One order, from its arrival to its end.
+
+    Attributes:
+        stop_reason: Why it is to be given up, once it is.
+    """
+
+    def __init__(self, keeper: Keeper, timeout: float | None) -> None:
+        self.stop_reason: OrchestratorError | None = None
+        self._keeper = keeper
+        self._timeout = timeout
+        self._began = time.monotonic()
+
+    def interrupt(self) -> None:
+        self.stop_reason = self.stop_reason or interrupted()
+
+    def must_stop(self) -> bool:
+        if self._timeout is not None and time.monotonic() - self._began >= self._timeout:
+            self.stop_reason = self.stop_reason or DeadlineExceeded(
+                f"The turn was interrupted at its timeout of {self._timeout:g} s. The session can "
+                "be used again; raise `timeout` if the work needs longer."
+            )
+        return self.stop_reason is not None
+
+    def await_box(self, monitor: Monitor) -> None:
+        """Wait for anyone else's turn to end, and for an empty input box."""
+        monitor.console.refuse_dialog()
+        self._wait(monitor, lambda: monitor.activity() == "idle")
+        if self.stop_reason:
+            raise self.stop_reason
+        monitor.console.make_room()
+
+    def ask(self, monitor: Monitor, entry: Entry) -> str:
+        """Type the prompt into the empty box, and return the reply."""
+        text = keys.checked_prompt(entry.record["prompt"], Path(self._keeper.spec["cwd"]))
+        turn = self._deliver(monitor, entry, text)
+        entry.update(status="working", accepted_at=turn.began)
+        transcript: Transcript | None = None
+
+        def over() -> bool:
+            nonlocal transcript
+            waiting = monitor.activity() == "waiting"
+            entry.update(status="waiting" if waiting else "working")
+            if time.time() - turn.began > _SLOW_TURN_SECONDS:
+                session_id = self._keeper.state["session_id"]
+                transcript = transcript or Transcript(monitor.config, session_id)
+                self.stop_reason = self.stop_reason or self._dead_end(monitor, transcript)
+            return turn.is_over(monitor.console.status())
+
+        self._wait(monitor, over)
+        if self.stop_reason and not turn.is_over(monitor.console.status()):
+            escape(monitor)
+        if failure := turn.failure():
+            raise failure
+        if not turn.is_answered():
+            monitor.console.take_back(text)
+            raise self.stop_reason or interrupted()
+        return turn.text()
+
+    def compact(self, monitor: Monitor, instructions: str) -> bool:
+        """Type the command into the empty box. Returns False if there was too little to compact."""
+        hooks: list[Payload] = []
+
+        def heard(event: str) -> Payload | None:
+            return next((hook for hook in hooks if hook.get("hook_event_name") == event), None)
+
+        def over() -> bool:
+            idle = monitor.console.lasted("idle")
+            if heard("PostCompact") or heard("StopFailure"):
+                return monitor.activity() != "working"
+            return min(idle, time.time() - monitor.last_hook_at) > _COMPACTION_IDLE_SECONDS
+
+        monitor.compaction = hooks
+        try:
+            monitor.console.enter(f"/compact {instructions}")
+            if not monitor.wait(lambda: heard("PreCompact"), _ACCEPT_SECONDS):
+                raise _not_accepted(monitor, "/compact")
+            self._wait(monitor, over)
+            if self.stop_reason and not heard("PostCompact"):
+                escape(monitor)
+                monitor.console.take_back(f"/compact {instructions}")
+                raise self.stop_reason
+        finally:
+            monitor.compaction = None
+        if heard("PostCompact"):
+            return True
+        if failed := heard("StopFailure"):
+            raise stop_failure(failed)
+        if "Not enough messages" in monitor.terminal.screen():
+            return False
+        raise SessionError(
+            f"The CLI did not compact. Try again. {monitor.console.shown()}", code="COMPACT_FAILED"
+        )
+
+    def _deliver(self, monitor: Monitor, entry: Entry, text: str) -> Turn:
+        delivery = monitor.delivery = Delivery(text)
+        try:
+            if keys.needs_editor(text):
+                entry.watch_files()
+                enter_through_editor(monitor.console, Path(self._keeper.spec["scratch"]), text)
+            else:
+                monitor.console.enter(text)
+                # The CLI holds the prompt until we have answered its hook, so this is in time.
+                entry.watch_files()
+            monitor.wait(delivery.is_settled, _ACCEPT_SECONDS)
+        finally:
+            monitor.delivery = None
+        if delivery.turn:
+            return delivery.turn
+        error = delivery.refusal or _not_accepted(monitor, "the prompt")
+        monitor.console.take_back(text)
+        raise error
+
+    def _dead_end(self, monitor: Monitor, transcript: Transcript) -> OrchestratorError | None:
+        """Why the turn will not end by itself."""
+        if any(map(is_rejected_again, transcript.news())):
+            return api_failure("The API rejects the credentials (401).", None, 401)
+        if self._keeper.spec["pane"] or self._keeper.waiting_for_caller:
+            return None
+        unanswered = min(monitor.console.lasted("waiting"), time.time() - monitor.last_hook_at)
+        if unanswered < _UNANNOUNCED_DIALOG_SECONDS:
+            return None
+        return SessionError(
+            "The CLI opened a dialog that only a person can answer, so the turn was interrupted. "
+            f"Use another permission_mode, or tmux=True. {monitor.console.shown()}",
+            code="DIALOG_OPEN",
+        )
+
+    def _wait(self, monitor: Monitor, until: Callable[[], object]) -> None:
+        monitor.wait(lambda: until() or self.must_stop())
+
+
+def escape(monitor: Monitor) -> None:
+    """End the turn or close the dialog. When idle, Escape would open a menu, so it is not sent."""
+
+    def stopped() -> bool:
+        return monitor.activity() == "idle"
+
+    for _ in range(_MOST_ESCAPES):
+        monitor.wait(lambda: stopped() or monitor.console.lasted("idle") < 0)
+        if stopped():
+            return
+        if monitor.turn:
+            monitor.turn.escaped = True
+        monitor.terminal.write(keys.ESCAPE)
+        if monitor.wait(stopped, _ESCAPE_SECONDS):
+            return
+    # The work must not go on, so the whole session goes.
+    raise monitor.halt(
+        SessionError(
+            "The CLI did not respond to Escape, so the session was stopped. Start another with "
+            f"`resume`. {monitor.console.shown()}",
+            code="CLI_UNRESPONSIVE",
+        )
+    )
+
+
+def interrupted() -> Cancelled:
+    return Cancelled("The turn was interrupted. The session can be used again.", code="INTERRUPTED")
+
+
+def _not_accepted(monitor: Monitor, what: str) -> SessionError:
+    return SessionError(
+        f"The CLI did not confirm {what} within {_ACCEPT_SECONDS} s. It is not typed again. Check "
+        f"that managed settings allow hooks. {monitor.console.shown()}",
+        code="PROMPT_NOT_ACCEPTED",
+    )

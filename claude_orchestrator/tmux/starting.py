@@ -1,0 +1,60 @@
+"""Starting the CLI in a pane, whether the pane is empty or runs a shell."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+
+from claude_orchestrator.claude.console import Console
+from claude_orchestrator.claude.dialogs import ENTER
+from claude_orchestrator.claude.status import Status
+from claude_orchestrator.errors import CliFailed, TmuxError
+from claude_orchestrator.jobs.scratch import delete_scratch, new_scratch
+from claude_orchestrator.terminal.processes import shell_is_listening
+from claude_orchestrator.terminal.tmux import Pane, pane_command
+from claude_orchestrator.tmux.resident import Resident, find_resident, poll, require_resident
+
+# To the end of the line, then delete it: nothing half-typed may be joined to our command.
+_CLEAR_LINE = b"\x05\x15"
+
+
+def start_cli(
+    pane: Pane,
+    argv: Sequence[str],
+    cwd: str,
+    env: Mapping[str, str],
+    *,
+    in_shell: bool,
+    trust: bool,
+    timeout: float | None,
+) -> Resident:
+    """Return once the CLI is ready. The pane must have been told to stay after an exit."""
+
+    def status() -> Status | None:
+        facts = pane.facts()
+        resident = facts and find_resident(pane, facts.pid)
+        return resident.console.status() if resident else None
+
+    def wait(until: Callable[[], object], seconds: float | None) -> bool:
+        def check() -> object:
+            facts = pane.facts()
+            if facts is None:
+                raise TmuxError(f"Pane {pane.id} was closed. Launch the CLI again.")
+            # Until the launcher has taken its file, the screen is that of what ran before.
+            began = not any(scratch.iterdir())
+            if facts.dead or (in_shell and began and shell_is_listening(facts.pid)):
+                raise CliFailed(f"The CLI ended before it was ready. {console.shown()}")
+            return began and until()
+
+        return poll(check, seconds)
+
+    console = Console(pane, status, wait)
+    with new_scratch() as scratch:
+        command = pane_command(scratch, argv, cwd, env)
+        if in_shell:
+            pane.write(_CLEAR_LINE + f" {shlex.join(command)}".encode() + ENTER)
+        else:
+            pane.start(command)
+        console.await_ready(trust=trust, timeout=timeout)
+    delete_scratch(scratch)
+    return require_resident(pane)
