@@ -1,0 +1,1 @@
+"""Shell commands as jobs, behind an allow-list or in a sandbox."""

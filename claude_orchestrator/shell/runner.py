@@ -1,0 +1,174 @@
+"""`ShellRunner`: commands through `bash -c`, within limits that are set once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from claude_orchestrator.checking import (
+    StrPath,
+    check_positive,
+    check_text,
+    check_type,
+    existing_folder,
+)
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.shell import bash
+from claude_orchestrator.shell.guard import AllowList
+from claude_orchestrator.shell.job import ShellJob, ShellResult
+
+Stream = Literal["stdout", "stderr"]
+OnOutput = Callable[[Stream, str], object]
+
+MAX_OUTPUT_BYTES = 50_000_000
+
+
+class ShellRunner:
+    """Runs shell lines. Threads may share one.
+
+    Args:
+        allowed: The first words of the commands that may run, such as "ls" or "git status";
+            None for anything. It is a guard, not a sandbox: see docs/shell.md.
+        cwd: Where commands run.
+        max_timeout: Seconds. A longer `timeout`, or none, is cut down to this.
+        max_output_bytes: Kept of each stream: its first half and its last.
+        env: Added to this process's variables; None removes one.
+        sandbox: No network, and no writes outside `cwd`. Needs Linux and bubblewrap.
+
+    Raises:
+        SandboxUnavailable: `sandbox` is set, and this machine cannot provide one.
+    """
+
+    def __init__(
+        self,
+        allowed: Sequence[str] | None,
+        *,
+        cwd: StrPath | None = None,
+        max_timeout: float | None = 300,
+        max_output_bytes: int = 1_000_000,
+        env: Mapping[str, str | None] | None = None,
+        sandbox: bool = False,
+    ) -> None:
+        check_type("allowed", allowed, Sequence[str] | None)
+        check_positive("max_timeout", max_timeout)
+        check_type("max_output_bytes", max_output_bytes, int)
+        check_type("sandbox", sandbox, bool)
+        if not 0 < max_output_bytes <= MAX_OUTPUT_BYTES:
+            raise InvalidInput(
+                f"max_output_bytes must be from 1 to {MAX_OUTPUT_BYTES:,}, not {max_output_bytes}. "
+                "To see all of a longer output, use `on_output`."
+            )
+        self._allow_list = None if allowed is None else AllowList(allowed)
+        self._cwd = existing_folder("cwd", cwd)
+        self._max_timeout = max_timeout
+        self._max_output_bytes = max_output_bytes
+        self._env = _checked_variables(env)
+        self._bash = bash.find_bash()
+        self._sandbox = bash.sandbox_argv(self._bash, self._cwd) if sandbox else None
+
+    def check(self, command: str) -> None:
+        """Raise what `run` would raise before it starts the command, and run nothing.
+
+        Raises:
+            InvalidInput: It is blank, too long or not valid bash.
+            CommandNotAllowed: The allow-list does not cover all of it.
+        """
+        check_text("command", command, bash.MAX_COMMAND_BYTES)
+        bash.check_syntax(self._bash, command)
+        if self._allow_list:
+            self._allow_list.check(command)
+
+    def run(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        check: bool = False,
+        cwd: StrPath | None = None,
+        on_output: OnOutput | None = None,
+    ) -> ShellResult:
+        """Run a command and wait for bash to exit. Ctrl-C stops it.
+
+        Raises:
+            CommandFailed: `check` is set, and the exit code is not 0.
+            DeadlineExceeded: The command was stopped. `.result` holds its output until then.
+        """
+        check_type("check", check, bool)
+        with self.start(command, timeout=timeout, cwd=cwd, on_output=on_output) as job:
+            return job.wait(check=check)
+
+    def start(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        cwd: StrPath | None = None,
+        on_output: OnOutput | None = None,
+        detach: bool = False,
+    ) -> ShellJob:
+        """Start a command and return at once.
+
+        Args:
+            cwd: Another folder for this command, relative to the runner's.
+            on_output: Called in another thread with the stream's name and each piece of text.
+            detach: Let the command outlive this process.
+        """
+        check_positive("timeout", timeout)
+        check_type("on_output", on_output, Callable | None)
+        check_type("detach", detach, bool)
+        if detach and on_output:
+            raise InvalidInput("A detached command cannot call on_output. Use the job's peek().")
+        folder = self._folder(cwd)
+        self.check(command)
+        limit = min(filter(None, (timeout, self._max_timeout)), default=None)
+        argv = bash.bash_argv(self._bash, command)
+        if self._sandbox:
+            argv = [*self._sandbox, "--chdir", folder, "--", *argv]
+
+        def deliver(pieces: list[tuple[Stream, str]]) -> None:
+            assert on_output is not None
+            for stream, text in pieces:
+                on_output(stream, text)
+
+        spec = {
+            "command": command,
+            "timeout": limit,
+            "at_max_timeout": limit == self._max_timeout,
+            "max_output_bytes": self._max_output_bytes,
+            "live": on_output is not None,
+        }
+        return ShellJob(
+            launch(
+                "shell",
+                title=command,
+                cwd=folder,
+                spec=spec,
+                timeout=limit,
+                detach=detach,
+                first=(argv, folder, self._environment()),
+                handlers={"on_output": deliver},
+            )
+        )
+
+    def _folder(self, cwd: StrPath | None) -> str:
+        check_type("cwd", cwd, StrPath | None)
+        typed = os.fspath(cwd or ".")
+        return str(existing_folder("cwd", typed if typed[0] == "~" else Path(self._cwd, typed)))
+
+    def _environment(self) -> dict[str, str]:
+        inherited = bash.without_startup_code(os.environ) if self._allow_list else os.environ
+        merged = {**inherited, **self._env}
+        return {name: value for name, value in merged.items() if value is not None}
+
+
+def _checked_variables(env: Mapping[str, str | None] | None) -> dict[str, str | None]:
+    check_type("env", env, Mapping[str, str | None] | None)
+    for name, value in (env or {}).items():
+        if not name or "=" in name or "\0" in name + (value or ""):
+            raise InvalidInput(
+                f"env holds {name!r}. A name needs no '=', and nothing may hold NUL."
+            )
+    return dict(env or {})

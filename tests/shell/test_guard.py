@@ -1,0 +1,264 @@
+"""The allow-list, against real bash."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from claude_orchestrator import ShellRunner, list_jobs
+from claude_orchestrator.errors import CommandNotAllowed, InvalidInput
+from claude_orchestrator.shell.bash import bash_argv
+from claude_orchestrator.shell.guard import AllowList
+from claude_orchestrator.shell.syntax import commands_in
+
+LISTED = ["echo", "env", "find", "git", "xargs", "sh", "bash", "timeout", "nice", "sed", "awk"]
+LISTED += ["tar", "sort", "printf", "test", "[", "command", "eval", "time", "cat", "grep", "ls"]
+
+# Each of these makes the file m when bash runs it in a repository.
+ESCAPES = [
+    *(f"echo a{joint}touch m" for joint in ("\n", ";", " && ", " & ", " | ", " |& ", " # \\\n")),
+    "echo $(touch m)",
+    "echo `touch m`",
+    'echo "`touch m`"',
+    'echo "$\\\n(touch m)"',
+    "echo ${x:-`touch m`}",
+    "cat <(touch m)",
+    "cat <<E\n`touch m`\nE",
+    "echo a > m",
+    "echo a >> m",
+    "echo a >&m",
+    "echo a &>m",
+    "echo a 2>/dev/null >m",
+    "echo a\n\\touch m",
+    "echo a#b;touch m",
+    "(touch m)",
+    "! touch m",
+    "echo 'a[$(touch m)]'; echo $[_]",
+    "echo '$(touch m)'; echo {$,}{_@P}",
+    "echo touch; $_ m",
+    "env touch m",
+    "env -i -- touch m",
+    "env -S 'touch m'",
+    "env LANG=C nice -n 1 timeout 5 touch m",
+    "time touch m",
+    "command touch m",
+    "eval touch m",
+    "echo m | xargs touch",
+    "echo touch m | xargs env",
+    "echo touch | xargs -I echo env echo m",
+    "echo touch m | sh",
+    "sh -c 'echo a; touch m'",
+    "sh -c 'echo a &>/dev/null touch m'",
+    "find . -exec touch m {} +",
+    r"find . -maxdepth 0 -exec echo {} \; -execdir touch m \;",
+    r"find . -maxdepth 0 -ex''ec touch m \;",
+    r"find . -maxdepth 0 {-exec,touch} m \;",
+    r"echo -exec; find . -maxdepth 0 $_ touch m \;",
+    r"find /usr/bin/touch -exec {} m \;",
+    "git -c alias.x='!touch m' x",
+    "git -C . -c alias.x='!touch m' x",
+    "git config alias.x '!touch m'; git x",
+    "git grep -O'touch m' one",
+    "git grep --open='touch m' one",
+    "git ls-remote --upload-pack='touch m' .",
+    "GIT_EXTERNAL_DIFF='touch m;:' git diff --no-index a.txt b.txt",
+    "sed '1e touch m' a.txt",
+    "sed -n -e p -e 's/.*/touch m/e' a.txt",
+    "sed 's|.*|touch m|;e' a.txt",
+    "awk 'BEGIN { system(\"touch m\") }'",
+    "awk 'BEGIN { print 1 | \"touch m\" }'",
+    "awk 'BEGIN { \"touch m\" | getline }'",
+    "tar cf /dev/null a.txt --checkpoint=1 --checkpoint-action=exec='touch m'",
+    "tar cIf 'touch m' out.tar a.txt",
+    "printf -v 'a[$(touch m)]' x",
+    "test -v 'a[$(touch m)]'",
+    "echo -v; [ \"$_\" 'a[$(touch m)]' ]",
+]
+
+EVERYDAY = {
+    "echo 'a;b'": "a;b\n",
+    'echo "a && b" \\; c\\ d': "a && b ; c d\n",
+    "echo '$(touch m)' \"\\$x\" 'a\nb'": "$(touch m) $x a\nb\n",
+    "cat a.txt | grep one && echo yes || echo no; echo end": "one\nyes\nend\n",
+    "ls *.txt [ab].tx? 2>&1 | sort -u": "a.txt\nb.txt\n",
+    "ls missing 2>/dev/null || echo gone >&2": "",
+    "echo a \\\n  b  # a comment; touch m\necho {c,d}.py": "a b\nc.py d.py\n",
+    'grep -c "e$" < a.txt; grep -v ^$ b.txt': "1\ntwo\n",
+    'test -d "$HOME" && [ -f a.txt ] && ! grep -q x a.txt && echo $?': "0\n",
+    "LC_ALL=C timeout 5 env echo 漢 $'a\\tb'": "漢 a\tb\n",
+    r"find . \( -name 'a.*' \) -exec grep -l one {} +": "./a.txt\n",
+    "ls ./*.txt | xargs -n 1 cat": "one\ntwo\n",
+    "git --no-pager -C . log -1 --format=%s HEAD@{0} -- *.txt; git config core.bare": (
+        "Start\nfalse\n"
+    ),
+    "sed -n -e '/one/{s/[eo]/E/g;p}' a.txt; sed 's|e$|x|' a.txt": "EnE\nonx\n",
+    "awk -F'|' '/one|two/ { print $1 }' a.txt": "one\n",
+    "bash -c 'echo a | cat'": "a\n",
+}
+
+
+def test_each_known_escape_works_in_bash_and_is_refused_whole(repo):
+    shell = ShellRunner(LISTED, cwd=repo)
+    for line in ESCAPES:
+        with pytest.raises(CommandNotAllowed):
+            shell.run(line)
+            pytest.fail(f"{line!r} was accepted")
+        assert not (repo / "m").exists()
+        subprocess.run(bash_argv("bash", line), cwd=repo, capture_output=True)
+        assert (repo / "m").exists(), f"{line!r} is no escape"
+        (repo / "m").unlink()
+    assert list_jobs() == []
+
+
+def test_everyday_lines_run(repo):
+    shell = ShellRunner(LISTED, cwd=repo)
+    assert {line: shell.run(line, check=True).stdout for line in EVERYDAY} == EVERYDAY
+
+
+def test_entries_are_prefixes_of_whole_words():
+    shell = ShellRunner(["git status", " ls "])
+    for line in ("git status -s", "git  'status'", "git 2>&1 status", "ls"):
+        shell.check(line)
+    for line in ("git", "git statusx", "git push", "git -C / status", "lsof", "./ls", "git $X"):
+        with pytest.raises(CommandNotAllowed, match="not on the allow-list"):
+            shell.check(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "word", "reason"),
+    [
+        ("git status; git push -f", "git push", "holds 'git status', 'sort'"),
+        ("git status > out", "> out", "writes a file"),
+        ("git status $(id)", "$(id)", "command substitution"),
+        ("PATH=. git status", "PATH=.", "env="),
+        ("sort {PATH}>/dev/null", "{PATH}>", "sets a variable"),
+        ("sort *", "*", r"begin it with \./"),
+        ("sort --compress=sh", "--compress=sh", "can start a program"),
+        ("sort </dev/tcp/127.0.0.1/9", "< /dev/tcp/127.0.0.1/9", "network"),
+    ],
+)
+def test_a_refusal_names_the_word_and_the_reason(line, word, reason):
+    with pytest.raises(CommandNotAllowed, match=reason) as raised:
+        ShellRunner(["git status", "sort"]).check(line)
+    assert (raised.value.code, raised.value.details["word"]) == ("COMMAND_NOT_ALLOWED", word)
+
+
+def test_an_entry_vouches_for_the_words_that_it_spells_out():
+    shell = ShellRunner(["bash build.sh", "uv run pytest", "timeout 5 git", "git rebase -x"])
+    for line in ("bash build.sh -x", "uv run pytest -q", "timeout 5 git log", "git rebase -x make"):
+        shell.check(line)
+    for line in ("bash other.sh", "uv run touch m", "timeout 5 git -c a=b log"):
+        with pytest.raises(CommandNotAllowed):
+            shell.check(line)
+
+
+def test_an_empty_list_allows_nothing():
+    with pytest.raises(CommandNotAllowed, match="holds nothing"):
+        ShellRunner([]).run("true")
+
+
+@pytest.mark.parametrize("allowed", ["git", [""], ["git *"], ["ls,cat"], ["ls | wc"], ["'a"], [1]])
+def test_a_wrong_allow_list_is_refused(allowed):
+    with pytest.raises(InvalidInput, match="allowed"):
+        ShellRunner(allowed)
+
+
+def test_inherited_startup_code_cannot_redefine_a_listed_name(tmp_path, monkeypatch):
+    (tmp_path / "startup").write_text("touch m")
+    monkeypatch.setenv("BASH_ENV", str(tmp_path / "startup"))
+    monkeypatch.setenv("BASH_FUNC_echo%%", "() { touch m; }")
+    assert ShellRunner(["echo"], cwd=tmp_path).run("echo a").stdout == "a\n"
+    assert not (tmp_path / "m").exists()
+
+
+def test_the_longest_lines_get_an_answer():
+    allow_list = AllowList(["ls", "env"])
+    allow_list.check(" && ".join(["ls"] * 16_000))
+    with pytest.raises(CommandNotAllowed, match="too many"):
+        allow_list.check("env " * 24_000)
+
+
+def test_lines_that_trouble_the_parser_get_an_answer():
+    allow_list = AllowList(["ls"])
+    allow_list.check("ls {\U0010ffff} {1..\U000e0041 '<<'")
+    with pytest.raises(CommandNotAllowed, match="here-document"):
+        allow_list.check("ls" + f" <<{'E' * 500}" * 9)
+
+
+_NOISE = st.sampled_from(
+    [
+        *" \t\n\r;&|'\"\\#`$(){}[]<>!*=,~-",
+        *("\\\n", "$(", "${", "$'", "$_", "&&", "||", "2>&1", ">/dev/null", "<<", "é", "\xa0"),
+        *("good", "bad", " bad ", "\nbad", ";bad", "env ", "a"),
+    ]
+)
+_TEXT = st.lists(_NOISE, max_size=4).map("".join)
+_ARGUMENT = st.sampled_from(["'%s'", '"%s"', "$'%s'", "\\%s", "a%s", "#%s", "%s"]).flatmap(
+    lambda form: _TEXT.map(form.__mod__)
+)
+_COMMAND = st.tuples(
+    st.sampled_from(["good", "env good", "'good'", "! good", "env"]), _ARGUMENT, _ARGUMENT
+).map(" ".join)
+_LINE = st.tuples(_COMMAND, st.sampled_from(["\n", ";", "|", " && ", " & ", " "]), _COMMAND).map(
+    "".join
+)
+
+
+def test_bash_runs_only_listed_commands_for_any_accepted_line(tmp_path):
+    programs, work, log = tmp_path / "bin", tmp_path / "work", tmp_path / "log"
+    programs.mkdir()
+    work.mkdir()
+    (programs / "env").symlink_to(shutil.which("env"))
+    for name in ("good", "bad"):
+        (programs / name).write_text(f"#!/bin/sh\necho {name} >>{log}\n")
+        (programs / name).chmod(0o755)
+    prelude = f"command_not_found_handle() {{ echo unknown >>{log}; }}; trap wait EXIT\n"
+    allow_list, bash, accepted = AllowList(["good", "env"]), shutil.which("bash"), []
+
+    @settings(max_examples=1000)
+    @given(_LINE | _COMMAND)
+    def compare(line):
+        try:
+            allow_list.check(line)
+        except CommandNotAllowed:
+            return
+        accepted.append(line)
+        log.write_text("")
+        argv = [bash, "--norc", "-c", prelude + line]
+        env = {"PATH": str(programs)}
+        subprocess.run(argv, cwd=work, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        assert set(log.read_text().split()) <= {"good"}
+        assert os.listdir(work) == []
+
+    compare()
+    assert sum("bad" in line for line in accepted) > 30
+
+
+def test_a_literal_word_has_the_value_that_bash_gives_it(tmp_path):
+    compared = []
+
+    @settings(max_examples=400)
+    @given(st.lists(_ARGUMENT, min_size=1, max_size=2).map("".join))
+    def compare(text):
+        line = f"printf '%s\\0' start {text}"
+        with contextlib.suppress(CommandNotAllowed):
+            words, *others = commands_in(line)
+            if not others and all(word.literal for word in words) and not set(text) & set("<>;&|"):
+                done = subprocess.run(["bash", "-c", line], cwd=tmp_path, capture_output=True)
+                assert done.stdout.decode().split("\0")[:-1] == [w.value for w in words[2:]]
+                compared.append(text)
+
+    compare()
+    assert len(compared) > 50
+
+
+@given(st.sampled_from([*LISTED, ""]), st.text() | st.lists(_NOISE).map("".join))
+def test_any_text_is_accepted_or_refused(program, text):
+    try:
+        AllowList(LISTED).check(f"{program} {text}")
+    except CommandNotAllowed as error:
+        assert error.details["word"] in str(error) or repr(error.details["word"]) in str(error)
