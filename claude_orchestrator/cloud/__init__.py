@@ -1,0 +1,1 @@
+"""Sessions that run in Anthropic's cloud: starting, messaging and inspecting them."""

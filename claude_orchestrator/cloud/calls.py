@@ -1,0 +1,111 @@
+"""One call of the CLI as a job: starting it, running it on pipes, and reading its record."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from claude_orchestrator.claude.call import CliCall
+from claude_orchestrator.claude.cloud_output import plain
+from claude_orchestrator.claude.failures import spawn_failed
+from claude_orchestrator.git.command import REDIRECTING_VARIABLES
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.jobs.spawn import spawn
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import Tail
+
+DEFAULT_TIMEOUT = 300
+# Without these the CLI runs the repository's hooks and servers here, even to start a cloud session.
+USER_SETTINGS_ONLY = ("--setting-sources=user", "--strict-mcp-config")
+# How long a CLI that has said what we need may take to exit by itself.
+EXIT_GRACE_SECONDS = 1.0
+KEPT_CHARACTERS = 4000
+_READ_BYTES = 1 << 20
+
+
+def environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k not in REDIRECTING_VARIABLES}
+
+
+def errand(
+    action: str, title: str, spec: dict[str, Any], timeout: float | None, stdin: str = ""
+) -> tuple[dict[str, Any], CliCall]:
+    """Run a short call under a keeper, for its deadline and clean-up, and keep no job of it."""
+    job = Job(
+        launch(
+            "cloud",
+            title=title,
+            cwd="/",
+            spec=spec,
+            state={"action": action},
+            private={"env": environment(), "stdin": stdin},
+            timeout=timeout,
+        )
+    )
+    try:
+        state, call = job.wait(), recorded_call(job.folder)
+        if error := job.error(call):
+            raise error
+        assert call is not None
+        return state, call
+    finally:
+        job.cancel()
+        # The rename makes it vanish at once from the lists that others are reading.
+        with store.storing(job.folder.path):
+            gone = job.folder.path.rename(store.area("drafts") / job.job_id)
+        shutil.rmtree(gone, ignore_errors=True)
+
+
+def recorded_call(folder: JobFolder) -> CliCall | None:
+    return CliCall(**folder.read("cli")) if folder.has("cli") else None
+
+
+def record_call(
+    keeper: Keeper, argv: list[str], exit_code: int | None, stdout: str, stderr: str = ""
+) -> None:
+    streams = {"stdout": stdout[-KEPT_CHARACTERS:], "stderr": stderr[-KEPT_CHARACTERS:]}
+    keeper.folder.write("cli", {"argv": argv, "exit_code": exit_code, **streams})
+
+
+def run_piped(
+    keeper: Keeper,
+    argv: list[str],
+    cwd: str,
+    *,
+    stdin: str = "",
+    said_enough: Callable[[], object] = lambda: False,
+    timeout: float | None = None,
+    on_end: Callable[[CliCall], None] = lambda _: None,
+) -> CliCall:
+    """Run a program to its end, or until it has said enough. `on_end` is called whatever happens.
+
+    Raises:
+        CliUnavailable: It could not be started.
+    """
+    keeper.check()
+    stdout, stderr = Tail(_READ_BYTES), Tail(_READ_BYTES)
+    try:
+        child = spawn(argv, cwd, keeper.private["env"])
+    except OSError as error:
+        raise spawn_failed(error) from error
+    keeper.children.add(child, stdout.add, stderr.add)
+    keeper.children.send(child, stdin.encode(errors="replace"), last=True)
+    try:
+        if keeper.wait(lambda: child.exit_code is not None or said_enough(), timeout):
+            keeper.wait(lambda: child.exit_code is not None, EXIT_GRACE_SECONDS)
+    finally:
+        exit_code = child.exit_code
+        keeper.children.stop(child)
+        call = CliCall(argv, exit_code, plain(stdout.text()), plain(stderr.text()))
+        on_end(call)
+    return call
+
+
+def recording(keeper: Keeper) -> Callable[[CliCall], None]:
+    """An `on_end` that makes the call the job's record."""
+    return lambda call: record_call(keeper, call.argv, call.exit_code, call.stdout, call.stderr)

@@ -1,0 +1,16 @@
+import pytest
+
+from claude_orchestrator import CloudSession
+from claude_orchestrator.testing import ScriptedCloud
+
+
+@pytest.fixture
+def cloud(model):
+    """A service whose sessions do nothing until the test says so."""
+    with ScriptedCloud(["acme/app"], finishes=False, asks_trust=False) as service:
+        yield service
+
+
+@pytest.fixture
+def session(cloud):
+    return CloudSession.start("Fix it", repo="acme/app").wait()
