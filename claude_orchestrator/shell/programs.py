@@ -86,7 +86,7 @@ def _test(words: list[Word]) -> Started:
 
 def _tar(words: list[Word]) -> Started:
     for word in words[1:2]:
-        if re.fullmatch(r"[A-Za-z]*[IF][A-Za-z]*", require_literal(word, words[0])):
+        if re.fullmatch(r"[^-IF]*[IF].*", require_literal(word, words[0])):
             refuse_unlisted(word, words[0])
     long = "to-command use-compress-program checkpoint-action rsh-command rmt-command "
     return _Without(long + "info-script new-volume-script", "IF")(words)

@@ -104,6 +104,10 @@ def find(words: list[Word]) -> Commands:
             require_literal(word, words[0])
         if command is None:
             command = [] if word.value in _FIND_ACTIONS else None
+        elif word.value in _FIND_ACTIONS:
+            raise refusal(
+                word, "it is unclear where find's command begins. End the first with \\;."
+            )
         elif command and (word.value == ";" or (word.value, command[-1].value) == ("+", "{}")):
             yield _filled_in(command, "{}", "./")
             command = None

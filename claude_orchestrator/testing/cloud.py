@@ -194,11 +194,15 @@ def _install(folder: Path) -> dict[str, str]:
         "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
     }
     # Settings in variables leave everyone's own git configuration as it is.
-    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    for number, prefix in enumerate(_GITHUB_PREFIXES, first):
-        variables[f"GIT_CONFIG_KEY_{number}"] = f"url.{(folder / 'github').as_uri()}/.insteadOf"
-        variables[f"GIT_CONFIG_VALUE_{number}"] = prefix
-    return {**variables, "GIT_CONFIG_COUNT": str(first + len(_GITHUB_PREFIXES))}
+    redirect = f"url.{(folder / 'github').as_uri()}/.insteadOf"
+    settings = [(redirect, prefix) for prefix in _GITHUB_PREFIXES]
+    # git takes the first of two equal redirections, so an enclosing stand-in's come after ours.
+    for number in range(int(os.environ.get("GIT_CONFIG_COUNT") or 0)):
+        key, value = (os.environ[f"GIT_CONFIG_{part}_{number}"] for part in ("KEY", "VALUE"))
+        settings.append((key, value))
+    for number, (key, value) in enumerate(settings):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return {**variables, "GIT_CONFIG_COUNT": str(len(settings))}
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -207,9 +207,10 @@ def test_the_longest_description_arrives(cloud, repo):
     assert len(cloud.sessions[0].description) == 130_000
 
 
-def test_the_stand_in_passes_other_calls_on_and_cleans_up(model):
+def test_a_stand_in_hides_an_outer_one_passes_other_calls_on_and_cleans_up(cloud, tmp_path):
     before = dict(os.environ)
-    with ScriptedCloud():
+    with ScriptedCloud(["acme/inner"]):
+        assert "main" in git(tmp_path, "ls-remote", "https://github.com/acme/inner.git")
         version = subprocess.run([os.environ["CLAUDE_BIN"], "--version"], capture_output=True)
     assert b"Claude Code" in version.stdout
     assert dict(os.environ) == before

@@ -58,6 +58,7 @@ ESCAPES = [
     r"find . -maxdepth 0 -ex''ec touch m \;",
     r"find . -maxdepth 0 {-exec,touch} m \;",
     r"echo -exec; find . -maxdepth 0 $_ touch m \;",
+    r"find . -maxdepth 0 -fprintf -exec echo -exec touch m \;",
     r"find /usr/bin/touch -exec {} m \;",
     "git -c alias.x='!touch m' x",
     "git -C . -c alias.x='!touch m' x",
