@@ -137,7 +137,7 @@ def _run(folder: Path, *arguments: str, **variables: str) -> str:
         raise GitError(f"git cannot be used ({reason}). Install it, or add it to PATH.") from None
 
     try:
-        code, output, reason = git.Git(folder).execute(  # type: ignore[call-overload]
+        code, output, reason = git.Git(folder).execute(
             ["git", *arguments],
             with_extended_output=True,
             with_exceptions=False,
