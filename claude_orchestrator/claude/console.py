@@ -29,7 +29,9 @@ _REDRAW_SECONDS = 1.0
 _STILL_SECONDS = 0.2
 # Two presses of Ctrl-C in quick succession end the CLI.
 _BETWEEN_CLEARS_SECONDS = 1.2
-_PLACEHOLDER = re.compile(r'Try "[^\n]*"')
+_PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
+# The line that stands in for the spinner; a prompt or a reply starts with another mark.
+_REJECTED = re.compile(r"^[^\s\u25cf\u23fa\u276f] 401 .*retrying in .*attempt (?!1/)\d+/", re.M)
 
 
 class Terminal(Protocol):
@@ -61,6 +63,10 @@ class Console:
         """The text in the input box, or None if there is no box."""
         text = input_box(self.terminal.screen())
         return "" if text and _PLACEHOLDER.fullmatch(text) else text
+
+    def is_rejected_again(self) -> bool:
+        """The CLI retries a rejected key for minutes. One retry is enough to renew a token."""
+        return bool(_REJECTED.search(self.terminal.screen()))
 
     def shown(self) -> str:
         """The end of an error's message."""

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 Activity = Literal["idle", "working", "waiting"]
+# The CLI says "idle" for a moment between a turn and one that was queued behind it.
+SETTLED_SECONDS = 0.3
 # "shell" means that only a background command runs.
 _ACTIVITIES: dict[str, Activity] = {"idle": "idle", "shell": "idle", "waiting": "waiting"}
 

@@ -52,6 +52,11 @@ def is_compaction(entry: Entry) -> bool:
     return entry.get("subtype") == "compact_boundary"
 
 
+def had_too_little(output: str) -> bool:
+    """Whether /compact said that there was nothing for it to do."""
+    return "Not enough messages to compact" in output or "No messages to compact" in output
+
+
 def command_output(entry: Entry) -> str | None:
     """What a slash command printed, if that is what the entry holds."""
     match entry:
@@ -59,11 +64,3 @@ def command_output(entry: Entry) -> str | None:
             if text.startswith(("<local-command-stdout>", "<local-command-stderr>")):
                 return text.partition(">")[2].rpartition("<")[0]
     return None
-
-
-def is_rejected_again(entry: Entry) -> bool:
-    """The CLI retries a rejected key for minutes. One retry is enough to renew a token."""
-    match entry:
-        case {"subtype": "api_error", "error": {"status": 401}, "retryAttempt": int(attempt)}:
-            return attempt > 1
-    return False

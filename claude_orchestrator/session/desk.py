@@ -148,7 +148,9 @@ class Desk:
         if order["enter"]:
             activity = monitor.activity()
             terminal.write(order["enter"].encode())
-            monitor.wait(lambda: monitor.activity() != activity, _ENTER_SECONDS)
+            monitor.wait(
+                lambda: terminal.has_ended() or monitor.activity() != activity, _ENTER_SECONDS
+            )
         self._publish()
 
     def _end_request(self, entry: Entry, error: OrchestratorError | None, text: str = "") -> None:

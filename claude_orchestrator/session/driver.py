@@ -42,8 +42,8 @@ def drive(keeper: Keeper) -> None:
         ending = keeper.explain(raised)
     try:
         _stop(keeper, desk.monitor)
-        desk.close(ending)
     finally:
+        desk.close(ending)
         if worktree:
             damage = worktree.damage()
             keeper.state["branch"] = worktree.finish()

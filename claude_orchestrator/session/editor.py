@@ -28,12 +28,14 @@ def install(scratch: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 def enter_through_editor(console: Console, scratch: Path, text: str) -> None:
     """Load checked text into an empty box, and submit it."""
-    prompt = scratch / "prompt"
+    prompt, before = scratch / "prompt", console.box()
     console.refuse_dialog()
     prompt.write_bytes(f"{text} ".encode())
     try:
         console.terminal.write(keys.EDIT)
-        loaded = console.wait(lambda: not prompt.exists() and console.box(), _LOAD_SECONDS)
+        loaded = console.wait(
+            lambda: not prompt.exists() and console.box() not in (None, "", before), _LOAD_SECONDS
+        )
     finally:
         prompt.unlink(missing_ok=True)
     if not loaded:

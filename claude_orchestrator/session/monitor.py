@@ -9,7 +9,7 @@ from typing import Any
 
 from claude_orchestrator.claude.console import Console
 from claude_orchestrator.claude.settings import config_folder
-from claude_orchestrator.claude.status import Activity, read_status
+from claude_orchestrator.claude.status import SETTLED_SECONDS, Activity, read_status
 from claude_orchestrator.errors import CliFailed, OrchestratorError, SessionError
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.session.hooks import Answer, HookListener, Payload
@@ -33,7 +33,6 @@ class Monitor:
 
     def __init__(self, keeper: Keeper, terminal: OnPty | InPane) -> None:
         self.terminal = terminal
-        self.config = config_folder(keeper.private["env"])
         self.turn: Turn | None = None
         self.delivery: Delivery | None = None
         self.compaction: list[Payload] | None = None
@@ -41,9 +40,10 @@ class Monitor:
         self.last_hook_at = 0.0
         self._keeper = keeper
         self._eager_until = 0.0
-        born = keeper.state["created_at"]
+        self._has_queue = False
+        config, born = config_folder(keeper.private["env"]), keeper.state["created_at"]
         self.console = Console(
-            terminal, lambda: read_status(self.config, terminal.pid, born=born), self.wait
+            terminal, lambda: read_status(config, terminal.pid, born=born), self.wait
         )
         HookListener(Path(keeper.spec["scratch"]), keeper.children, self._on_hook)
 
@@ -53,7 +53,10 @@ class Monitor:
             self.turn = None
         if status and status.activity == "waiting":
             return "waiting"
-        return "idle" if status and status.activity == "idle" and not self.turn else "working"
+        if self.turn or self.console.lasted("idle") < (SETTLED_SECONDS if self._has_queue else 0):
+            return "working"
+        self._has_queue = False
+        return "idle"
 
     def wait(self, until: Callable[[], object], timeout: float | None = None) -> bool:
         """Serve the CLI until `until()` is true. Returns False if `timeout` passes first.
@@ -96,7 +99,7 @@ class Monitor:
         self.last_hook_at = time.time()
         self._eager_until = time.monotonic() + _EAGER_SECONDS
         if event == "UserPromptSubmit":
-            answer(self._on_prompt(str(payload.get("prompt"))))
+            answer(self._on_prompt(payload))
         elif event == "PermissionRequest":
             self._on_permission(payload, answer)
         elif self.compaction is not None and not self.turn:
@@ -107,16 +110,17 @@ class Monitor:
         session_id = payload.get("session_id") or self._keeper.state["session_id"]
         self._keeper.note(last_hook=event, session_id=session_id)
 
-    def _on_prompt(self, received: str) -> Payload:
-        if self.turn and self.turn.is_answered():
+    def _on_prompt(self, payload: Payload) -> Payload:
+        if self.turn and not self.turn.goes_on_with(payload):
             self.turn.superseded, self.turn = True, None
-        delivery = self.delivery
+        self._has_queue |= self.turn is not None
+        delivery, received = self.delivery, str(payload.get("prompt"))
         if delivery and not delivery.is_settled() and delivery.resembles(received):
             delivery.refusal = delivery.judge(received, other_turn_runs=self.turn is not None)
             if delivery.refusal:
                 return {"decision": "block", "reason": str(delivery.refusal)}
-            delivery.turn = self.turn = Turn()
-        self.turn = self.turn or Turn()
+            delivery.turn = self.turn = Turn(payload.get("prompt_id"))
+        self.turn = self.turn or Turn(payload.get("prompt_id"))
         return {}
 
     def _on_permission(self, payload: Payload, answer: Answer) -> None:

@@ -112,7 +112,8 @@ class InPane:
 
     def screen(self) -> str:
         with contextlib.suppress(TmuxError):
-            self._text = self._pane.screen() or self._text
+            read = self._pane.screen if self._process else self._pane.last_words
+            self._text = read() or self._text
         return self._text
 
     def stop(self) -> None:

@@ -29,6 +29,7 @@ class Turn:
         escaped: We have pressed Escape.
     """
 
+    prompt_id: object
     began: float = field(default_factory=time.time)
     end: Payload | None = None
     superseded: bool = False
@@ -36,10 +37,16 @@ class Turn:
 
     def take_end(self, payload: Payload) -> None:
         """A Stop hook that blocks, or work in the background, makes a turn end more than once."""
-        if self.end is None or payload.get("stop_hook_active") or self._has_background_work():
+        is_next = self.end is None or payload.get("stop_hook_active")
+        if self._has_background_work() or (is_next and payload.get("prompt_id") == self.prompt_id):
             self.end = payload
         else:
             self.superseded = True
+
+    def goes_on_with(self, prompt: Payload) -> bool:
+        """A prompt that is sent in mid-turn carries the running turn's id."""
+        same = self.end is None and prompt.get("prompt_id") == self.prompt_id
+        return same or self._has_background_work()
 
     def is_answered(self) -> bool:
         return self.end is not None and not self._has_background_work()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from claude_orchestrator.claude import keys
 from claude_orchestrator.claude.failures import api_failure
-from claude_orchestrator.claude.transcript import Transcript, is_rejected_again
+from claude_orchestrator.claude.transcript import had_too_little
 from claude_orchestrator.errors import Cancelled, DeadlineExceeded, OrchestratorError, SessionError
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.session.editor import enter_through_editor
@@ -22,7 +22,7 @@ _ESCAPE_SECONDS, _MOST_ESCAPES = 3, 4
 # How long a dialog may stand on a pty, where no person is, with no hook to announce it.
 _UNANNOUNCED_DIALOG_SECONDS = 5
 _COMPACTION_IDLE_SECONDS = 1.0
-_SLOW_TURN_SECONDS = 0.5
+_LOOK_SECONDS = 1.0
 
 
 class Work:
@@ -62,16 +62,15 @@ class Work:
         text = keys.checked_prompt(entry.record["prompt"], Path(self._keeper.spec["cwd"]))
         turn = self._deliver(monitor, entry, text)
         entry.update(status="working", accepted_at=turn.began)
-        transcript: Transcript | None = None
+        looked_at = time.monotonic()
 
         def over() -> bool:
-            nonlocal transcript
+            nonlocal looked_at
             waiting = monitor.activity() == "waiting"
             entry.update(status="waiting" if waiting else "working")
-            if time.time() - turn.began > _SLOW_TURN_SECONDS:
-                session_id = self._keeper.state["session_id"]
-                transcript = transcript or Transcript(monitor.config, session_id)
-                self.stop_reason = self.stop_reason or self._dead_end(monitor, transcript)
+            if time.monotonic() - looked_at > _LOOK_SECONDS:
+                looked_at = time.monotonic()
+                self.stop_reason = self.stop_reason or self._dead_end(monitor)
             return turn.is_over(monitor.console.status())
 
         self._wait(monitor, over)
@@ -113,7 +112,7 @@ class Work:
             return True
         if failed := heard("StopFailure"):
             raise stop_failure(failed)
-        if "Not enough messages" in monitor.terminal.screen():
+        if had_too_little(monitor.terminal.screen()):
             return False
         raise SessionError(
             f"The CLI did not compact. Try again. {monitor.console.shown()}", code="COMPACT_FAILED"
@@ -135,12 +134,15 @@ class Work:
         if delivery.turn:
             return delivery.turn
         error = delivery.refusal or _not_accepted(monitor, "the prompt")
+        if not delivery.refusal:
+            # With its hooks silenced, the CLI may be working on it all the same.
+            escape(monitor)
         monitor.console.take_back(text)
         raise error
 
-    def _dead_end(self, monitor: Monitor, transcript: Transcript) -> OrchestratorError | None:
+    def _dead_end(self, monitor: Monitor) -> OrchestratorError | None:
         """Why the turn will not end by itself."""
-        if any(map(is_rejected_again, transcript.news())):
+        if monitor.console.is_rejected_again():
             return api_failure("The API rejects the credentials (401).", None, 401)
         if self._keeper.spec["pane"] or self._keeper.waiting_for_caller:
             return None

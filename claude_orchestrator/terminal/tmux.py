@@ -11,7 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -140,15 +140,25 @@ class Pane:
         quoted = shlex.quote(str(path)).replace("#", "##").replace("%", "%%")
         self._run("pipe-pane", "-O", f"exec cat > {quoted}")
 
-    def keep_after_exit(self) -> str:
-        """Keep the pane when its program ends. Returns the earlier setting, for `restore`."""
-        earlier = self._run("show-options", "-pqv", "remain-on-exit").strip()
+    def keep_after_exit(self) -> None:
         self._run("set-option", "-p", "remain-on-exit", "on")
-        return earlier
 
-    def restore(self, earlier: str) -> None:
-        words = ("-p", "remain-on-exit", earlier) if earlier else ("-pu", "remain-on-exit")
-        self._run("set-option", *words)
+    @contextlib.contextmanager
+    def staying(self) -> Iterator[None]:
+        """If the pane's program ends during the block, the pane stays."""
+        earlier = self._run("show-options", "-pqv", "remain-on-exit").strip()
+        self.keep_after_exit()
+        try:
+            yield
+        finally:
+            if (facts := self.facts()) and not facts.dead:
+                self._run(
+                    "set-option", "-p" if earlier else "-pu", "remain-on-exit", *earlier.split()
+                )
+
+    def last_words(self) -> str:
+        """The screen of a dead pane, whose top line tmux has pushed out with its own notice."""
+        return self.screen(history=1)
 
     def close(self) -> None:
         with contextlib.suppress(TmuxError):

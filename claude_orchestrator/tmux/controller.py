@@ -119,13 +119,12 @@ class TmuxController:
         argv, folder = [find_cli(claude), *args], str(existing_folder("cwd", cwd))
         env = {name: value for name, value in os.environ.items() if name != JOB_MARKER}
         busy = f"Another launch in {self.target!r} is under way. Wait for it."
-        with locks.holding(f"launch:{self._tmux.socket}:{self.target}", busy):
-            with contextlib.ExitStack() as undo:
-                pane, in_shell = self._free_pane(undo)
-                earlier = pane.keep_after_exit()
+        lock = locks.holding(f"launch:{self._tmux.socket}:{self.target}", busy)
+        with lock, contextlib.ExitStack() as undo:
+            pane, in_shell = self._free_pane(undo)
+            with pane.staying():
                 start_cli(pane, argv, folder, env, in_shell=in_shell, trust=trust, timeout=timeout)
-                undo.pop_all()
-            pane.restore(earlier)
+            undo.pop_all()
 
     def capture(self, history: int = 0) -> str:
         """What the pane shows, after up to `history` lines from above it."""
@@ -199,7 +198,7 @@ class TmuxController:
             _check_restartable(resident)
         log = _log_path(facts)
         busy = f"Another action on pane {facts.id} is under way. Wait for it; see {log}."
-        with locks.holding(f"pane:{facts.server_pid}:{facts.id}", busy) as lock:
+        with locks.holding(f"pane:{facts.server_pid}:{facts.id}", busy, wait=1) as lock:
             # From inside, the turn that we would wait for is waiting for us.
             if not wait or resident.is_our_ancestor():
                 hand_over(resident, plan, log, lock)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,6 +13,7 @@ from claude_orchestrator.errors import CliFailed, TmuxError
 from claude_orchestrator.jobs.scratch import delete_scratch, new_scratch
 from claude_orchestrator.terminal.processes import shell_is_listening
 from claude_orchestrator.terminal.tmux import Pane, pane_command
+from claude_orchestrator.text import printable
 from claude_orchestrator.tmux.resident import Resident, find_resident, poll, require_resident
 
 # To the end of the line, then delete it: nothing half-typed may be joined to our command.
@@ -43,7 +45,8 @@ def start_cli(
             # Until the launcher has taken its file, the screen is that of what ran before.
             began = not any(scratch.iterdir())
             if facts.dead or (in_shell and began and shell_is_listening(facts.pid)):
-                raise CliFailed(f"The CLI ended before it was ready. {console.shown()}")
+                shown = printable(re.sub(r"\n+", "\n", pane.last_words()))
+                raise CliFailed(f"The CLI ended before it was ready. The screen shows:\n{shown}")
             return began and until()
 
         return poll(check, seconds)

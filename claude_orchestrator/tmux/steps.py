@@ -14,6 +14,7 @@ from typing import Literal, TypedDict
 
 from claude_orchestrator.claude import transcript
 from claude_orchestrator.claude.flags import lasting_command
+from claude_orchestrator.claude.status import SETTLED_SECONDS
 from claude_orchestrator.errors import (
     CliUnavailable,
     DeadlineExceeded,
@@ -28,8 +29,6 @@ from claude_orchestrator.tmux.starting import start_cli
 
 Outcome = Literal["done", "scheduled", "unneeded"]
 
-# The CLI says "idle" for a moment between a turn and one that was queued behind it.
-_SETTLED_SECONDS = 0.3
 _CONFIRM_SECONDS, _EXIT_SECONDS, _START_SECONDS = 30, 15, 60
 _MAX_LOG_BYTES = 1_000_000
 
@@ -69,7 +68,7 @@ class Steps:
 
     def _await_idle(self) -> None:
         console = self._resident.console
-        self._wait(lambda: console.lasted("idle") >= _SETTLED_SECONDS, "The turn had not ended")
+        self._wait(lambda: console.lasted("idle") >= SETTLED_SECONDS, "The turn had not ended")
 
     def _wait(self, until: Callable[[], object], otherwise: str) -> None:
         console, timeout = self._resident.console, self._plan["timeout"]
@@ -113,7 +112,7 @@ class Steps:
         if any(map(transcript.is_compaction, entries)):
             self._note("the conversation is compacted")
             return True
-        if "Not enough messages" in said():
+        if transcript.had_too_little(said()):
             self._note("there was too little to compact")
             return False
         raise SessionError(
@@ -129,19 +128,18 @@ class Steps:
         draft = old.console.box()
         if draft:
             self._note(f"the input box held: {draft}")
-        earlier = pane.keep_after_exit()
         try:
-            in_shell = self._end_cli()
-            self._resident = start_cli(
-                pane, argv, cwd, old.env, in_shell=in_shell, trust=False, timeout=_START_SECONDS
-            )
+            with pane.staying():
+                in_shell = self._end_cli()
+                self._resident = start_cli(
+                    pane, argv, cwd, old.env, in_shell=in_shell, trust=False, timeout=_START_SECONDS
+                )
         except OrchestratorError as error:
             raise TmuxError(
                 f"The restart failed, and pane {pane.id} is left as it is. {error}\n"
                 f"To resume by hand: {printable(by_hand)}",
                 code="RESTART_FAILED",
             ) from error
-        pane.restore(earlier)
         if (resumed := self._resident.status.session_id) != session_id:
             raise TmuxError(
                 f"The CLI came back in conversation {resumed}, not {session_id}. To resume by "

@@ -1,0 +1,146 @@
+"""What outlives what, and what other processes see."""
+
+import json
+import os
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from claude_orchestrator import Busy, InvalidInput, JobLost, Session, SessionError, run
+from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
+
+OWNER = """
+import json, sys, time
+from claude_orchestrator import Session
+session = Session.start(cwd=sys.argv[1], shell=True, **json.loads(sys.argv[2]))
+print(session.job_id, session.submit("work").request_id)
+time.sleep(100)
+"""
+
+
+def test_a_session_ends_with_its_caller(trusted, model):
+    model.when("work").bash("nohup sleep 100 & touch started; sleep 100")
+    with python_process(OWNER, trusted, "{}") as owner:
+        job_id, request_id = owner.stdout.readline().split()
+        wait_until((trusted / "started").exists)
+    wait_until(lambda: not job_processes(), 10)
+    session = Session.attach(job_id)
+    assert (session.status, session.request(request_id).status) == ("stopped", "interrupted")
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("how", ["detach", "tmux"])
+def test_a_detached_or_tmux_session_is_taken_over_by_another_process(trusted, model, socket, how):
+    release = threading.Event()
+    model.when("work").wait_for(release).bash("nohup sleep 100 >/dev/null 2>&1 &").reply("Worked")
+    options = {"detach": True}
+    if how == "tmux":
+        options = {"tmux": True, "tmux_socket": str(socket)}
+    with python_process(OWNER, trusted, json.dumps(options)) as owner:
+        job_id, request_id = owner.stdout.readline().split()
+    release.set()
+    (session,) = Session.list()
+    assert session.job_id == job_id
+    if how == "tmux":
+        wait_until(lambda: session.status in ("waiting", "idle"))
+        if session.status == "waiting":
+            session.send("")
+    assert session.request(request_id).wait().text == "Worked"
+    assert "sleep" in [process.name() for process in job_processes()]
+    with pytest.raises(InvalidInput, match="no request"):
+        session.request("../..")
+    session.stop()
+    session.stop()
+    assert (session.status, session.error, job_processes()) == ("stopped", None, [])
+    assert "Worked" in session.screen() and "Worked" in session.tail()
+
+
+def test_the_log_is_read_from_an_offset(start_anywhere, model):
+    model.when("one").reply("Alpha")
+    model.when("two").reply("Omega")
+    session = start_anywhere()
+    session.ask("one")
+    first = wait_until(lambda: "Alpha" in (piece := session.read_log()).text and piece)
+    session.ask("two")
+    second = wait_until(lambda: "Omega" in (piece := session.read_log(first.end)).text and piece)
+    assert second.start == first.end < second.end <= session.log_size
+    assert "\x1b" not in second.text and "\x1b" in session.read_log(raw=True).text
+
+
+def test_an_implementers_work_ends_on_its_branch_and_can_be_resumed(start, model, repo):
+    commit = "git -c user.name=T -c user.email=t@example.com commit -qam Edit"
+    model.when("build").bash(f"echo new > a.txt && {commit}").write("loose.txt", "x").reply("Built")
+    model.when("more").write("more.txt", "x")
+    with start(role="implementer", shell=True) as session:
+        reply = session.ask("build")
+        assert [change.path for change in reply.changes.files] == ["a.txt", "loose.txt"]
+        assert (session.role, session.origin, session.changes) == ("implementer", repo, None)
+    assert git(repo, "diff", "--name-only", "main", session.branch).split() == [
+        "a.txt",
+        "loose.txt",
+    ]
+    assert git(repo, "status", "--porcelain") == "" and not session.cwd.exists()
+    with start(role="implementer", resume=session.session_id) as again:
+        again.ask("more")
+    assert "Built" in json.dumps(model.requests[-1])
+    assert again.branch == session.branch
+    again.changes.apply()
+    assert (repo / "loose.txt").exists() and (repo / "more.txt").exists()
+
+
+def test_a_turn_that_may_write_has_the_checkout_to_itself(start, model, repo):
+    model.when("hang").wait_for(threading.Event())
+    session = start(permission_mode="acceptEdits")
+    request = session.submit("hang")
+    with pytest.raises(Busy):
+        run("other", cwd=repo, permission_mode="acceptEdits")
+    session.stop()
+    assert request.status == "interrupted"
+
+
+def test_a_killed_keeper_loses_no_work(start_anywhere, model, repo):
+    model.when("work").write("new.txt", "x").wait_for(threading.Event())
+    session = start_anywhere(role="implementer")
+    request = session.submit("work")
+    wait_until(lambda: len(model.requests) == 2)
+    keeper_of(session.job_id).kill()
+    with pytest.raises(JobLost):
+        request.wait()
+    assert (session.status, job_processes()) == ("failed", [])
+    assert git(repo, "show", f"{session.branch}:new.txt") == "x"
+
+
+def test_raw_input_runs_commands(start, model):
+    session = start()
+    session.ask("one")
+    before = session.session_id
+    session.send("/clear")
+    wait_until(lambda: session.session_id != before)
+    session.send("/cost")
+    wait_until(lambda: session.status == "waiting")
+    with pytest.raises(Busy) as raised:
+        session.ask("into a dialog")
+    assert raised.value.code == "DIALOG_OPEN"
+    session.interrupt()
+    assert session.ask("two").session_id == session.session_id
+    session.send("/exit")
+    wait_until(lambda: session.status == "stopped")
+    assert (session.exit_code, model.prompts) == (0, ["one", "two"])
+    with pytest.raises(SessionError, match="resume"):
+        session.wait_idle()
+
+
+def test_a_pane_gets_the_environment_and_nothing_else_does(start_in_tmux, socket):
+    subprocess.run(["tmux", "-S", socket, "new", "-d", "-s", "old", "sleep 100"], check=True)
+    session = start_in_tmux(env={"TOKEN": "hunter2"})
+    assert psutil.Process(session.pid).environ()["TOKEN"] == "hunter2"
+    listing = ["tmux", "-S", socket, "list-panes", "-a", "-F", "#S #{pane_start_command}"]
+    assert "hunter2" not in subprocess.check_output(listing, text=True)
+    session.stop()
+    for folder, _, names in os.walk(job_folder(session.job_id)):
+        for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+            with open(path, "rb") as file:
+                assert b"hunter2" not in file.read()
+    assert subprocess.check_output(listing, text=True).split()[::3] == ["old"]

@@ -1,0 +1,186 @@
+"""Options, start-up dialogs and the policy."""
+
+import json
+import os
+import uuid
+
+import pytest
+
+from claude_orchestrator import (
+    Busy,
+    CliFailed,
+    DeadlineExceeded,
+    InvalidInput,
+    NotTrusted,
+    Policy,
+    PolicyRefused,
+    Session,
+    SessionError,
+    SessionNotFound,
+    SetupFailed,
+    TmuxError,
+    list_jobs,
+)
+from tests.support import job_processes, sent, stand_in
+
+# Shows each menu until Enter, notes every key, and then becomes the real CLI.
+MENUS = """
+import tty
+tty.setraw(0)
+for title, rows in {menus!r}:
+    chosen = 0
+    while True:
+        lines = [title] + [(" \\u276f " if n == chosen else "   ") + r for n, r in enumerate(rows)]
+        os.write(1, "\\r\\n".join(["\\x1b[2J\\x1b[H", *lines, "Enter to confirm"]).encode())
+        key = os.read(0, 9999)
+        with open({keys!r}, "ab") as file: file.write(key)
+        if key == b"\\r": break
+        chosen += {{b"\\x1b[B": 1, b"\\x1b[A": -1}}[key]
+    assert rows[chosen].count("Yes")
+os.execv({real!r}, [{real!r}, *sys.argv[1:]])
+"""
+OLD_TRUST = ("Do you trust the files in this folder?", ["1. Yes, proceed", "2. No, exit"])
+NEW_TRUST = ("Quick safety check: Is this a project?", ["No, exit", "Yes, I trust this folder"])
+
+
+@pytest.fixture
+def menus(tmp_path, model):
+    def make(*shown):
+        keys = tmp_path / "keys"
+        keys.write_bytes(b"")
+        return stand_in(
+            tmp_path, MENUS.format(menus=shown, keys=str(keys), real=model.claude)
+        ), keys
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"role": "reviwer"}, "Did you mean 'reviewer'"),
+        ({"effort": "extreme"}, "effort must be"),
+        ({"verify": "true"}, "Unknown option"),
+        ({"rows": 2}, "rows must be"),
+        ({"name": "a\nb"}, "one line"),
+        ({"session_id": "x"}, "UUID"),
+        ({"session_id": str(uuid.uuid4()), "resume": str(uuid.uuid4())}, "new conversation"),
+        ({"claude_args": ["--dangerously-skip-permissions"]}, "may not hold"),
+        ({"claude_args": ["--verbose", "a prompt"]}, "may not hold"),
+        ({"tools": ["Bash"]}, "only narrow"),
+        ({"detach": True, "approve": print}, "detach=True"),
+        ({"base": "main"}, "worktree=True"),
+        ({"tmux": "a:b"}, "cannot name"),
+        ({"tmux_socket": "x"}, "tmux=True"),
+    ],
+)
+def test_bad_options_start_nothing(repo, options, said):
+    with pytest.raises(InvalidInput, match=said):
+        Session.start(cwd=repo, **options)
+    assert list_jobs() == []
+
+
+def test_an_unknown_conversation_is_never_a_fresh_one(repo):
+    with pytest.raises(SessionNotFound):
+        Session.start(cwd=repo, resume=str(uuid.uuid4()))
+
+
+def test_missing_tmux_is_named(repo, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(TmuxError, match="Install tmux"):
+        Session.start(cwd=repo, tmux=True)
+
+
+@pytest.mark.parametrize("in_tmux", [False, True])
+def test_trust_is_an_error_unless_it_is_given(repo, model, socket, in_tmux):
+    place = {"tmux": "named", "tmux_socket": socket} if in_tmux else {}
+    with pytest.raises(NotTrusted, match="Trust this folder"):
+        Session.start(cwd=repo, **place)
+    assert job_processes() == []
+    with Session.start(cwd=repo, trust=True, **place) as session:
+        assert session.status == "idle"
+    projects = json.loads((model.home / ".claude.json").read_text())["projects"]
+    assert [path for path, p in projects.items() if p["hasTrustDialogAccepted"]] == [str(repo)]
+
+
+def test_no_key_goes_to_a_dialog_that_is_not_ours_to_answer(start, menus):
+    claude, keys = menus(OLD_TRUST)
+    with pytest.raises(NotTrusted):
+        start(claude=claude)
+    assert keys.read_bytes() == b""
+    claude, keys = menus(("Sell your data?", ["Yes", "No"]))
+    with pytest.raises(SessionError, match="Sell your data") as raised:
+        start(claude=claude, trust=True)
+    assert (raised.value.code, keys.read_bytes()) == ("STARTUP_DIALOG", b"")
+
+
+def test_a_prompt_waits_for_two_dialogs_with_either_row_first(start, menus, model):
+    claude, keys = menus(OLD_TRUST, NEW_TRUST)
+    session = start(claude=claude, trust=True, wait=False)
+    assert session.status == "starting"
+    assert session.ask("hello").text == "Done"
+    assert (keys.read_bytes(), model.prompts) == (b"\r\x1b[B\r", ["hello"])
+
+
+def test_a_real_second_dialog_fails_the_waiting_request(repo, model):
+    env = {"ANTHROPIC_API_KEY": "sk-ant-another-made-up-key-for-the-test"}
+    session = Session.start(cwd=repo, trust=True, env=env, wait=False)
+    with pytest.raises(SessionError, match="custom API key"):
+        session.ask("hello")
+    assert model.requests == []
+
+
+def test_a_cli_that_never_gets_ready_shows_why(start, tmp_path):
+    with pytest.raises(CliFailed, match=r"(?s)exit code 3.*No licence"):
+        start(claude=stand_in(tmp_path, "print('No licence'); sys.exit(3)"))
+    with pytest.raises(DeadlineExceeded, match="not ready"):
+        start(claude=stand_in(tmp_path, "time.sleep(100)"), start_timeout=0.2)
+    with pytest.raises(SetupFailed, match="broken"):
+        start(worktree=True, setup="echo broken; false")
+
+
+def test_options_reach_the_cli(start, model, repo):
+    (repo / "CLAUDE.md").write_text("Project law")
+    chosen = str(uuid.uuid4())
+    session = start(
+        name="my session",
+        session_id=chosen.upper(),
+        model="claude-sonnet-4-5",
+        tools=["Read"],
+        append_system_prompt="Be brief",
+        claude_args=["--verbose", "-d", "api"],
+        rows=20,
+        columns=60,
+        metadata={"ticket": 7},
+    )
+    assert session.ask("hello").session_id == session.session_id == chosen
+    request = model.requests[0]
+    assert request["model"] == "claude-sonnet-4-5"
+    assert {"Read", "Write", "Glob"} & {tool["name"] for tool in request["tools"]} == {"Read"}
+    assert "Project law" in sent(model) and "Be brief" in sent(model)
+    assert {"--verbose", "--debug=api"} <= set(session.argv)
+    lines = session.screen().split("\n")
+    assert len(lines) <= 20 and max(map(len, lines)) == 60
+    assert (session.name, session.metadata) == ("my session", {"ticket": 7})
+    with pytest.raises(Busy):
+        start(resume=chosen)
+    with pytest.raises(InvalidInput, match="exists"):
+        start(session_id=chosen)
+
+
+def test_the_policy_bounds_options_and_raw_keys(start, model, repo, tmp_path):
+    policy = Policy(roots=[repo])
+    wider = [{"cwd": tmp_path}, {"shell": True}, {"trust": True}, {"load_settings": True}]
+    for options in [*wider, {"worktree": True, "setup": "true"}]:
+        with pytest.raises(PolicyRefused):
+            start(policy=policy, **options)
+    session = start(policy=policy)
+    for keys in ("\x1b[Z", "/permissions", "@a.txt"):
+        with pytest.raises(PolicyRefused):
+            session.send(keys, paste=False)
+    session.send("!", paste=False, enter=False)
+    session.send("touch m", paste=False)
+    session.wait_idle()
+    session.ask("after")
+    assert "touch m" in model.prompts[0]
+    assert not os.path.exists(repo / "m")
