@@ -1,7 +1,14 @@
 """The public names. This file is the one list of them: `__init__.py` reads it."""
 
+from claude_orchestrator.batch.batch import Batch as Batch
+from claude_orchestrator.batch.batch import BatchOptions as BatchOptions
+from claude_orchestrator.batch.batch import Merged as Merged
+from claude_orchestrator.batch.batch import run_many as run_many
+from claude_orchestrator.batch.outcome import Outcome as Outcome
+from claude_orchestrator.batch.task import Task as Task
 from claude_orchestrator.claude.auth import AuthStatus as AuthStatus
 from claude_orchestrator.claude.auth import auth_status as auth_status
+from claude_orchestrator.claude.call import CliCall as CliCall
 from claude_orchestrator.claude.callbacks import Allow as Allow
 from claude_orchestrator.claude.callbacks import Deny as Deny
 from claude_orchestrator.claude.callbacks import Hook as Hook

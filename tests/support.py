@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 CALL_COST = 0.0008
+PROJECT = Path(__file__).parents[1]
 
 
 def git(root, *arguments):
@@ -50,9 +51,9 @@ def wait_until(condition, seconds=60):
     return value
 
 
-def job_processes():
+def job_processes(store=None):
     """The live keepers of this test's store, and all that they started."""
-    store, found = os.environ["CLAUDE_ORCHESTRATOR_HOME"], []
+    store, found = str(store or os.environ["CLAUDE_ORCHESTRATOR_HOME"]), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             env = process.environ()
@@ -106,3 +107,18 @@ def stand_in(folder, body, version="2.1.358"):
     )
     path.chmod(0o755)
     return path
+
+
+def on_terminal(argv, cwd):
+    """All that a command writes to a terminal. It must succeed."""
+    ours, theirs = os.openpty()
+    env = os.environ | {"TERM": "xterm-256color", "COLUMNS": "160"}
+    written = b""
+    with subprocess.Popen(argv, cwd=cwd, env=env, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                written += chunk
+    os.close(ours)
+    assert process.returncode == 0, written
+    return written.decode()

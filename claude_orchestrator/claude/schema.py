@@ -22,6 +22,7 @@ def cli_schema(output: Any) -> dict[str, Any]:
 
     try:
         schema = _checked(output) if isinstance(output, Mapping) else _adapter(output).json_schema()
+        schema = _as_object(schema)
         size = len(json.dumps(schema))
     except Exception as error:
         reason = str(error).partition("\n")[0]
@@ -34,6 +35,10 @@ def cli_schema(output: Any) -> dict[str, Any]:
             f"The schema of `output` is {size:,} bytes, and the limit is {_MOST_BYTES:,}. "
             "Ask for a smaller type."
         )
+    return schema
+
+
+def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("type") == "object":
         return dict(_adapted(schema, "#"))
     return {

@@ -78,7 +78,9 @@ class _Terminal(Display):
         from rich.text import Text
 
         self._spinner.update(text=Text(printable(frame.headline), style="bold"))
-        bar = [] if frame.fraction is None else [ProgressBar(1, frame.fraction, width=40), Text()]
+        bar: list[Any] = []
+        if frame.fraction is not None:
+            bar = [ProgressBar(1, frame.fraction, width=40), Text()]
         details = (Text(printable(line), "dim", no_wrap=True) for line in frame.details)
         self._live.update(Group(self._spinner, *bar, *details))
 

@@ -42,9 +42,10 @@ def prune_if_due(home: Path) -> None:
 def _prune(home: Path, max_age: float, max_bytes: int, spare_seconds: float) -> list[str]:
     deleted, total = [], 0
     with store.storing(home):
+        wanted = _jobs_of_kept_batches(home)
         for path in sorted(home.glob("jobs/job_*"), reverse=True):
             ended_at = _ended_at(JobFolder(path))
-            if ended_at is None:
+            if ended_at is None or path.name in wanted:
                 continue
             total += _size(path)
             age = time.time() - ended_at
@@ -55,6 +56,12 @@ def _prune(home: Path, max_age: float, max_bytes: int, spare_seconds: float) -> 
                     deleted.append(path.name)
         _delete_leftovers(home)
     return deleted
+
+
+def _jobs_of_kept_batches(home: Path) -> set[str]:
+    """Any job id in a record of a named batch counts, even if the record is damaged."""
+    records = (path for keep in home.glob("batches/*/keep") for path in keep.parent.glob("tasks/*"))
+    return {found for path in records for found in store.JOB_ID.findall(path.read_text("latin-1"))}
 
 
 def _ended_at(folder: JobFolder) -> float | None:
@@ -72,6 +79,9 @@ def _delete_leftovers(home: Path) -> None:
     for draft in home.glob("drafts/*"):
         if _age(draft) > DAY:
             shutil.rmtree(draft, ignore_errors=True)
+    for batch in home.glob("batches/*"):
+        if not (batch / "keep").exists() and _age(batch / "tasks") > MAX_AGE_DAYS * DAY:
+            shutil.rmtree(batch, ignore_errors=True)
     for path in home.glob("locks/*"):
         if _age(path) > MAX_AGE_DAYS * DAY and (descriptor := locks.try_lock(path)) is not None:
             path.unlink()

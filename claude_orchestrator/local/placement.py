@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.jobs.store import JobFolder, area
 from claude_orchestrator.local.options import RunOptions, cwd_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,11 @@ def next_worktree(earlier: JobFolder, prompt: str, options: RunOptions) -> Workt
     from claude_orchestrator.git.planning import plan_sequel
     from claude_orchestrator.git.worktree import Worktree
 
-    planned = earlier.read("spec")["worktree"]
+    spec = earlier.read("spec")
+    planned = spec["worktree"]
+    if planned and spec["reuse_worktree"] and Path(planned["home"]).exists():
+        # A batch is still using that folder for its other tasks.
+        planned["home"] = str(area("worktrees") / earlier.job_id)
     return planned and plan_sequel(
         Worktree(**planned),
         had_work=bool(earlier.read("result")["branch"]),

@@ -198,8 +198,13 @@ class LocalRun(Generic[T_co]):
         folder = self._job.folder
         if self.status not in ENDED:
             raise Busy(f"{self.job_id} is still running. Wait for it or cancel it, then follow up.")
-        session_id = self._job.wait().get("session_id")
-        if session_id is None:
+        state = self._job.wait()
+        if "worker" in state:
+            raise SessionNotFound(
+                f"{self.job_id} ran on a cluster, and its conversation stayed there. Start a new "
+                "run with worktree=True and base=result.branch."
+            )
+        if (session_id := state.get("session_id")) is None:
             raise SessionNotFound(
                 f"{self.job_id} ended before a conversation began. Run it afresh."
             )

@@ -1,0 +1,195 @@
+"""Each benchmark takes the scripted model and an empty folder, and yields its figures."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import psutil
+
+import claude_orchestrator as co
+from benchmarks.measure import Figure, bare_cli, git, medians, repository
+from claude_orchestrator.git.tracking import InPlace
+from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.jobs import store
+
+SDK_SCRIPT = """
+import asyncio, claude_agent_sdk as sdk
+async def main():
+    async for message in sdk.query(prompt="hello"):
+        pass
+    print(message.result)
+asyncio.run(main())
+"""
+BATCH_SCRIPT = """
+import resource, sys, time, claude_orchestrator as co
+began, count = time.perf_counter(), int(sys.argv[1])
+batch = co.run_many(["write"] * count, permission_mode="acceptEdits", progress=False)
+assert all(outcome.status == "done" for outcome in batch)
+print((time.perf_counter() - began) / count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def one_run(model, folder):
+    repo = repository(folder, 200)
+    times = medians(lambda: co.run("hello", cwd=repo), lambda: bare_cli(model, repo), rounds=31)
+    yield Figure("One run, 200 files / bare claude -p", *times, 1.15)
+
+
+def script(model, folder):
+    repo = repository(folder, 200)
+
+    def python(code):
+        return lambda: subprocess.run([sys.executable, "-c", code], cwd=repo, check=True, stdout=-3)
+
+    ours = "import claude_orchestrator as co; print(co.run('hello').text)"
+    times = medians(python(ours), python(SDK_SCRIPT), rounds=11)
+    yield Figure("A whole one-run script / the official SDK", *times, 0.25)
+
+
+def session_turn(model, folder):
+    repo = repository(folder, 200)
+    with co.Session.start(cwd=repo, trust=True) as session:
+        times = medians(lambda: session.ask("hello"), lambda: bare_cli(model, repo), rounds=21)
+    yield Figure("A turn in a live session / a cold claude -p", *times, 0.5)
+
+
+def tracking(model, folder):
+    repo = repository(folder / "repo", 50_000)
+    for path in list(repo.glob("package*/*.py"))[::250]:
+        path.write_text(f"dirty = {path.stem!r}\n")
+
+    def track():
+        archive = Archive(folder / "changes")
+        tracker = InPlace(archive, repo)
+        tracker.begin()
+        (repo / "package0/module1.py").write_text(f"edited = {time.time()}\n")
+        tracker.finish()
+        archive.delete()
+
+    ours, status = medians(track, lambda: git(repo, "status"), rounds=9)
+    yield Figure("Both snapshots alone, 50,000 files / git status", ours, status, 4)
+    tracked, bare = medians(
+        lambda: co.run("hello", cwd=repo), lambda: bare_cli(model, repo), rounds=9
+    )
+    yield Figure("What a run there adds to bare claude -p / git status", tracked - bare, status, 4)
+
+
+def large_reply(model, folder):
+    model.when("large").reply("word " * 4_000_000)
+    times = medians(
+        lambda: co.run("large", cwd=folder), lambda: bare_cli(model, folder, "large"), rounds=5
+    )
+    yield Figure("A 20 MB reply / bare claude -p", *times, 1.3)
+
+
+def slow_batch(model, folder):
+    repo = repository(folder, 200)
+    model.when("slow").sleep(2).reply("Done")
+
+    def pool():
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda _: bare_cli(model, repo, "slow"), range(32)))
+
+    def batch():
+        co.run_many(["slow"] * 32, cwd=repo, concurrency=8, progress=False)
+
+    yield Figure(
+        "32 tasks of 2 s, 8 at once / a pool of bare CLIs", *medians(batch, pool, rounds=3), 1.15
+    )
+
+
+def large_batch(model, folder):
+    repo = repository(folder, 200)
+    model.when("write").write("new.py", "x = 1\n").reply("Done")
+
+    def measure(count):
+        said = subprocess.check_output([sys.executable, "-c", BATCH_SCRIPT, str(count)], cwd=repo)
+        return [float(word) for word in said.split()]
+
+    before, large, after = measure(30), measure(300), measure(30)
+    seconds, memory = ((first + second) / 2 for first, second in zip(before, after, strict=True))
+    yield Figure("A task in a batch of 300 / in a batch of 30", large[0], seconds, 1.2)
+    yield Figure(
+        "The caller's peak memory, 300 tasks / 30", large[1] / 1024, memory / 1024, 1.2, "MB"
+    )
+
+
+def listing(model, folder):
+    state = store.JobFolder.find(co.run("hello", cwd=folder).job_id).read_state()
+
+    def lister(count):
+        home = mock.patch.dict(os.environ, CLAUDE_ORCHESTRATOR_HOME=str(folder / str(count)))
+        with home:
+            for job_id in (store.new_job_id() for _ in range(count)):
+                draft = store.JobFolder(store.area("drafts") / job_id)
+                draft.path.mkdir()
+                draft.write("state", {**state, "job_id": job_id})
+                store.publish(draft.path, job_id)
+        return home(lambda: [co.list_jobs(20) for _ in range(20)])
+
+    times = medians(lister(10_000), lister(100), rounds=21)
+    yield Figure("The newest 20 of 10,000 jobs / of 100", *(t / 20 for t in times), 2)
+
+
+def keeper_memory(model, folder):
+    model.when("hold").wait_for(threading.Event())
+    with co.LocalRun.start("hold", cwd=repository(folder, 200)) as job:
+        while not model.prompts:
+            time.sleep(0.05)
+        keeper = next(p for p in psutil.Process().children() if job.job_id in p.cmdline())
+        sizes = [process.memory_info().rss / 2**20 for process in (keeper, keeper.children()[0])]
+    yield Figure("A keeper's resident memory / the CLI's", *sizes, 0.25, "MB")
+
+
+def stopping(model, folder):
+    repo = repository(folder, 200)
+    model.when("work").bash("(setsid sleep 300 &); touch began; sleep 300")
+    late = []
+    for _ in range(7):
+        began = time.perf_counter()
+        job = co.LocalRun.start("work", cwd=repo, shell=True, timeout=2)
+        for _ in job.events():
+            pass
+        assert job.result.cost_usd and job.result.changes is not None
+        late.append(time.perf_counter() - began - 2)
+    yield Figure("From a deadline to the result, worst of 7 / 1 s", max(late), 1, 1)
+
+    late = []
+    for _ in range(7):
+        (repo / "began").unlink()
+        code = "import claude_orchestrator as co; co.run('work', shell=True)"
+        with subprocess.Popen([sys.executable, "-c", code], cwd=repo) as caller:
+            while not (repo / "began").exists():
+                time.sleep(0.01)
+            tree = psutil.Process(caller.pid).children(recursive=True)
+            caller.kill()
+            began = time.perf_counter()
+        while any(map(_is_alive, tree)):
+            time.sleep(0.005)
+        late.append(time.perf_counter() - began)
+    yield Figure("From the caller's SIGKILL to no process, worst of 7 / 3 s", max(late), 3, 1)
+
+
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+CASES = [
+    one_run,
+    script,
+    session_turn,
+    tracking,
+    large_reply,
+    slow_batch,
+    large_batch,
+    listing,
+    keeper_memory,
+    stopping,
+]

@@ -1,0 +1,55 @@
+"""Timing, and the things that several benchmarks set up."""
+
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    ours: float
+    theirs: float
+    target: float
+    unit: str = "s"
+
+    def __str__(self):
+        ratio = self.ours / self.theirs
+        verdict = "met" if ratio <= self.target else "MISSED"
+        values = f"{self.ours:.4g} / {self.theirs:.4g} {self.unit}"
+        return f"{self.work:58} {values:24} {ratio:5.2f}  target {self.target:<5} {verdict}"
+
+
+def medians(*works, rounds):
+    """The median seconds of each function. They take turns, after one round to warm up."""
+    times = [[] for _ in works]
+    for _ in range(rounds + 1):
+        for work, taken in zip(works, times, strict=True):
+            began = time.perf_counter()
+            work()
+            taken.append(time.perf_counter() - began)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def bare_cli(model, cwd, prompt="hello", *flags):
+    argv = [model.claude, "-p", "--output-format=stream-json", "--verbose", *flags]
+    subprocess.run(argv, input=prompt.encode(), cwd=cwd, capture_output=True, check=True)
+
+
+def git(root, *arguments):
+    settings = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
+    subprocess.run(["git", *settings, *arguments], cwd=root, check=True, capture_output=True)
+
+
+def repository(root, files):
+    """A packed repository, as a clone is, with 50 files to a folder."""
+    for number in range(files):
+        path = root / f"package{number // 50}" / f"module{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"VALUE = {number}\n" * 20)
+    # git looks again at every file that is as new as its index.
+    time.sleep(1.1)
+    for command in ("init", "add -A", "commit -qm Start", "gc -q"):
+        git(root, *command.split())
+    return root

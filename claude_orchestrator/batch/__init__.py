@@ -1,0 +1,1 @@
+"""Many runs: resumable batches, on this machine or on a Dask cluster."""

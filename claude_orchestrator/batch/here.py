@@ -1,0 +1,78 @@
+"""Running a batch's jobs on this machine, each lane in a worktree that it reuses."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from claude_orchestrator.batch.ledger import Leg
+from claude_orchestrator.batch.legs import Order
+from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTimeout
+from claude_orchestrator.git.commits import ref_word
+from claude_orchestrator.git.worktree import remove_worktree
+from claude_orchestrator.jobs import store
+from claude_orchestrator.local.run import LocalRun, watched
+from claude_orchestrator.local.start import start_run
+
+LOOK_SECONDS = 0.1
+
+
+class Place(Protocol):
+    """Where a batch's jobs run."""
+
+    def run(self, order: Order, leg: Leg, cancelled: threading.Event) -> None:
+        """Return once the job has ended and is in this store. Raises if it could not start."""
+
+    def close(self) -> None:
+        """Remove what the jobs were run in."""
+
+
+class Here:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._worktrees = store.area("worktrees")
+
+    def run(self, order: Order, leg: Leg, cancelled: threading.Event) -> None:
+        see_through(self.start(order, leg.lane), cancelled.is_set)
+
+    def start(self, order: Order, lane: int) -> LocalRun[Any]:
+        worktree = order.worktree
+        if worktree:
+            home = self._worktrees / f"{self._key}-{lane}-{ref_word('', worktree.root)}"
+            # A lane has one worktree at a time, even if its tasks are in several repositories.
+            self._remove(f"{self._key}-{lane}-*", but=home)
+            worktree = dataclasses.replace(worktree, home=str(home))
+        folder = start_run(
+            order.prompt,
+            order.output,
+            order.options,
+            worktree=worktree,
+            reuse_worktree=True,
+            job_id=order.job_id,
+        )
+        return watched(folder, order.options, order.output)
+
+    def close(self) -> None:
+        self._remove(f"{self._key}-*")
+
+    def _remove(self, pattern: str, but: Path | None = None) -> None:
+        for home in set(self._worktrees.glob(pattern)) - {but}:
+            remove_worktree(home)
+
+
+def see_through(job: LocalRun[Any], must_stop: Callable[[], object]) -> None:
+    """Wait for the job's end, or bring it about. How it ended is read from the store later."""
+    with job:
+        while not must_stop():
+            try:
+                job.wait(LOOK_SECONDS)
+            except WaitTimeout:
+                continue
+            except OrchestratorError as error:
+                # A broken on_event is known only to this handle.
+                if isinstance(error, CallbackFailed) and error.__cause__:
+                    raise
+            return

@@ -1,0 +1,155 @@
+"""A batch's folder in the store: one record for the batch, and one for each task."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError
+from claude_orchestrator.git.command import find_root
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.local.run import LocalRun
+
+Status = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
+
+
+@dataclass
+class Leg:
+    """One job of a task. A task has several if it was paused, lost or tried again.
+
+    Attributes:
+        share: The part of the total budget that the job was given.
+        lost: Whether it died with its worker.
+    """
+
+    job_id: str
+    lane: int
+    share: float | None
+    started_at: float
+    ended_at: float | None = None
+    cost_usd: float | None = None
+    worker: str | None = None
+    lost: bool = False
+
+    @property
+    def charged(self) -> float:
+        """What the budget counts. An unknown cost may have been the whole share."""
+        return (self.share or 0) if self.cost_usd is None else self.cost_usd
+
+    def job(self, output: Any = None) -> LocalRun[Any] | None:
+        """None if it never started, is still on a worker, or has been pruned."""
+        try:
+            return LocalRun(store.JobFolder.find(self.job_id), output=output)
+        except JobNotFound:
+            return None
+
+
+@dataclass
+class Entry:
+    """What is known of one task.
+
+    Attributes:
+        final: Whether it ended by its own doing, so that a later call need not run it.
+        paused: Whether a limit cut it short, so that its next leg goes on from its last.
+        first_leg: Where its present try begins in `legs`.
+        branches: Every branch that its tries have made, with its repository.
+    """
+
+    name: str
+    prompt: str
+    work: str
+    limits: str
+    metadata: dict[str, Any]
+    status: Status = "pending"
+    error: dict[str, Any] | None = None
+    final: bool = False
+    paused: bool = False
+    reused: bool = False
+    branch: str | None = None
+    first_leg: int = 0
+    legs: list[Leg] = field(default_factory=list)
+    branches: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def present_legs(self) -> list[Leg]:
+        return self.legs[self.first_leg :]
+
+    def end(self, status: Status, error: OrchestratorError | None, *, final: bool = False) -> None:
+        self.status, self.error, self.final = status, error.to_dict() if error else None, final
+
+    def close_leg(self) -> OrchestratorError | None:
+        """Enter what the newest leg's job did, and return its error."""
+        leg = self.legs[-1]
+        job = leg.job()
+        if job is None:
+            leg.ended_at, leg.cost_usd = time.time(), None if leg.lost else 0.0
+            return Cancelled("The batch stopped before this task's run had begun.")
+        job.cancel()
+        result = job.result
+        leg.ended_at = store.JobFolder.find(leg.job_id).read_state().get("ended_at", time.time())
+        leg.cost_usd = result.cost_usd if result else None
+        self.branch = result.branch if result else self.branch
+        if result and result.branch and result.changes:
+            self.branches[result.branch] = str(result.changes.root)
+        return job.error
+
+
+class Ledger:
+    """A name belongs to the repository that holds the batch's `cwd`, or outside git to `cwd`."""
+
+    def __init__(self, name: str, cwd: Path) -> None:
+        self.name = name
+        self.root = find_root(cwd) or cwd
+        self.key = _file_name(f"{self.root}\0{name}")
+        self.folder = store.home() / "batches" / self.key
+        self.keep = self.folder / "keep"
+
+    def holding(self, wait: float = 0.5) -> AbstractContextManager[int]:
+        # The short wait rides out a reader, which holds the lock for a moment.
+        busy = f"The batch {self.name!r} is running already. Wait for it, or use another name."
+        return locks.holding(f"batch:{self.key}", busy, wait=wait)
+
+    def is_running(self) -> bool:
+        return locks.is_held(locks.lock_path(f"batch:{self.key}"))
+
+    def exists(self) -> bool:
+        return (self.folder / "batch.json").exists()
+
+    def read(self) -> dict[str, Any]:
+        return store.read_versioned(self.folder / "batch.json")
+
+    def update(self, **facts: Any) -> None:
+        with store.storing(self.folder):
+            (store.area("batches") / self.key / "tasks").mkdir(parents=True, exist_ok=True)
+        known = self.read() if self.exists() else {"name": self.name, "root": str(self.root)}
+        store.write_json(self.folder / "batch.json", {**known, **facts, "format": store.FORMAT})
+
+    def entry(self, name: str) -> Entry | None:
+        path = self._path(name)
+        return _read_entry(path) if path.exists() else None
+
+    def all_entries(self) -> list[Entry]:
+        """Also those of tasks that an earlier call had, and the latest did not."""
+        return [_read_entry(path) for path in self.folder.glob("tasks/*.json")]
+
+    def save(self, entry: Entry) -> None:
+        store.write_json(self._path(entry.name), asdict(entry))
+
+    def _path(self, name: str) -> Path:
+        return self.folder / "tasks" / f"{_file_name(name)}.json"
+
+
+def _read_entry(path: Path) -> Entry:
+    data = store.read_json(path)
+    try:
+        return Entry(**{**data, "legs": [Leg(**leg) for leg in data["legs"]]})
+    except (KeyError, TypeError) as error:
+        raise store.damaged(path, repr(error)) from error
+
+
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

@@ -1,0 +1,107 @@
+"""How one task of a batch stands."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from claude_orchestrator.batch.ledger import Entry, Status
+from claude_orchestrator.batch.legs import failed_attempts, results_of
+from claude_orchestrator.batch.progress import known_cost
+from claude_orchestrator.errors import OrchestratorError, error_from_dict
+from claude_orchestrator.local.result import RunResult, Usage
+from claude_orchestrator.text import dollars
+
+# An experiment's own labels for these are what its author wants to group by.
+_REPLACEABLE_COLUMNS = ("prompt", "model")
+
+
+class Outcome:
+    """A task as it stood when this was made. Its result is read from the store when asked for.
+
+    Attributes:
+        branch: The branch that holds its work, if there is any.
+        cost_usd: What all its runs cost; None before it has run, or if a cost is unknown.
+        reused: Whether it had ended in an earlier call, and was not run in the latest.
+        job_ids: Every job that it has had.
+        worker_deaths: How often a cluster's worker died while running it.
+    """
+
+    def __init__(self, entry: Entry, output: Any = None) -> None:
+        self.name = entry.name
+        self.prompt = entry.prompt
+        self.metadata = entry.metadata
+        self.status: Status = entry.status
+        self.branch = entry.branch
+        self.reused = entry.reused
+        known = entry.legs and all(leg.cost_usd is not None for leg in entry.legs)
+        self.cost_usd = known_cost([entry]) if known else None
+        self.job_ids = [leg.job_id for leg in entry.legs]
+        self.worker_deaths = sum(leg.lost for leg in entry.legs)
+        self._entry = entry
+        self._output = output
+
+    @property
+    def result(self) -> RunResult[Any] | None:
+        """What it did. If limits paused it, the figures are the sums over its runs."""
+        if self.status in ("pending", "running", "skipped"):
+            return None
+        results = results_of(self._entry, self._output)
+        if len(results) < 2:
+            return results[0] if results else None
+        costs = [result.cost_usd for result in results]
+        tokens = zip(*(dataclasses.astuple(result.usage) for result in results), strict=True)
+        return dataclasses.replace(
+            results[-1],
+            cost_usd=None if None in costs else sum(filter(None, costs)),
+            usage=Usage(*map(sum, tokens)),
+            num_turns=sum(result.num_turns for result in results),
+            duration=sum(result.duration for result in results),
+            attempts=failed_attempts(results) + 1,
+            permission_denials=[call for result in results for call in result.permission_denials],
+        )
+
+    @property
+    def error(self) -> OrchestratorError | None:
+        """Why it failed, was skipped or was cancelled."""
+        return error_from_dict(self._entry.error, self.result) if self._entry.error else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """One flat row. Each key of the metadata is a column, as is each field of the output."""
+        result, error = self.result, self._entry.error or {}
+        figures = ("text", "model", "duration", "num_turns", "attempts", "job_id", "session_id")
+        tokens = (field.name for field in dataclasses.fields(Usage))
+        row = {
+            "name": self.name,
+            "status": self.status,
+            "prompt": self.prompt,
+            "cost_usd": self.cost_usd,
+            **{name: result and getattr(result, name) for name in figures},
+            **{name: result and getattr(result.usage, name) for name in tokens},
+            "files_changed": len(result.changes.files) if result and result.changes else None,
+            "branch": self.branch,
+            "reused": self.reused,
+            "error_code": error.get("code"),
+            "error": error.get("message"),
+            "worker_deaths": self.worker_deaths,
+        }
+        if result and result.output is not None:
+            row |= _flat("output", results_of(self._entry)[-1].output)
+        for column, value in _flat("", self.metadata):
+            taken = column in row and column not in _REPLACEABLE_COLUMNS
+            row[f"metadata.{column}" if taken else column] = value
+        return row
+
+    def __repr__(self) -> str:
+        cause = f" ({self._entry.error['code']})" if self._entry.error else ""
+        return f"<Outcome {self.name[:50]!r}: {self.status}{cause}, cost {dollars(self.cost_usd)}>"
+
+
+def _flat(column: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _flat(f"{column}.{key}" if column else key, item)
+    else:
+        yield column, json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value

@@ -1,0 +1,145 @@
+"""The tasks of a batch, as given and as checked."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from claude_orchestrator.checking import check_options, check_type
+from claude_orchestrator.claude.callbacks import Hook
+from claude_orchestrator.claude.images import image_block
+from claude_orchestrator.claude.locate import find_cli
+from claude_orchestrator.claude.options import may_write
+from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
+from claude_orchestrator.local.handlers import Handlers
+from claude_orchestrator.local.options import RunOptions, as_json, checked
+from claude_orchestrator.text import one_line
+
+_LIMITS = ("timeout", "idle_timeout", "max_turns", "max_cost_usd", "attempts")
+_NO_EFFECT_ON_WORK = ("on_event", "progress", "metadata", "policy", "claude")
+
+
+class Task:
+    """One run in a batch. Its options override the batch's, and its metadata adds to the batch's.
+
+    Args:
+        name: Any text that is unique in the batch. By default, the start of the prompt.
+    """
+
+    def __init__(
+        self,
+        prompt: str,
+        name: str | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        check_type("A task's prompt", prompt, str)
+        check_type("A task's name", name, str | None)
+        self.prompt = prompt
+        self.name = name
+        self.output = output
+        self.options = options
+
+    def __repr__(self) -> str:
+        return f"Task({one_line(self.prompt, 50)!r}, name={self.name!r})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A task that is ready to run.
+
+    Attributes:
+        work: A digest of all that decides what Claude is asked to do.
+        limits: A digest of the limits, which matter only to a task that failed.
+    """
+
+    name: str
+    prompt: str
+    output: Any
+    options: RunOptions
+    work: str
+    limits: str
+
+
+def plans_for(tasks: Iterable[str | Task], output: Any, shared: RunOptions) -> list[Plan]:
+    """Check every task, so that a fault in the last is found before the first is paid for."""
+    if isinstance(tasks, str | bytes | dict) or not isinstance(tasks, Iterable):
+        raise InvalidInput(f"tasks must be a list of strings or Tasks, not {tasks!r:.80}.")
+    check_options(shared, RunOptions)
+    listed = [task if isinstance(task, Task) else Task(task) for task in tasks]
+    plans = []
+    for number, (name, task) in enumerate(zip(_names(listed), listed, strict=True), 1):
+        try:
+            plans.append(_plan(name, task, output if task.output is None else task.output, shared))
+        except OrchestratorError as error:
+            error.args = (f"Task {number} ({one_line(name, 60)!r}): {error}",)
+            raise
+    return plans
+
+
+def _names(tasks: list[Task]) -> list[str]:
+    given = Counter(task.name for task in tasks if task.name is not None)
+    if repeated := [name for name, count in given.items() if count > 1]:
+        raise InvalidInput(f"Several tasks are named {name_some(repeated)}. Make each name unique.")
+    names, taken = [], set(given)
+    repeats: Counter[str] = Counter()
+    for task in tasks:
+        name, stem = task.name, one_line(task.prompt, 60)
+        while name is None or (task.name is None and name in taken):
+            repeats[stem] += 1
+            name = stem if repeats[stem] == 1 else f"{stem} #{repeats[stem]}"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
+    check_options(task.options, RunOptions)
+    options = shared | task.options
+    options["metadata"] = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
+    if shared.get("policy") and options.get("policy") != shared["policy"]:
+        raise PolicyRefused("A task cannot replace the batch's policy. Leave `policy` out.")
+    if options.get("detach"):
+        raise InvalidInput("A batch cannot be detached. Run it in tmux, and resume it by its name.")
+    wants_worktree = any(
+        options.get(key) for key in ("worktree", "base", "setup", "commit_message")
+    )
+    options = checked(task.prompt, {**options, "worktree": True} if wants_worktree else options)
+    if may_write(options):
+        if (shared | task.options).get("worktree") is False:
+            raise InvalidInput("Tasks that may write run in worktrees. Leave out worktree=False.")
+        options["worktree"] = True
+    find_cli(options.get("claude"))
+    work = {k: v for k, v in options.items() if k not in (*_LIMITS, *_NO_EFFECT_ON_WORK)}
+    work["images"] = [image_block(image) for image in options.get("images") or ()]
+    digest = _digest([task.prompt, Handlers(options, output).schema, work])
+    return Plan(
+        name, task.prompt, output, options, digest, _digest([options.get(k) for k in _LIMITS])
+    )
+
+
+def _digest(value: Any) -> str:
+    text = json.dumps(as_json(value), sort_keys=True, default=_identity)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _identity(function: Any) -> Any:
+    """What stays the same about a function from one process to the next: its name and source."""
+    if isinstance(function, Hook):
+        return [function.function, function.matcher]
+    if isinstance(function, functools.partial):
+        given = (*function.args, *function.keywords.values())
+        return [function.func, [value for value in given if isinstance(value, str | int | float)]]
+    name = getattr(function, "__name__", type(function).__name__)
+    # A lambda's source is its whole line, which holds other arguments too.
+    with contextlib.suppress(OSError, TypeError, SyntaxError):
+        return name if name == "<lambda>" else [name, inspect.getsource(function)]
+    return name

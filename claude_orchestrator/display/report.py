@@ -1,0 +1,136 @@
+"""The page that `Batch.report` writes. It has no script and loads nothing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import resources
+
+from claude_orchestrator import markup
+from claude_orchestrator.markup import escaped
+from claude_orchestrator.text import dollars, duration_text, one_line
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+# A longer time in which nothing ran, such as a night between two calls, is drawn this short.
+_LONGEST_GAP_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Span:
+    lane: int
+    start: float
+    end: float | None
+
+    @property
+    def seconds(self) -> float:
+        return max((self.end or time.time()) - self.start, 0)
+
+
+@dataclass(frozen=True)
+class TaskLine:
+    name: str
+    status: str
+    cost_usd: float
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
+class TaskDetail:
+    facts: Mapping[str, object]
+    error: str
+    reply: str
+    diff: str
+    checks: str
+    transcript: str
+
+
+def page(
+    name: str,
+    counts: str,
+    stopped: str,
+    lines: list[TaskLine],
+    details: Iterable[TaskDetail],
+) -> Iterator[str]:
+    """The page in pieces, so that only one task's details are in memory at a time."""
+    style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    spans = [span for line in lines for span in line.spans]
+    offsets, length = _axis(spans)
+    began = f"{datetime.fromtimestamp(min(offsets)):%Y-%m-%d %H:%M}" if spans else "not yet"
+    totals = {
+        "Tasks": f"{len(lines)}: {counts}",
+        "Cost": dollars(sum(line.cost_usd for line in lines)),
+        "Time at work": duration_text(length),
+        "Began": began,
+    }
+    yield (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escaped(name)}</title><style>{style}</style></head><body><h1>{escaped(name)}</h1>"
+    )
+    yield '<dl class="totals">'
+    yield from (
+        f"<div><dt>{key}</dt><dd>{escaped(text)}</dd></div>" for key, text in totals.items()
+    )
+    yield "</dl>"
+    if stopped:
+        yield f'<p class="problem">Stopped early: {escaped(stopped)}</p>'
+    yield "<h2>Timeline</h2>"
+    yield from _timeline(lines, offsets, length or 1)
+    yield "<h2>Tasks</h2>"
+    yield '<input type="checkbox" id="only"><label for="only"> Hide the tasks that are done</label>'
+    dearest = max((line.cost_usd for line in lines), default=0) or 1
+    for number, (line, detail) in enumerate(zip(lines, details, strict=True)):
+        yield _task(number, line, detail, dearest)
+    yield "</body></html>\n"
+
+
+def _axis(spans: list[Span]) -> tuple[dict[float, float], float]:
+    """Where each start time lies on an axis with the idle gaps closed, and the axis's length."""
+    offsets, skipped, busy_until = {}, 0.0, 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        gap = span.start - busy_until
+        skipped += max(gap - _LONGEST_GAP_SECONDS, 0) if busy_until else gap
+        offsets[span.start] = span.start - skipped
+        busy_until = max(busy_until, span.start + span.seconds)
+    return offsets, busy_until - skipped
+
+
+def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float) -> Iterator[str]:
+    lanes: dict[int, list[str]] = {}
+    for number, line in enumerate(lines):
+        for span in line.spans:
+            place = f"left:{offsets[span.start] / length:.3%};width:{span.seconds / length:.3%}"
+            title = escaped(f"{one_line(line.name)}: {line.status}, {duration_text(span.seconds)}")
+            link = f'href="#task-{number}" title="{title}"'
+            bar = f'<a class="{line.status}" style="{place}" {link}></a>'
+            lanes.setdefault(span.lane, []).append(bar)
+    yield from (f'<div class="lane">{"".join(bars)}</div>' for _, bars in sorted(lanes.items()))
+    yield (
+        '<div class="axis"><span>0</span><span>One row for each task that ran at once. Idle time '
+        f"is left out.</span><span>{duration_text(length)}</span></div>"
+    )
+
+
+def _task(number: int, line: TaskLine, detail: TaskDetail, dearest: float) -> str:
+    seconds = sum(span.seconds for span in line.spans)
+    figures = (dollars(line.cost_usd), duration_text(seconds)) if line.spans else ("", "")
+    summary = (
+        f'<summary><span class="status {line.status}">{line.status}</span>'
+        f'<span class="name">{escaped(one_line(line.name, 200))}</span>'
+        f'<span class="cost"><i style="width:{line.cost_usd / dearest:.1%}"></i></span>'
+        f'<span class="figure">{figures[0]}</span><span class="figure">{figures[1]}</span>'
+        "</summary>"
+    )
+    parts = (
+        markup.table((key, value) for key, value in detail.facts.items() if value is not None),
+        f'<div class="problem">{markup.block(detail.error)}</div>' if detail.error else "",
+        markup.block(detail.reply),
+        markup.diff_block(detail.diff),
+        markup.folded("Setup and checks", markup.block(detail.checks)),
+        markup.folded("Transcript", markup.block(detail.transcript)),
+    )
+    body = f'<div class="body" id="task-{number}">{"".join(parts)}</div>'
+    return f'<details class="task is-{line.status}">{summary}{body}</details>'

@@ -1,0 +1,85 @@
+"""One session for each chore. `nox -l` lists them; `nox --no-venv` uses the active environment."""
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
+
+
+def install(session: nox.Session) -> None:
+    if session.venv_backend != "none":
+        session.install("-e", ".[dev]")
+
+
+def pytest(session: nox.Session, *arguments: str, **env: str) -> None:
+    install(session)
+    session.run("python", "-m", "pytest", *arguments, *session.posargs, env=env)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, strict mypy on the source, and the import rules."""
+    install(session)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests that need only Python, git and tmux."""
+    pytest(session, "-n", "3")
+
+
+@nox.session
+def system(session: nox.Session) -> None:
+    """The tests that need bubblewrap, Chromium or user namespaces."""
+    pytest(session, "-m", "system")
+
+
+@nox.session
+def node(session: nox.Session) -> None:
+    """The tests that need Node: the MCP inspector and the desktop bundle."""
+    pytest(session, "-m", "node")
+
+
+@nox.session
+def tooling(session: nox.Session) -> None:
+    """Install from a wheel and from git, and check ordinary usage with mypy and pyright."""
+    pytest(session, "-m", "tooling")
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Many jobs with random faults. STRESS_JOBS sets how many; the default is 500."""
+    pytest(session, "-m", "stress")
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """The cloud tests on your own account. They start a real session."""
+    pytest(session, "-m", "live")
+
+
+@nox.session(reuse_venv=False)
+def latest_cli(session: nox.Session) -> None:
+    """The contract tests against the newest CLI, in place of the pinned one."""
+    session.install("-e", ".[test]")
+    session.install("--upgrade", "claude-agent-sdk")
+    session.run("python", "-m", "pytest", "-n", "3", "-m", "contract", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Side-by-side figures. Name some after `--` to run only those."""
+    install(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def bundle(session: nox.Session) -> None:
+    """Build the .mcpb desktop bundle into dist/."""
+    install(session)
+    session.run("python", "bundle/build.py", "dist")

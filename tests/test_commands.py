@@ -1,0 +1,108 @@
+"""The `claude-orchestrator` command."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import files_of, on_terminal, wait_until
+
+COMMAND = [sys.executable, "-m", "claude_orchestrator"]
+
+
+@pytest.fixture
+def command(repo):
+    def call(*arguments, code=0, stdin=b"", **env):
+        done = subprocess.run(
+            [*COMMAND, *arguments], cwd=repo, input=stdin, capture_output=True, env=os.environ | env
+        )
+        assert done.returncode == code, done.stderr
+        assert b"Traceback" not in done.stderr
+        out = done.stdout.decode()
+        return json.loads(out) if "--json" in arguments else (out, done.stderr.decode())
+
+    return call
+
+
+def test_run_then_look_then_undo_and_redo(model, repo, command):
+    before = files_of(repo)
+    model.when("Edit").write("a.txt", "new\n").reply("Edited")
+    out, err = command("run", "Edit it", "--allowed-tools", "Edit, Write")
+    assert out == "Edited\n" and "Write a.txt" in err and "modified a.txt" in err
+    (job,) = command("jobs", "--json")
+    assert (job["status"], job["cost_usd"]) == ("done", 0.0016)
+    assert job["job_id"] in command("jobs")[0]
+    assert "Claude: Edited" in command("logs", job["job_id"])[0]
+    patch = command("diff", "last")[0]
+    command("revert", "last")
+    assert files_of(repo) == before
+    subprocess.run(["git", "apply", "--check"], input=patch, text=True, cwd=repo, check=True)
+    assert command("apply", "last", "--json")["files"][0]["path"] == "a.txt"
+    assert (repo / "a.txt").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_prompt_from_stdin_and_a_result_as_json(model, command, encoding):
+    model.when("é").reply("ok")
+    result = command("run", "-", "--json", stdin="é prompt".encode(encoding))
+    assert (result["text"], result["usage"]["input_tokens"]) == ("ok", 100)
+    assert model.prompts == ["é prompt"]
+
+
+def test_failures_have_codes(model, command):
+    model.when("hi").fail("billing")
+    failed = command("run", "hi", "--json", code=1)
+    assert (failed["error"]["code"], failed["result"]["attempts"]) == ("BILLING_ERROR", 1)
+    assert "effort must be" in command("run", "hi", "--effort", "huge", code=2)[1]
+    assert "not UTF-8" in command("run", "-", stdin=b"\xe9 x", code=2)[1]
+    assert "not a job id" in command("logs", "../x", code=2)[1]
+    assert "JOB_NOT_FOUND" in command("diff", "job_" + "0" * 24, code=1)[1]
+
+
+def test_a_detached_run_can_be_cancelled(model, command):
+    model.when("slow").sleep(100)
+    job_id = command("run", "slow", "--detach")[0].strip()
+    wait_until(lambda: model.prompts)
+    assert "still running" in command("revert", job_id, code=1)[1]
+    assert command("cancel", job_id, "--json")["status"] == "cancelled"
+    assert "CANCELLED" in command("logs", job_id, "--follow")[0]
+
+
+def test_a_reply_cannot_steer_the_terminal(model, repo):
+    model.when("hi").write("c.txt", "\x1b]0;owned\x07").reply("\x1b]0;owned\x07")
+    for arguments in (
+        ["run", "hi", "--permission-mode=acceptEdits"],
+        ["logs", "last"],
+        ["diff", "last"],
+    ):
+        screen = on_terminal([*COMMAND, *arguments], repo)
+        assert "owned" in screen and "\x1b]0" not in screen
+
+
+def test_doctor_says_how_to_mend_each_thing(model, command, tmp_path):
+    assert all(check["ok"] for check in command("doctor", "--json")["checks"])
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    assert "warn tmux" in command("doctor", PATH=str(tmp_path))[0]
+    out, _ = command("doctor", code=1, ANTHROPIC_API_KEY="", PATH="/nowhere")
+    assert "claude auth login" in out and "Install git" in out
+    assert "CLAUDE_BIN names" in command("doctor", code=1, CLAUDE_BIN="/nowhere")[0]
+
+
+def test_the_demo_shows_the_whole_loop(command):
+    out, _ = command("demo")
+    story = [
+        "scripted",
+        "Verify failed",
+        "Attempt 2: ",
+        "Verify passed",
+        "claude-run/",
+        "+    ordered",
+        "$0.",
+    ]
+    places = [out.index(words) for words in story]
+    assert places == sorted(places)
+    passing = command("demo", "--json")["tests_pass"]
+    assert passing == {"before": False, "untouched": False, "applied": True, "reverted": False}

@@ -1,0 +1,37 @@
+"""The code in the README and the docs runs, and their links lead somewhere."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
+
+
+def code_in(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
+@pytest.mark.parametrize("page", filter(code_in, PAGES), ids=lambda page: page.name)
+def test_the_code_runs(model, repo, page):
+    model.when("").reply("Done")
+    model.when("List the defects").output([{"file": "a.txt", "problem": "None"}])
+    script = repo.parent / "page.py"
+    script.write_text(code_in(page))
+    done = subprocess.run([sys.executable, script], cwd=repo.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,108 @@
+"""Whatever arrives, in whatever pieces, gives a value or a typed error."""
+
+import contextlib
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import claude_orchestrator as co
+from claude_orchestrator.claude.events import typed_event
+from claude_orchestrator.claude.failures import hopeless_retry, turn_failure
+from claude_orchestrator.claude.schema import cli_schema
+from claude_orchestrator.claude.settings import user_settings
+from claude_orchestrator.claude.turn import Tally
+from claude_orchestrator.display.lines import describe
+from claude_orchestrator.git.commits import ref_word
+from claude_orchestrator.jobs.job import parse_line
+from claude_orchestrator.text import LineSplitter, Tail, one_line, printable
+from tests.support import git
+
+CHUNKS = st.lists(st.binary(min_size=1) | st.just(b"\n"))
+KEYS = """type subtype message content text event delta result errors is_error session_id model usage
+model_usage_since_last_result costUSD rate_limit_info status resetsAt permission_denials name input
+id tool_use tool_result tool_use_id tool_name text_delta attempt error_status retry_delay_ms array
+api_error_status num_turns env permissions deny properties items prefixItems $ref $defs object"""
+WORDS = st.sampled_from(KEYS.split())
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=5),
+    max_leaves=12,
+)
+TYPES = [
+    "system",
+    "assistant",
+    "user",
+    "result",
+    "stream_event",
+    "rate_limit_event",
+    "orchestrator",
+]
+SUBTYPES = [
+    "init",
+    "success",
+    "api_retry",
+    "permission_denied",
+    "attempt",
+    "command",
+    "task_started",
+]
+EVENTS = st.builds(
+    lambda fields, kind, subtype: {**fields, "type": kind, "subtype": subtype},
+    st.dictionaries(WORDS, JSON, max_size=8),
+    st.sampled_from(TYPES),
+    st.sampled_from(SUBTYPES),
+)
+
+
+@given(CHUNKS)
+def test_lines_and_tails_do_not_depend_on_the_chunking(chunks):
+    splitter, tail, whole = LineSplitter(), Tail(10), b"".join(chunks)
+    lines = [line for chunk in [*chunks, b""] for line in splitter.feed(chunk)]
+    assert lines == (whole.removesuffix(b"\n").split(b"\n") if whole else [])
+    assert all(isinstance(parse_line(line), dict) for line in lines)
+    for chunk in chunks:
+        tail.add(chunk)
+    assert tail.text().endswith(whole[-10:].decode(errors="replace"))
+
+
+@settings(max_examples=300)
+@given(st.lists(EVENTS, max_size=4))
+def test_any_events_can_be_typed_tallied_and_described(events):
+    tally = Tally()
+    for raw in events:
+        tally.add(raw)
+        event = typed_event(1, raw)
+        assert event.raw is raw
+        assert "\x1b" not in (describe(event) or "") + (describe(event, whole=True) or "")
+        assert isinstance(hopeless_retry(raw), co.ApiError | None)
+    assert isinstance(turn_failure(tally, 0, ""), co.OrchestratorError | None)
+    assert tally.cost_usd is None or tally.cost_usd >= 0
+
+
+@given(st.dictionaries(WORDS, JSON))
+def test_any_dict_is_a_schema_or_is_refused(schema):
+    with contextlib.suppress(co.InvalidInput):
+        assert cli_schema(schema)["type"] == "object"
+
+
+@given(content=st.binary() | JSON.map(lambda data: json.dumps(data).encode()))
+def test_any_settings_file_is_read_or_is_refused(tmp_path, content):
+    (tmp_path / "settings.json").write_bytes(content)
+    with contextlib.suppress(co.InvalidInput):
+        variables, _ = user_settings({"CLAUDE_CONFIG_DIR": str(tmp_path)})
+        assert all(isinstance(value, str) for value in variables.values())
+
+
+@given(st.text(st.characters()))
+def test_any_text_becomes_harmless_on_a_terminal(text):
+    assert not set(printable(text)) & set("\x1b\x07\x08\r\x9b\u202e")
+    assert len(one_line(text, 20)) <= 20 and "\n" not in one_line(text)
+
+
+@settings(max_examples=40)
+@given(name=st.text(st.characters()))
+def test_any_name_gives_a_valid_branch(tmp_path, name):
+    assert git(tmp_path, "check-ref-format", "--branch", ref_word(name, name)) == ref_word(
+        name, name
+    )
