@@ -30,11 +30,15 @@ from claude_orchestrator.claude.events import TurnEnded as TurnEnded
 from claude_orchestrator.claude.events import UnknownEvent as UnknownEvent
 from claude_orchestrator.claude.options import Agent as Agent
 from claude_orchestrator.claude.roles import Role as Role
+from claude_orchestrator.claude.usage import ExtraUsage as ExtraUsage
 from claude_orchestrator.claude.usage import PlanUsage as PlanUsage
 from claude_orchestrator.claude.usage import UsageWindow as UsageWindow
 from claude_orchestrator.claude.usage import plan_usage as plan_usage
+from claude_orchestrator.cloud.cache import CacheUse as CacheUse
 from claude_orchestrator.cloud.inspection import CloudInspection as CloudInspection
 from claude_orchestrator.cloud.session import CloudSession as CloudSession
+from claude_orchestrator.cloud.session import SentMessage as SentMessage
+from claude_orchestrator.cloud.start import CloudOptions as CloudOptions
 from claude_orchestrator.errors import ApiError as ApiError
 from claude_orchestrator.errors import BillingError as BillingError
 from claude_orchestrator.errors import BudgetExceeded as BudgetExceeded

@@ -96,11 +96,11 @@ def test_the_demo_shows_the_whole_loop(command):
     story = [
         "scripted",
         "Verify failed",
-        "Attempt 2: ",
+        "Attempt 2",
         "Verify passed",
         "claude-run/",
         "+    ordered",
-        "$0.",
+        "attempts at $0.0040",
     ]
     places = [out.index(words) for words in story]
     assert places == sorted(places)

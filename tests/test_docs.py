@@ -1,11 +1,13 @@
 """The code in the README and the docs runs, and their links lead somewhere."""
 
+import contextlib
 import re
 import subprocess
 import sys
 
 import pytest
 
+from claude_orchestrator.testing import ScriptedCloud
 from tests.support import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
@@ -17,13 +19,16 @@ def code_in(page):
     )
 
 
-@pytest.mark.parametrize("page", filter(code_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(model, repo, page):
     model.when("").reply("Done")
     model.when("List the defects").output([{"file": "a.txt", "problem": "None"}])
     script = repo.parent / "page.py"
     script.write_text(code_in(page))
-    done = subprocess.run([sys.executable, script], cwd=repo.parent, capture_output=True, text=True)
+    with ScriptedCloud(["owner/name"]) if page.name == "cloud.md" else contextlib.nullcontext():
+        done = subprocess.run(
+            [sys.executable, script], cwd=repo.parent, capture_output=True, text=True
+        )
     assert done.returncode == 0, done.stderr
 
 

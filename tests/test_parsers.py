@@ -19,10 +19,11 @@ from claude_orchestrator.text import LineSplitter, Tail, one_line, printable
 from tests.support import git
 
 CHUNKS = st.lists(st.binary(min_size=1) | st.just(b"\n"))
-KEYS = """type subtype message content text event delta result errors is_error session_id model usage
+KEYS = """type subtype message content text event delta result errors is_error session_id model
 model_usage_since_last_result costUSD rate_limit_info status resetsAt permission_denials name input
 id tool_use tool_result tool_use_id tool_name text_delta attempt error_status retry_delay_ms array
-api_error_status num_turns env permissions deny properties items prefixItems $ref $defs object"""
+usage api_error_status num_turns env permissions deny properties items prefixItems $ref $defs
+object"""
 WORDS = st.sampled_from(KEYS.split())
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,

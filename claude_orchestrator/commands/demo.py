@@ -106,7 +106,7 @@ def _tell_story(repo: Path) -> dict[str, Any]:
     print(f"\n3. The work is one commit on the branch {result.branch}")
     print_diff(result.changes.diff)
     print(f"The CLI puts the cost of {result.attempts} attempts at {dollars(result.cost_usd)}.")
-    passing["untouched"] = tests("still, since it was not touched")
+    passing["untouched"] = tests("as before, since it was not touched")
     print("\n4. result.changes.apply() merges it into the checkout")
     result.changes.apply()
     passing["applied"] = tests("now")

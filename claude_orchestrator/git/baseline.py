@@ -54,8 +54,12 @@ class Baseline(NamedTuple):
         store.write_json(_file(archive), {"format": store.FORMAT, **self._asdict()})
 
 
+def has_baseline(archive: Archive) -> bool:
+    return _file(archive).exists()
+
+
 def load_baseline(archive: Archive) -> Baseline | None:
-    if not _file(archive).exists():
+    if not has_baseline(archive):
         return None
     data = store.read_versioned(_file(archive))
     del data["format"]

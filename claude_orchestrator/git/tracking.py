@@ -8,15 +8,32 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.errors import GitError, OrchestratorError
-from claude_orchestrator.git.baseline import forget_baseline, load_baseline, take_baseline
+from claude_orchestrator.git.baseline import (
+    forget_baseline,
+    has_baseline,
+    load_baseline,
+    take_baseline,
+)
 from claude_orchestrator.git.command import find_root
 from claude_orchestrator.git.compare import record_changes
 from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.jobs import locks
 from claude_orchestrator.jobs.store import JobFolder
 
 
 def archive_of(folder: JobFolder) -> Archive:
     return Archive(folder.path / "changes")
+
+
+def finish_late(folder: JobFolder, ended_at: float) -> None:
+    """Record the changes of an ended job whose keeper could not, as on a disk that was full."""
+    archive = archive_of(folder)
+    if has_baseline(archive):
+        with (
+            contextlib.suppress(OrchestratorError, OSError),
+            locks.holding(f"changes:{folder.job_id}", "Another process is at it.", wait=600),
+        ):
+            InPlace(archive, folder.path).finish(ended_at)
 
 
 class InPlace:

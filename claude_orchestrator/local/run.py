@@ -20,6 +20,7 @@ from claude_orchestrator.errors import (
     SessionNotFound,
     WaitTimeout,
 )
+from claude_orchestrator.git.tracking import finish_late
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.listing import list_jobs
 from claude_orchestrator.jobs.store import ENDED, JobFolder
@@ -233,6 +234,7 @@ class LocalRun(Generic[T_co]):
         if state["status"] not in ENDED:
             return None, None
         done = state["status"] == "done"
+        finish_late(folder, state["ended_at"])
         result = None
         if done or folder.has("result"):
             result = result_from(folder.read("result"), folder, self._options)

@@ -38,5 +38,5 @@ def result_view(result: RunResult[Any]) -> markup.Html:
 def job_view(job: LocalRun[Any]) -> markup.Html:
     lines = deque(filter(None, map(describe, job.events(follow=False))), maxlen=_LINES_SHOWN)
     error = job.error
-    facts = {"job": job.job_id, "error": error and f"{error.code}: {one_line(str(error), 300)}"}
+    facts = {"job": job.job_id, "error": error and error.code}
     return markup.card(one_line(job.prompt), job.status, facts, markup.block("\n".join(lines)))

@@ -1,0 +1,65 @@
+"""Ordinary usage, for mypy and pyright. Each `type: ignore` marks a mistake that they must flag."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, assert_type
+
+from claude_orchestrator import (
+    Allow,
+    Batch,
+    Deny,
+    LocalRun,
+    OrchestratorError,
+    Policy,
+    RunResult,
+    Session,
+    ShellRunner,
+    Task,
+    TextDelta,
+    ToolCall,
+    run,
+    run_many,
+)
+
+
+@dataclass
+class Finding:
+    file: str
+
+
+def approve(call: ToolCall) -> Allow | Deny:
+    return Allow() if call.name == "Edit" else Deny("Edits only")
+
+
+def is_short(result: RunResult) -> bool:
+    return len(result.text) < 100
+
+
+result = run("Review", cwd=Path("repo"), output=Finding, policy=Policy(roots=["repo"]))
+assert_type(result.output, Finding)
+assert_type(result.cost_usd, float | None)
+assert_type(result.follow_up("More", output=list[Finding]).output, list[Finding])
+assert_type(run("Review", output={"type": "object"}).output, Any)
+assert_type(LocalRun.attach("job", output=Finding).wait().output, Finding)
+
+job = LocalRun.start("Fix", approve=approve, verify=["pytest", is_short], attempts=2)
+for event in job.events():
+    if isinstance(event, TextDelta):
+        assert_type(event.text, str)
+try:
+    job.wait(timeout=1)
+except OrchestratorError as error:
+    assert_type(error.code, str)
+
+batch = run_many(["One", Task("Two", name="two", model="haiku")], name="n", concurrency=2)
+assert_type(batch, Batch)
+assert_type(batch.apply().conflicts, list[str])
+
+with Session.start(cwd="repo", role="reviewer", trust=True) as session:
+    assert_type(session.ask("Review").text, str)
+assert_type(ShellRunner(allowed=["ls"], cwd="repo").run("ls").stdout, str)
+
+run("Fix", timout=5)  # type: ignore
+run("Fix", permission_mode="bypassPermissions")  # type: ignore
+run_many(["One"], concurency=2)  # type: ignore
+print(result.output.line)  # type: ignore
