@@ -31,7 +31,9 @@ _ADVICE: dict[Kind, str] = {
 _ROW = re.compile(rf"[\s│]*(?P<pointer>[{POINTER}>]\s*)?(?:\d+\.\s*)?(?P<label>.*?)[\s│]*")
 _ANSWER = re.compile(r"(Yes|No)(,|$)")
 _FOOTER = re.compile(r"enterto(confirm|continue|select)|escto(cancel|exit|reject)")
-_SCROLLED = re.compile(r"─+ ↑ \d+ more")
+# Only the box's own borders start in the first column, unless the session's name fills the top one.
+_BORDER = re.compile(r"─| \S.* ─$")
+_SCROLLED = re.compile(r"─* ↑ \d+")
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,9 @@ def trust_key(screen: str) -> bytes | None:
 def input_box(screen: str) -> str | None:
     """What the input box shows, or None if there is no box. In shell mode it starts with "!"."""
     lines = screen.split("\n")
-    # Only the box's own borders start in the first column; the top one may carry a name.
-    borders = [number for number, line in enumerate(lines) if line.startswith("─")]
+    borders = [number for number, line in enumerate(lines) if _BORDER.match(line)]
+    if borders and _SCROLLED.match(lines[borders[-1]]):
+        borders.append(len(lines))  # A low terminal has no room for the bottom of a full box.
     if len(borders) < 2:
         return None
     inside = "\n".join(lines[borders[-2] + 1 : borders[-1]])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,18 +12,22 @@ from claude_orchestrator.claude.console import Console
 from claude_orchestrator.claude.dialogs import ENTER
 from claude_orchestrator.errors import SessionError
 
+_NAME = "claude-orchestrator-editor"
 _LOAD_SECONDS = 30
 
 
 def install(scratch: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Write the editor, and return the variable that names it. A person still gets their own."""
-    prompt, script = shlex.quote(str(scratch / "prompt")), scratch / "editor"
+    """Write the editor, and return the variables that name it. A person still gets their own."""
+    prompt, script = shlex.quote(str(scratch / "prompt")), scratch / _NAME
     theirs = shlex.quote(f'{env.get("VISUAL") or env.get("EDITOR") or "vi"} "$@"')
     script.write_text(
         f'#!/bin/sh\n[ -f {prompt} ] || exec /bin/sh -c {theirs} sh "$@"\n'
         f'cat {prompt} > "$1" && rm {prompt}\n'
     )
     script.chmod(0o700)
+    if " " in str(script):
+        # The CLI splits the variable at spaces, and knows no quoting.
+        return {"VISUAL": _NAME, "PATH": f"{env.get('PATH', os.defpath)}:{scratch}"}
     return {"VISUAL": str(script)}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 
 import pytest
@@ -166,6 +167,18 @@ def test_options_reach_the_cli(start, model, repo):
         start(resume=chosen)
     with pytest.raises(InvalidInput, match="exists"):
         start(session_id=chosen)
+
+
+def test_a_tiny_terminal_a_long_name_and_an_odd_temporary_folder(
+    start_anywhere, model, monkeypatch
+):
+    odd = model.home / "o d'#{x}%H;"
+    odd.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(odd))
+    session = start_anywhere(rows=10, columns=40, name="n" * 100)
+    prompts = ["plain", "a\tb\n" * 40 + "end"]
+    assert [session.ask(prompt).text for prompt in prompts] == ["Done", "Done"]
+    assert model.prompts == prompts and session.log_size > 0
 
 
 def test_the_policy_bounds_options_and_raw_keys(start, model, repo, tmp_path):

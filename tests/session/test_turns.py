@@ -185,6 +185,14 @@ def test_with_nobody_to_ask_a_permission_is_denied(start, model, repo):
     assert "Nobody is here" in sent(model)
 
 
+def test_a_dialog_that_no_hook_announces_ends_the_turn(start, model):
+    model.when("run it").bash("python3 -c 1")
+    session = start(shell=True, permission_mode="auto")
+    with pytest.raises(SessionError, match="python3 -c 1") as raised:
+        session.ask("run it", timeout=60)
+    assert (raised.value.code, session.status) == ("DIALOG_OPEN", "idle")
+
+
 def test_a_stop_hook_that_blocks_does_not_end_the_request(start, model):
     command = "grep -q '\"stop_hook_active\":true' || { echo Go on >&2; exit 2; }"
     hooks = {"Stop": [{"hooks": [{"type": "command", "command": command}]}]}
