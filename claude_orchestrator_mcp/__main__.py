@@ -1,0 +1,5 @@
+import sys
+
+from claude_orchestrator_mcp.main import main
+
+sys.exit(main())

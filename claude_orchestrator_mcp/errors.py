@@ -1,0 +1,93 @@
+"""Errors as a client sees them: {"error": {code, message, recovery, ...}}."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Any
+
+from pydantic import ValidationError
+
+from claude_orchestrator import InvalidInput, OrchestratorError
+from claude_orchestrator_mcp.tool import Output, Tool
+
+_MESSAGE_CHARACTERS = 8000
+_LISTED = 100
+_RESUME = "To go on with a local run, call claude_run_local with resume=its session_id."
+_ASK = "Only the user can change this, in the server's configuration:"
+
+# The library's messages advise a Python caller. These say the same in terms of tools.
+_RECOVERY = {
+    "INVALID_ARGUMENT": "Correct the arguments and call again. Nothing was started.",
+    "UNKNOWN_TOOL": "List the server's tools, and call one of those.",
+    "TOOLSET_DISABLED": f"{_ASK} --toolsets.",
+    "LOCAL_RUNS_DISABLED": f"{_ASK} CLAUDE_MCP_LOCAL_ROOTS.",
+    "LOCAL_SHELL_DISABLED": f"Call again without it. {_ASK} CLAUDE_MCP_LOCAL_ALLOW_SHELL.",
+    "REPO_NOT_ALLOWED": (
+        f"Use an allowed folder that exists. {_ASK} CLAUDE_MCP_LOCAL_ROOTS, or CLAUDE_MCP_REPOS "
+        "for cloud sessions."
+    ),
+    "COMMAND_NOT_ALLOWED": f"Use only the listed commands. {_ASK} BASH_MCP_ALLOWED.",
+    "WORKSPACE_NOT_TRUSTED": (
+        "Ask the user to run `claude` in the folder once and trust it, or to set "
+        "CLAUDE_MCP_TRUST_CWD=1."
+    ),
+    "CLI_NOT_FOUND": "Ask the user to install Claude Code, or to set CLAUDE_BIN.",
+    "CLI_NOT_SIGNED_IN": "Ask the user to run `claude auth login`; claude_auth_status checks it.",
+    "CLI_TIMEOUT": f"The work was stopped. Call again with a longer timeout. {_RESUME}",
+    "MAX_TURNS": f"Raise max_turns. {_RESUME}",
+    "BUDGET_EXCEEDED": f"Raise max_cost_usd. {_RESUME}",
+    "VERIFY_FAILED": f"Read the work with claude_get_diff, or undo it. {_RESUME}",
+    "JOB_LOST": f"What the job did is kept; claude_get_diff shows it. {_RESUME}",
+    "JOB_NOT_FOUND": "claude_list_jobs shows the jobs that this server can reach.",
+    "USAGE_LIMIT": "Wait until resets_at (Unix seconds), then call again.",
+    "USAGE_LIMIT_NEAR": "Wait until resets_at (Unix seconds). claude_usage shows the windows.",
+    "RATE_LIMITED": "Call again in a minute.",
+    "BUSY": "Wait for the other work to end, or stop it. claude_list_jobs shows what is running.",
+    "CONFLICT": "Nothing was changed. Undo the edits to `paths`, or work from claude_get_diff.",
+    "NOT_APPLIED": "The checkout is untouched, so there is nothing to undo.",
+    "SESSION_REPO_UNKNOWN": "Call again with repo='owner/name'.",
+    "SESSION_ENDED": "Call claude_interactive_start, with resume_claude_session_id to go on.",
+    "PROMPT_REFUSED": "Reword the prompt, or use claude_run_local, which takes any text.",
+    "REQUEST_NOT_FOUND": "claude_interactive_read shows the session's last_request.",
+    "NOT_IN_TMUX": "Ask the user to start Claude Code inside tmux; setup_only gives the steps.",
+    "INTERNAL_ERROR": "The server's stderr has the details. Please report it.",
+}
+_OTHERWISE = "Deal with the cause that the message names, then call again."
+
+
+def with_facts(error: OrchestratorError, **facts: Any) -> OrchestratorError:
+    """The error, with more fields for the client."""
+    for name, fact in facts.items():
+        is_model = isinstance(fact, Output)
+        error.details[name] = fact.model_dump(mode="json", by_alias=True) if is_model else fact
+    return error
+
+
+def error_fields(error: OrchestratorError) -> dict[str, Any]:
+    message = str(error)
+    if len(message) > _MESSAGE_CHARACTERS:
+        half = _MESSAGE_CHARACTERS // 2
+        message = f"{message[:half]}\n[...]\n{message[-half:]}"
+    details = {k: v[:_LISTED] if isinstance(v, list) else v for k, v in error.details.items()}
+    fixed = {"code": error.code, "message": message}
+    recovery = _RECOVERY.get(error.code, _OTHERWISE)
+    return {**fixed, "recovery": recovery, "args": [], "cli": None, **details, **fixed}
+
+
+def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
+    known, faults = list(tool.arguments.model_fields), []
+    for fault in error.errors()[:10]:
+        name = ".".join(map(str, fault["loc"]))[:80]
+        if fault["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(name, known, 1)
+            listed = f"It takes: {', '.join(known) or 'none'}."
+            advice = f"Did you mean `{close[0]}`?" if close else listed
+            faults.append(f"{tool.name} has no argument `{name}`. {advice}")
+        elif fault["type"] == "missing":
+            faults.append(f"`{name}` is required.")
+        else:
+            reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            faults.append(
+                f"`{name}` is {fault['input']!r:.80}: {reason}." if name else f"{reason}."
+            )
+    return InvalidInput(" ".join(faults))

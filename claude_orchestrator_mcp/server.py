@@ -1,0 +1,131 @@
+"""The MCP server: lists the tools, and runs each call in a thread that a cancel can reach."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import signal
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic import ValidationError
+
+from claude_orchestrator import InvalidInput, OrchestratorError, __version__
+from claude_orchestrator_mcp.call import Call
+from claude_orchestrator_mcp.errors import bad_arguments, error_fields
+from claude_orchestrator_mcp.settings import Settings
+from claude_orchestrator_mcp.tool import Tool, encodable
+from claude_orchestrator_mcp.tools import BY_TOOLSET, served
+
+_PROGRESS_SECONDS = 1
+_log = logging.getLogger(__name__)
+
+
+def build_server(settings: Settings) -> Server[Any]:
+    tools = served(settings.toolsets)
+    listings = [tool.listing for tool in tools.values()]
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listings)
+
+    async def call_tool(
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if params.name not in tools:
+            return _failure(_unknown_tool(params.name))
+        call = Call(settings)
+        async with anyio.create_task_group() as group:
+            await group.start(_accompany, context, call)
+            # The default limiter also serves stdin, so 40 waiting calls would stall the server.
+            result = await anyio.to_thread.run_sync(
+                _answer,
+                tools[params.name],
+                params.arguments or {},
+                call,
+                limiter=anyio.CapacityLimiter(math.inf),
+            )
+            group.cancel_scope.cancel()
+        return result
+
+    return Server(
+        "claude-orchestrator",
+        version=__version__,
+        instructions=_instructions(settings),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def serve_stdio(server: Server[Any]) -> None:
+    async def serve() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    # Python's own handler would wait for the blocked read of stdin. The keepers tidy up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    anyio.run(serve)
+
+
+async def _accompany(context: ServerRequestContext[Any], call: Call, *, task_status: Any) -> None:
+    """Send progress while the call lasts, and pass a cancel on to its thread."""
+    try:
+        task_status.started()
+        while True:
+            await anyio.sleep(_PROGRESS_SECONDS)
+            await context.session.report_progress(round(call.elapsed, 1), None, call.note)
+    finally:
+        call.cancelled.set()
+
+
+def _answer(tool: Tool, given: dict[str, Any], call: Call) -> types.CallToolResult:
+    try:
+        arguments = tool.arguments.model_validate(given)
+    except ValidationError as error:
+        return _failure(bad_arguments(tool, error))
+    try:
+        fields = tool.function(arguments, call).model_dump(mode="json", by_alias=True)
+    except OrchestratorError as error:
+        return _failure(error)
+    except Exception as error:
+        _log.exception("%s failed", tool.name)
+        return _failure(OrchestratorError(f"{tool.name} failed: {error!r}"))
+    return types.CallToolResult(content=[_text(fields)], structured_content=fields)
+
+
+def _failure(error: OrchestratorError) -> types.CallToolResult:
+    # No structured content: some clients would check it against the output schema, and throw.
+    return types.CallToolResult(
+        is_error=True,
+        content=[_text({"error": encodable(error_fields(error))})],
+        _meta={"code": error.code},
+    )
+
+
+def _text(fields: dict[str, Any]) -> types.TextContent:
+    return types.TextContent(text=json.dumps(fields, ensure_ascii=False))
+
+
+def _unknown_tool(name: str) -> InvalidInput:
+    for toolset, tools in BY_TOOLSET.items():
+        if any(tool.name == name for tool in tools):
+            message = f"{name} is in the `{toolset}` toolset, which this server does not serve."
+            return InvalidInput(message, code="TOOLSET_DISABLED")
+    return InvalidInput(f"There is no tool {name!r:.80}.", code="UNKNOWN_TOOL")
+
+
+def _instructions(settings: Settings) -> str:
+    """What a model cannot learn from the tools' descriptions: this server's own limits."""
+    policy = settings.policy
+    lines = ['A failed call gives {"error": {code, message, recovery}}; follow `recovery`.']
+    if settings.toolsets & {"local", "interactive"}:
+        roots = ", ".join(map(str, policy.roots)) or "none, so such work is off"
+        lines.append(f"Folders allowed for local and interactive work: {roots}.")
+        lines.append(f"Bash and `verify` in such work are {'on' if policy.shell else 'off'}.")
+    if settings.shell and settings.shell.allowed:
+        lines.append(f"run_bash runs only: {', '.join(settings.shell.allowed)}.")
+    return str(encodable(" ".join(lines)))

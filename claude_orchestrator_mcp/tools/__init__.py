@@ -1,0 +1,47 @@
+"""The tools, by toolset."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from claude_orchestrator_mcp.tool import Tool
+from claude_orchestrator_mcp.tools import account, changes, cloud, jobs, local, self, shell
+from claude_orchestrator_mcp.tools.interactive import info, lifecycle, reading, turns, waiting
+
+_JOBS = (
+    jobs.claude_get_session,
+    jobs.claude_cancel_session,
+    jobs.claude_list_jobs,
+    account.claude_auth_status,
+    account.claude_usage,
+)
+_CHANGES = (changes.claude_get_diff, changes.claude_revert_run, changes.claude_apply_run)
+
+BY_TOOLSET: dict[str, tuple[Tool, ...]] = {
+    "local": (local.claude_run_local, *_JOBS, *_CHANGES),
+    "cloud": (cloud.claude_create_cloud_session, cloud.claude_send_followup, *_JOBS),
+    "interactive": (
+        lifecycle.claude_interactive_start,
+        turns.claude_interactive_request,
+        turns.claude_interactive_wait_request,
+        turns.claude_interactive_send,
+        waiting.claude_interactive_wait,
+        reading.claude_interactive_read,
+        reading.claude_interactive_tail,
+        reading.claude_interactive_read_log,
+        reading.claude_interactive_list,
+        reading.claude_interactive_saved_sessions,
+        lifecycle.claude_interactive_stop,
+        info.codex_claude_subagent_info,
+        jobs.claude_list_jobs,
+        *_CHANGES,
+    ),
+    "shell": (shell.run_bash,),
+    "self": (self.self_claude,),
+}
+
+
+def served(toolsets: Collection[str]) -> dict[str, Tool]:
+    """The tools of these toolsets, by name."""
+    chosen = (tools for name, tools in BY_TOOLSET.items() if name in toolsets)
+    return {tool.name: tool for tools in chosen for tool in tools}

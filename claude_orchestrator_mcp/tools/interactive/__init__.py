@@ -1,0 +1,1 @@
+"""The tools for interactive sessions."""
