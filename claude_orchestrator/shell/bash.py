@@ -39,8 +39,11 @@ def check_syntax(bash: str, command: str) -> None:
     """Have bash read the command without running it, so that no half of it is ever run."""
     if "\0" in command:
         raise InvalidInput("The command holds a NUL, which bash cannot be given. Remove it.")
+    # A line that switches extglob on changes how the later ones are read.
+    reader = [bash, "--norc", "-n", *(["-O", "extglob"] if "extglob" in command else [])]
     try:
-        answer = _probe([bash, "--norc", "-O", "extglob", "-n", "-c", "--", command])
+        answer = _probe([*reader, "-c", "--", command])
+        is_valid = not answer.returncode and _reads_to_the_end(reader, command)
     except UnicodeEncodeError as error:
         raise InvalidInput(f"The command is not valid text: {error}. Remove that part.") from None
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -48,7 +51,7 @@ def check_syntax(bash: str, command: str) -> None:
             f"{bash} could not be run: {one_line(str(error), 200)}. Check the installation.",
             code="CLI_SPAWN_FAILED",
         ) from error
-    if answer.returncode:
+    if not is_valid:
         reason = one_line(answer.stderr.replace(f"{bash}: -c: ", ""), 300) or "bash gave up on it"
         raise InvalidInput(
             f"The command has a syntax error ({reason}). Correct it; nothing was run.",
@@ -56,8 +59,18 @@ def check_syntax(bash: str, command: str) -> None:
         )
 
 
+def _reads_to_the_end(reader: list[str], command: str) -> bool:
+    """At a mistake inside [[ ]], bash stops reading and exits with 0, at times without a word."""
+    if "[[" not in command:
+        return True
+    last_line = f"# {os.urandom(8).hex()}"
+    return last_line in _probe([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr
+
+
 def sandbox_argv(bash: str, writable: Path) -> list[str]:
     """What to put before a command so that it has no network and writes only in `writable`."""
+    if writable == Path("/"):
+        raise InvalidInput("With cwd '/', the sandbox protects nothing. Name a project folder.")
     program = shutil.which("bwrap") if sys.platform == "linux" else None
     if program is None:
         raise SandboxUnavailable(
@@ -65,9 +78,9 @@ def sandbox_argv(bash: str, writable: Path) -> list[str]:
             "(`apt install bubblewrap`), or run without the sandbox."
         )
     argv = [os.path.abspath(program), "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+    argv += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
     # /run holds the sockets of the system's services, which a read-only mount does not close.
     argv += ["--tmpfs", "/run", "--bind", str(writable), str(writable), "--remount-ro", "/run"]
-    argv += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
     try:
         answer = _probe([*argv, "--", bash, "--norc", "-c", ":"])
         reason = answer.returncode and (answer.stderr or f"exit code {answer.returncode}")

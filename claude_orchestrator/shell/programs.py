@@ -66,8 +66,21 @@ def _runs_its_arguments(words: list[Word]) -> Started:
 
 
 def _printf(words: list[Word]) -> Started:
-    # `-v 'a[$(x)]'` evaluates the subscript, and `-v PATH` redirects later commands.
+    # `-v 'a[$(x)]'` evaluates the subscript; `-v PATH` and `%n PATH` redirect later commands.
+    operands = [word for word in words[1:] if word.value != "--"]
+    for form in operands[:1]:
+        if len(operands) > 1 or not re.fullmatch(r'"[^"]*"', form.source):
+            text = require_literal(form, words[0]).replace("%%", "")
+            if re.search(r"%[^A-Za-z%]*+[hjlLtz]*+n", text):
+                refuse_unlisted(form, words[0])
     return _Without(letters="v")(words[:2])
+
+
+def _set(words: list[Word]) -> Started:
+    for word in words[1:]:
+        if not re.fullmatch(r"[-+][euxo]+|pipefail|errexit|nounset|xtrace", word.value or ""):
+            refuse_unlisted(word, words[0])
+    return ()
 
 
 def _test(words: list[Word]) -> Started:
@@ -146,7 +159,7 @@ def _git(words: list[Word]) -> Started:
 _LAUNCHERS = (
     # Bash's own words that run text, or that change what a later name means.
     *("eval", "source", ".", "trap", "alias", "hash", "enable", "fc", "coproc", "let", "[["),
-    *("read", "mapfile", "readarray", "getopts", "compgen", "complete", "bind", "set", "shopt"),
+    *("read", "mapfile", "readarray", "getopts", "compgen", "complete", "bind", "shopt"),
     *("declare", "typeset", "local", "export", "readonly", "unset"),
     # Programs that start a command, and whose arguments we do not take apart.
     *("watch", "parallel", "su", "runuser", "chroot", "flock", "script", "strace", "ltrace"),
@@ -157,7 +170,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(_LAUNCHERS, _runs_its_arguments),
     **dict.fromkeys(("nohup", "exec", "builtin", "sudo", "doas"), Wrapper()),
     **dict.fromkeys(("sh", "bash", "dash"), wrappers.shell),
-    **dict.fromkeys(("zsh", "ksh", "fish"), lambda words: wrappers.shell(words[:2])),
+    **dict.fromkeys(("zsh", "ksh", "fish"), wrappers.other_shell),
     **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), scripts.awk),
     **dict.fromkeys(("sed", "gsed"), scripts.sed),
     **dict.fromkeys(("tar", "gtar"), _tar),
@@ -168,7 +181,9 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("uv", "poetry", "pipx"), _without_subcommands("run", "tool")),
     "env": Wrapper(r"-i?|--ignore-environment|-0|--unset=.+", r"-u"),
     "nice": Wrapper(r"-n?-?[0-9]+", r"-n"),
-    "timeout": Wrapper(r"--(foreground|preserve-status|(signal|kill-after)=.+)", r"-[sk]", 1),
+    "timeout": Wrapper(
+        r"-v|--(verbose|foreground|preserve-status|(signal|kill-after)=.+)", r"-[sk]", 1
+    ),
     "time": Wrapper(r"-p"),
     "stdbuf": Wrapper(r"-[ioe].+", r"-[ioe]"),
     "setsid": Wrapper(r"-[fw]+"),
@@ -177,6 +192,7 @@ _RULES: dict[str, Rule] = {
     "find": wrappers.find,
     "git": _git,
     "printf": _printf,
+    "set": _set,
     "jobs": _Without(letters="x"),
     "wait": lambda words: _Without(letters="p")([w for w in words if w.source != "$!"]),
     "rg": _Without("pre hostname-bin"),

@@ -14,6 +14,7 @@ from claude_orchestrator.checking import (
     check_type,
     existing_folder,
 )
+from claude_orchestrator.claude.callbacks import check_synchronous
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.shell import bash
@@ -24,6 +25,8 @@ Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
 
 MAX_OUTPUT_BYTES = 50_000_000
+# Linux refuses to start a program with a longer one.
+_MAX_VARIABLE_BYTES = 131_071
 
 
 class ShellRunner:
@@ -119,6 +122,7 @@ class ShellRunner:
         check_positive("timeout", timeout)
         check_type("on_output", on_output, Callable | None)
         check_type("detach", detach, bool)
+        check_synchronous("on_output", on_output)
         if detach and on_output:
             raise InvalidInput("A detached command cannot call on_output. Use the job's peek().")
         folder = self._folder(cwd)
@@ -170,5 +174,14 @@ def _checked_variables(env: Mapping[str, str | None] | None) -> dict[str, str | 
         if not name or "=" in name or "\0" in name + (value or ""):
             raise InvalidInput(
                 f"env holds {name!r}. A name needs no '=', and nothing may hold NUL."
+            )
+        try:
+            size = len(os.fsencode(f"{name}={value}"))
+        except UnicodeEncodeError:
+            raise InvalidInput(f"env's {name!r:.80} is not valid text. Correct it.") from None
+        if size > _MAX_VARIABLE_BYTES:
+            raise InvalidInput(
+                f"env's {name!r:.80} is {size:,} bytes, and the limit is {_MAX_VARIABLE_BYTES:,}. "
+                "Put it in a file."
             )
     return dict(env or {})

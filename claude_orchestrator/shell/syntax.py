@@ -45,7 +45,7 @@ _CONSTRUCTS = {
 # buffer of fixed size. It gets a letter in their place; tokens are cut from the real text.
 _UNSAFE_TO_PARSE = re.compile(rb"[\x80-\xff]|(?<=<)<")
 _HARMLESS_TARGETS = ("/dev/null", "/dev/stdout", "/dev/stderr")
-_DESCRIPTOR = re.compile(r"[0-9]{1,3}")
+_DESCRIPTOR = re.compile(r"[0-9]+")
 
 
 class _Token(NamedTuple):
@@ -141,7 +141,14 @@ def _joined(tokens: Iterator[_Token]) -> list[_Token]:
 def _is_descriptor(word: Word, redirect: _Token) -> bool:
     if word.source.startswith("{"):
         raise refusal(word.source + redirect.text, "it sets a variable. Put a space between them.")
-    return bool(_DESCRIPTOR.fullmatch(word.source)) and not redirect.text.startswith("&")
+    if redirect.text.startswith("&") or not _DESCRIPTOR.fullmatch(word.source):
+        return False
+    if len(word.source) > 3:
+        raise refusal(word.source + redirect.text, "it is no descriptor. Put a space between them.")
+    # `>/dev/stdout` opens for writing whatever stdout is, so only stdin may ever be a file.
+    if redirect.text == "<" and int(word.source):
+        raise refusal(word.source + "<", "a file could be written through it. Use a plain `<`.")
+    return True
 
 
 def _check_target(operator: str, target: Word | None) -> None:
@@ -154,5 +161,7 @@ def _check_target(operator: str, target: Word | None) -> None:
     elif operator.endswith("&"):
         if not _DESCRIPTOR.fullmatch(target.source):
             raise refusal(shown, "only a descriptor's number may follow, as in 2>&1.")
+        if not target.source.strip("0"):
+            raise refusal(shown, "a file could be written through a copy of stdin. Leave it out.")
     elif target.value not in _HARMLESS_TARGETS:
         raise refusal(shown, "it writes a file. Read the result's stdout, or list and use `tee`.")

@@ -88,7 +88,7 @@ def command_builtin(words: list[Word]) -> Commands:
 def xargs(words: list[Word]) -> Commands:
     command = Wrapper(
         flags=r"-[0rtx]+|-[0rtx]*[nPLsdaI].+|--null|--no-run-if-empty|--max-(args|procs)=.+",
-        valued=r"-[0rtx]*[nPLsdaI]",
+        valued=r"-[0rtx]*[nPLsdaI]|--max-(args|procs)",
     ).command_in(words)
     options = words[: len(words) - len(command)]
     for option, following in zip(options, words[1:], strict=False):
@@ -118,20 +118,31 @@ def find(words: list[Word]) -> Commands:
 
 
 def shell(words: list[Word]) -> Commands:
-    if len(words) > 1 and words[1].listed and not words[1].start.startswith("-"):
+    rest = words[1:]
+    while rest and re.fullmatch(r"-[eux]+|-[eux]*o", option := rest[0].value or ""):
+        if option.endswith("o") and [word.value for word in rest[1:2]] != ["pipefail"]:
+            break
+        rest = rest[1 + option.endswith("o") :]
+    is_listed_script = rest and rest[0].listed and not rest[0].start.startswith(("-", "+"))
+    if is_listed_script or [word.value for word in words[1:]] == ["--version"]:
         return
-    if len(words) != 3 or not re.fullmatch(r"-[eux]*c", words[1].value or ""):
+    if len(rest) != 2 or not re.fullmatch(r"-[eux]*c", rest[0].value or ""):
         raise refusal(
             words[0],
             "a shell runs whatever it reads. Use `-c 'commands'`, or list it with its script, "
             "as in 'bash build.sh'.",
         )
-    if not words[2].listed:
-        line = require_literal(words[2], words[0])
+    if not rest[1].listed:
+        line = require_literal(rest[1], words[0])
         # Where sh is not bash, these two mean something else.
         if not words[0].start.endswith("bash") and re.search(r"\$'|&>", line):
-            raise refusal(words[2], "sh may read it differently from bash. Use `bash -c`.")
+            raise refusal(rest[1], "sh may read it differently from bash. Use `bash -c`.")
         yield from commands_in(line)
+
+
+def other_shell(words: list[Word]) -> Commands:
+    """We cannot read its language, so it runs only what an entry spells out."""
+    return shell([words[0], *(word for word in words[1:] if word.listed)])
 
 
 def _filled_in(command: list[Word], placeholder: str, begins: str = "") -> list[Word]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +19,7 @@ from claude_orchestrator.shell.syntax import commands_in
 
 LISTED = ["echo", "env", "find", "git", "xargs", "sh", "bash", "timeout", "nice", "sed", "awk"]
 LISTED += ["tar", "sort", "printf", "test", "[", "command", "eval", "time", "cat", "grep", "ls"]
+LISTED += ["set"]
 
 # Each of these makes the file m when bash runs it in a repository.
 ESCAPES = [
@@ -33,6 +36,7 @@ ESCAPES = [
     "echo a >&m",
     "echo a &>m",
     "echo a 2>/dev/null >m",
+    "git 1000>/dev/null -c alias.x='!touch m' x",
     "echo a\n\\touch m",
     "echo a#b;touch m",
     "(touch m)",
@@ -70,6 +74,13 @@ ESCAPES = [
     "sed '1e touch m' a.txt",
     "sed -n -e p -e 's/.*/touch m/e' a.txt",
     "sed 's|.*|touch m|;e' a.txt",
+    "sed 's/.*/touch m/ ie' a.txt",
+    "sed 's/x/y/ i;e touch m' a.txt",
+    "sed 'y/[/]/;e touch m;#/a/' a.txt",
+    'awk \'/"/ { } { system("touch m") } /"/\' a.txt',
+    "awk '{ x = 4 / 2; print 1 | \"touch m\"; x = 4 / 2 }' a.txt",
+    "bash -e -o pipefail -c 'touch m'",
+    "set -k; git diff --no-index a.txt b.txt GIT_EXTERNAL_DIFF='touch m;:'",
     "awk 'BEGIN { system(\"touch m\") }'",
     "awk 'BEGIN { print 1 | \"touch m\" }'",
     "awk 'BEGIN { \"touch m\" | getline }'",
@@ -99,6 +110,10 @@ EVERYDAY = {
     "sed -n -e '/one/{s/[eo]/E/g;p}' a.txt; sed 's|e$|x|' a.txt": "EnE\nonx\n",
     "awk -F'|' '/one|two/ { print $1 }' a.txt": "one\n",
     "bash -c 'echo a | cat'": "a\n",
+    "set -euo pipefail; bash -e -o pipefail -c 'echo a | cat'": "a\n",
+    "echo a/b | sed 's/[^/]*$//'; sed --expression='1 { s/o/0/ ; q }' a.txt": "a/\n0ne\n",
+    """awk '/filesystem|one/ { printf "%s | system\\n", $1 }' a.txt""": "one | system\n",
+    "printf '100%%n %s\\n' a 0<a.txt >/dev/null; cat 0<a.txt": "one\n",
 }
 
 
@@ -118,6 +133,73 @@ def test_each_known_escape_works_in_bash_and_is_refused_whole(repo):
 def test_everyday_lines_run(repo):
     shell = ShellRunner(LISTED, cwd=repo)
     assert {line: shell.run(line, check=True).stdout for line in EVERYDAY} == EVERYDAY
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo x 1<a.txt >/dev/stdout",
+        "echo x <a.txt 2>&0 >/dev/stderr",
+        "echo x 3<a.txt 1<&3 >/dev/stdout",
+        "bash -c 'echo x >&00 >/dev/stdout' <a.txt",
+    ],
+)
+def test_a_file_opened_for_reading_cannot_be_written_as_stdout(repo, line):
+    with pytest.raises(CommandNotAllowed, match="could be written"):
+        ShellRunner(LISTED, cwd=repo).run(line)
+    if sys.platform == "linux":
+        subprocess.run(bash_argv("bash", line), cwd=repo, check=True)
+        assert (repo / "a.txt").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("line", ["printf %n PATH", "printf -- %5ln PATH", 'printf "a$_" PATH'])
+def test_printf_cannot_set_a_variable(line):
+    with pytest.raises(CommandNotAllowed, match="printf"):
+        ShellRunner(LISTED).check(line)
+    argv = bash_argv("bash", f": %n; {line} >/dev/null; echo $PATH")
+    assert subprocess.run(argv, capture_output=True, text=True).stdout.strip().isdigit()
+
+
+_SED_PIECES = ["s/.*/&/", "s/[^/]*/&/", "y/[/]/", "{p", "b", ":a", "a x", ""]
+_SED_TAILS = ["", " ", "e", " ie", " i;e", ";e", ";e;#/a/", "\ne", "}", "\\"]
+_SED_STEP = st.tuples(st.sampled_from(_SED_PIECES), st.sampled_from(_SED_TAILS)).map("".join)
+_AWK_PIECES = ['system("touch m")', 'print 1 | "touch m"', '"touch m" | getline', "x = 4 / 2"]
+_AWK_PIECES += ['x = "/"', 'x = /"/', '$0 ~ /"/', "$0 ~ /[/]/", 'x = "\\""', '# "\n', 'x = "#"']
+
+
+@pytest.mark.parametrize(
+    ("program", "scripts"),
+    [
+        ("sed", st.lists(_SED_STEP, min_size=1, max_size=2).map(";".join)),
+        (
+            "awk",
+            st.lists(st.sampled_from(_AWK_PIECES), max_size=4).map(lambda s: f"{{{';'.join(s)}}}"),
+        ),
+    ],
+    ids=["sed", "awk"],
+)
+def test_an_accepted_script_starts_nothing(tmp_path, program, scripts):
+    allow_list, accepted = AllowList([program]), []
+
+    @settings(max_examples=600)
+    @given(scripts)
+    def compare(script):
+        with contextlib.suppress(CommandNotAllowed):
+            allow_list.check(shlex.join([program, script]))
+            accepted.append(script)
+            subprocess.run([program, script], cwd=tmp_path, input=b"touch m\n", capture_output=True)
+            assert os.listdir(tmp_path) == []
+
+    compare()
+    assert len(accepted) > 30
+
+
+@pytest.mark.parametrize("entry", ["bash -e build.sh", "sh -eu -x ./b.sh", "zsh -c true"])
+def test_an_entry_for_a_shell_allows_itself_and_no_more(entry):
+    shell = ShellRunner([entry, entry.rpartition(" ")[0]])
+    shell.check(entry)
+    with pytest.raises(CommandNotAllowed):
+        shell.check(entry.rpartition(" ")[0] + " other")
 
 
 def test_entries_are_prefixes_of_whole_words():

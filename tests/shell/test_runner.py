@@ -1,8 +1,10 @@
 """Running commands: results, limits, stopping, and the sandbox."""
 
+import asyncio
 import os
 import socket
 import sys
+import tempfile
 import threading
 
 import psutil
@@ -157,6 +159,10 @@ def test_a_stuck_callback_holds_the_command_back_but_not_its_deadline(shell):
     [
         ("touch m\0", {}, "NUL"),
         ("touch m\necho 'a", {}, "syntax error"),
+        ("touch m\nls !(a)", {}, "syntax error"),
+        ("touch m\n[[ a b ]]", {}, "syntax error"),
+        ("touch m\n[[ a && ]]", {}, "syntax error"),
+        ("touch m", {"on_output": asyncio.sleep}, "async"),
         ("touch m \ud800", {}, "not valid text"),
         (" ", {}, "empty"),
         (["touch", "m"], {}, "must be a string"),
@@ -171,6 +177,20 @@ def test_bad_input_starts_nothing(shell, tmp_path, command, options, message):
     with pytest.raises(errors.InvalidInput, match=message):
         shell.run(command, **options)
     assert (list_jobs(), os.listdir(tmp_path)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["shopt -s extglob\necho @(a)", "[[ a ]] && echo a \\", "[[ a ]] && cat <<E\na", "echo '[['"],
+)
+def test_unusual_but_valid_syntax_runs(shell, command):
+    assert shell.run(command, check=True).stdout
+
+
+@pytest.mark.parametrize("value", ["\ud800", "x" * 131_072], ids=["surrogate", "long"])
+def test_a_variable_that_bash_cannot_be_given_is_refused(value):
+    with pytest.raises(errors.InvalidInput, match="env's 'A'"):
+        ShellRunner(None, env={"A": value})
 
 
 @given(st.lists(st.binary(max_size=9) | st.just("漢".encode())), st.integers(1, 24))
@@ -209,6 +229,18 @@ def test_the_sandbox_writes_only_inside_its_folder(repo, tmp_path):
         assert "Read-only" in shell.run(command, cwd=cwd).stderr
     assert not (tmp_path / "m").exists()
     assert shell.run("grep CapEff /proc/self/status").stdout.split()[1] == "0" * 16
+
+
+def test_the_sandbox_refuses_the_root_folder():
+    with pytest.raises(errors.InvalidInput, match="protects nothing"):
+        ShellRunner(None, cwd="/", sandbox=True)
+
+
+@pytest.mark.system
+def test_the_sandbox_works_in_a_folder_under_dev():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        ShellRunner(None, cwd=folder, sandbox=True).run("touch m", check=True)
+        assert os.listdir(folder) == ["m"]
 
 
 @pytest.mark.system
