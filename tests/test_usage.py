@@ -53,6 +53,13 @@ def test_windows_and_extra_usage_are_read(tmp_path):
     assert usage.cli.argv[-1] == "/usage"
 
 
+def test_changing_a_reading_does_not_lift_the_stop(tmp_path):
+    claude = reporting(tmp_path, session=90)
+    plan_usage(claude=claude).windows.clear()
+    with pytest.raises(UsageLimit):
+        check_usage(Policy(usage_stop_percent=80), claude)
+
+
 def test_a_reading_is_reused_until_refreshed_or_the_account_changes(tmp_path, monkeypatch):
     claude = reporting(tmp_path)
     first, second = plan_usage(claude=claude), plan_usage(claude=claude)

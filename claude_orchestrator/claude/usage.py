@@ -116,7 +116,8 @@ def plan_usage(*, refresh: bool = False, claude: StrPath | None = None) -> PlanU
         elif isinstance(outcome, PlanUsage):
             outcome = replace(outcome, cached=True)
     if isinstance(outcome, PlanUsage):
-        return outcome
+        # The kept reading decides the policy's stop, so callers get a list of their own.
+        return replace(outcome, windows=list(outcome.windows))
     raise outcome.with_traceback(None)
 
 

@@ -20,8 +20,10 @@ from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.spawn import spawn
 from claude_orchestrator.text import Tail
 
+# This copy of the package, though the path may hold another.
 _PREPARE = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "import claude_orchestrator; del sys.path[0]; "
     "from claude_orchestrator.cloud.cache import prepare_main; prepare_main(*sys.argv[2:])"
 )
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -91,7 +93,7 @@ def prepare_main(cache: str, remote: str, branch: str) -> None:
 
 def _prepare(keeper: Keeper) -> dict[str, Any]:
     spec, began = keeper.spec, keeper.elapsed
-    argv = [sys.executable, "-I", "-c", _PREPARE, json.dumps([*sys.path, _PACKAGE_PARENT])]
+    argv = [sys.executable, "-I", "-c", _PREPARE, json.dumps([_PACKAGE_PARENT, *sys.path])]
     argv += [spec["cache"], spec["remote"], spec["base_branch"] or ""]
     answer, complaints = bytearray(), Tail(2000)
     child = spawn(argv, "/", keeper.private["env"])

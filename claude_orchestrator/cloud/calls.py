@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 from claude_orchestrator.claude.call import CliCall
 from claude_orchestrator.claude.cloud_output import plain
 from claude_orchestrator.claude.failures import spawn_failed
+from claude_orchestrator.errors import DeadlineExceeded
 from claude_orchestrator.git.command import REDIRECTING_VARIABLES
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.job import Job
@@ -78,11 +80,13 @@ def run_piped(
     cwd: str,
     *,
     stdin: str = "",
-    said_enough: Callable[[], object] = lambda: False,
+    said_enough: Callable[[str], object] = lambda _: False,
     timeout: float | None = None,
     on_end: Callable[[CliCall], None] = lambda _: None,
 ) -> CliCall:
     """Run a program to its end, or until it has said enough. `on_end` is called whatever happens.
+
+    `said_enough` is given its stdout so far.
 
     Raises:
         CliUnavailable: It could not be started.
@@ -96,8 +100,10 @@ def run_piped(
     keeper.children.add(child, stdout.add, stderr.add)
     keeper.children.send(child, stdin.encode(errors="replace"), last=True)
     try:
-        if keeper.wait(lambda: child.exit_code is not None or said_enough(), timeout):
-            keeper.wait(lambda: child.exit_code is not None, EXIT_GRACE_SECONDS)
+        if keeper.wait(lambda: child.exit_code is not None or said_enough(stdout.text()), timeout):
+            # The answer came in time, however late the exit is.
+            with contextlib.suppress(DeadlineExceeded):
+                keeper.wait(lambda: child.exit_code is not None, EXIT_GRACE_SECONDS)
     finally:
         exit_code = child.exit_code
         keeper.children.stop(child)

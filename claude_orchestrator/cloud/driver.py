@@ -6,7 +6,7 @@ from claude_orchestrator.claude.cloud_output import cloud_failure, read_delivery
 from claude_orchestrator.cloud.calls import recording, run_piped
 from claude_orchestrator.cloud.creation import create
 from claude_orchestrator.cloud.inspection import inspect
-from claude_orchestrator.errors import CloudError
+from claude_orchestrator.errors import CloudError, DeadlineExceeded
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.text import one_line
 
@@ -17,7 +17,20 @@ def drive(keeper: Keeper) -> None:
 
 def _send(keeper: Keeper) -> None:
     argv, message = keeper.spec["argv"], keeper.private["stdin"]
-    call = run_piped(keeper, argv, "/", stdin=message, on_end=recording(keeper))
+    try:
+        call = run_piped(
+            keeper,
+            argv,
+            "/",
+            stdin=message,
+            said_enough=lambda stdout: any(read_delivery(stdout)),
+            on_end=recording(keeper),
+        )
+    except DeadlineExceeded:
+        raise DeadlineExceeded(
+            "The CLI did not confirm the message within `timeout`, and was stopped. It may have "
+            "arrived even so: look at the session before you send it again."
+        ) from None
     sent, reason = read_delivery(call.stdout)
     if sent:
         return

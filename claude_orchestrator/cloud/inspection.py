@@ -28,6 +28,7 @@ class CloudInspection:
     """What a session has pushed. Neither a branch nor a pull request shows that it has finished.
 
     Attributes:
+        base_branch: The one that was given to `start`, or else the repository's default branch.
         branch: None until the session has pushed one.
         pr_source: Whether the CLI's output or `gh` named the pull request.
         pr_error: Why `gh` could not say whether there is one.
@@ -65,12 +66,17 @@ def inspect(keeper: Keeper) -> None:
 def _teleport(keeper: Keeper, clone: Path, base: str) -> tuple[str | None, CliCall]:
     # A file of this job's own, so that no earlier call's lines can be taken for this one's.
     log_path = keeper.folder.path / "teleport.log"
+
+    def is_over(_stdout: str) -> bool:
+        so_far = cloud_output.read_teleport(_end_of(log_path))
+        return bool(so_far.branch or so_far.failure)
+
     try:
         call = run_piped(
             keeper,
             [*keeper.spec["argv"], "--debug", f"--debug-file={log_path}"],
             str(clone),
-            said_enough=lambda: cloud_output.read_teleport(_end_of(log_path)).branch,
+            said_enough=is_over,
             on_end=recording(keeper),
         )
         log = _end_of(log_path)

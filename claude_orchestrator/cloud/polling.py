@@ -16,13 +16,18 @@ _LONGEST_PAUSE = 120
 
 
 def poll_for_pull_request(
-    look: Callable[[float], CloudInspection], timeout: float | None, interval: float
+    await_session: Callable[[float | None], object],
+    look: Callable[[float], CloudInspection],
+    timeout: float | None,
+    interval: float,
 ) -> CloudInspection:
-    """`look` inspects the session within the seconds that it is given."""
+    """`await_session` and `look`, which inspects it, are given the seconds that they may take."""
     check_wait(timeout)
     check_type("interval", interval, float)
     check_positive("interval", interval)
     give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+    # Outside the loop, which would take a failed creation for a failure that may pass.
+    await_session(DEFAULT_TIMEOUT if timeout == 0 else timeout)
     last, news, pause = None, "No inspection ended in that time.", interval
     while True:
         # A timeout of zero asks for one look.

@@ -237,9 +237,13 @@ class CloudSession:
 
         Raises:
             WaitTimeout: There was none in time. `.result` is the last inspection, if any.
+            OrchestratorError: The creation failed, or waiting cannot help.
         """
         return poll_for_pull_request(
-            lambda seconds: self.inspect(repo=repo, timeout=seconds), timeout, interval
+            lambda seconds: self.session_id or self.wait(seconds),
+            lambda seconds: self.inspect(repo=repo, timeout=seconds),
+            timeout,
+            interval,
         )
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from claude_orchestrator.errors import GitError
@@ -19,6 +19,8 @@ _GITHUB = re.compile(
 )
 # Written into each clone, so that they hold for the CLI's git commands as well as ours.
 _SETTINGS = {"core.hooksPath": "/dev/null", "core.fsmonitor": "false", "gc.autoDetach": "false"}
+# Set in our clones alone. People switch hooks off in their own checkouts too.
+_MARK = "claude-orchestrator.cache"
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,10 @@ class Clone:
         if cloned:
             self._clone()
         else:
-            self._check_is_ours()
+            origin = self._checked_origin()
             self._remove_stale_locks()
+            if self.repository.ssh and not origin.ssh:
+                self._git("remote", "set-url", "origin", replace(origin, ssh=True).url)
             self._git("fetch", "--quiet", "--prune", "origin")
         default = self._default_branch(refresh=not cloned)
         branch = branch or default
@@ -78,12 +82,14 @@ class Clone:
                 f"{self.repository.slug} has no branch {branch!r}. Push it, or name another "
                 "base_branch."
             )
-        self._git("checkout", "--quiet", "--force", "--track", "-B", branch, start)
-        self._git("clean", "-ffdxq")
-        # A session's branch from an earlier look would hide its newer commits.
+        self._git("checkout", "--quiet", "--force", "--detach", start)
+        # A session's branch from an earlier look would hide its newer commits, and an old
+        # "release" would be in the way of "release/1".
         local = self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
-        if others := [name for name in local.splitlines() if name != branch]:
-            self._git("branch", "--quiet", "-D", "--", *others)
+        if local:
+            self._git("branch", "--quiet", "-D", "--", *local.split("\n"))
+        self._git("checkout", "--quiet", "--track", "-b", branch, start)
+        self._git("clean", "-ffdxq")
         return cloned, default
 
     def _clone(self) -> None:
@@ -92,20 +98,21 @@ class Clone:
         shutil.rmtree(draft, ignore_errors=True)
         options = ["--quiet", "--filter=blob:none", "--no-checkout", "--origin=origin"]
         options += [f"--config={name}={value}" for name, value in _SETTINGS.items()]
+        options.append(f"--config={_MARK}=true")
         _run(self.path.parent, "clone", *options, "--", self.repository.url, str(draft))
         draft.rename(self.path)
 
-    def _check_is_ours(self) -> None:
+    def _checked_origin(self) -> Repository:
         """What follows throws away uncommitted work, so it must be nobody's checkout."""
         config = self.path / ".git" / "config"
         read = ("config", f"--file={config}", "--default=", "--get")
         origin = Repository.parse(_run(self.path.parent, *read, "remote.origin.url"))
         if origin is None or origin.slug.lower() != self.repository.slug.lower():
             problem = f"its origin is not {self.repository.slug} on GitHub"
-        elif _run(self.path.parent, *read, "core.hooksPath") != _SETTINGS["core.hooksPath"]:
+        elif _run(self.path.parent, *read, _MARK) != "true":
             problem = "it was not made by the clone cache"
         else:
-            return
+            return origin
         raise GitError(
             f"{self.path} is left alone, because {problem}. Move it away, or choose another "
             "cache folder."
@@ -126,7 +133,11 @@ class Clone:
         return head.removeprefix("refs/remotes/origin/")
 
     def _git(self, *arguments: str) -> str:
-        return _run(self.path, *arguments, GIT_CEILING_DIRECTORIES=str(self.path.parent))
+        try:
+            return _run(self.path, *arguments, GIT_CEILING_DIRECTORIES=str(self.path.parent))
+        except GitError as error:
+            error.args = (f"{error} If this clone is damaged, delete it: it is only a cache.",)
+            raise
 
 
 def _run(folder: Path, *arguments: str, **variables: str) -> str:

@@ -217,9 +217,10 @@ def _list_pull_requests(state: State, arguments: list[str], flags: dict[str, str
         sys.exit("ScriptedCloud's gh knows only `pr list --repo=R --head=B`.")
     if state["failures"].get("gh"):
         sys.exit(state["failures"]["gh"])
-    wanted = (flags.get("--repo", "").removeprefix("github.com/"), flags.get("--head"))
-    urls = [s["pr_url"] for s in state["sessions"].values() if (s["repo"], s["branch"]) == wanted]
-    print(json.dumps([{"number": int(url.rpartition("/")[2]), "url": url} for url in urls if url]))
+    wanted = (flags.get("--repo", "").removeprefix("github.com/").lower(), flags.get("--head"))
+    opened = [session for session in state["sessions"].values() if session["pr_url"]]
+    urls = [s["pr_url"] for s in opened if (s["repo"].lower(), s["branch"]) == wanted]
+    print(json.dumps([{"number": int(url.rpartition("/")[2]), "url": url} for url in urls]))
 
 
 def _find(state: State, session_id: str, call: str) -> tuple[State | None, str | None]:

@@ -94,6 +94,27 @@ def test_a_refused_creation_is_a_typed_error(cloud, repo):
     assert (raised.value.code, session.status) == ("CLOUD_UNAVAILABLE", "failed")
 
 
+def test_a_failed_creation_ends_the_wait_for_a_pull_request(cloud, repo):
+    cloud.fail("create", "Unable to create remote session")
+    with pytest.raises(errors.CloudError, match="Unable to create"):
+        CloudSession.start("Fix it", repo=repo).wait_for_pull_request(20)
+    cloud.pause()
+    with pytest.raises(errors.DeadlineExceeded, match="idle_timeout"):
+        CloudSession.start("Fix it", repo=repo, idle_timeout=0.3).wait_for_pull_request(20)
+
+
+def test_a_confirmed_message_is_sent_though_the_cli_stays_open(tmp_path):
+    claude = stand_in(tmp_path, "say(ok=True); time.sleep(100)")
+    sent = CloudSession.attach("session_01a", claude=claude).send("Hello", timeout=20)
+    assert (sent.cli.exit_code, job_processes()) == (None, [])
+
+
+def test_a_message_that_timed_out_may_have_arrived(tmp_path):
+    session = CloudSession.attach("session_01a", claude=stand_in(tmp_path, "time.sleep(100)"))
+    with pytest.raises(errors.DeadlineExceeded, match="may have arrived"):
+        session.send("Hello", timeout=0.5)
+
+
 def test_an_exit_that_confirms_nothing_is_no_success(tmp_path):
     claude = stand_in(tmp_path, "print('All set')")
     for call in (

@@ -93,6 +93,38 @@ def test_the_logged_branch_counts_only_if_head_agrees(cloud, tmp_path, log, then
     assert job_processes() == []
 
 
+def test_a_failed_teleport_is_reported_though_the_cli_stays_open(cloud, tmp_path):
+    write = "print('Teleport failed: no', file=open(sys.argv[-1].partition('=')[2], 'w'), flush=1)"
+    claude = stand_in(tmp_path, f"{write}; time.sleep(100)")
+    with pytest.raises(errors.CloudError, match="Teleport failed: no"):
+        CloudSession.attach("session_01a", claude=claude).inspect(repo="acme/app", timeout=20)
+    assert job_processes() == []
+
+
+def test_a_deleted_branch_is_not_in_the_way_of_one_below_its_name(cloud):
+    remote = cloud.add_repository("acme/lib", branches=["release"])
+    CloudSession.start("First", repo="acme/lib", base_branch="release").wait()
+    git(remote, "branch", "-m", "release", "release/1")
+    CloudSession.start("Second", repo="acme/lib", base_branch="release/1").wait()
+    assert [made.base_branch for made in cloud.sessions] == ["release", "release/1"]
+
+
+def test_an_ssh_address_applies_to_an_existing_clone_in_any_case(cloud, session):
+    second = CloudSession.start("Second", repo="git@github.com:ACME/App.git").wait()
+    url = cloud.open_pull_request(second.session_id)
+    assert second.inspect().pr_url == url
+    session.inspect()
+    assert git(session.cwd, "config", "remote.origin.url") == "git@github.com:acme/app.git"
+
+
+def test_a_damaged_clone_says_what_to_do(session):
+    (session.cwd / ".git/HEAD").write_text("")
+    with pytest.raises(errors.GitError, match="delete it"):
+        session.inspect()
+    shutil.rmtree(session.cwd)
+    assert session.inspect().cache_use.cloned
+
+
 def test_a_session_from_elsewhere_needs_its_repository_once(cloud, session, tmp_path):
     branch = cloud.push(session.session_id)
     elsewhere = CloudSession.attach(session.session_id, cache=tmp_path / "cache")
@@ -137,12 +169,28 @@ def test_a_spoilt_clone_is_reset_and_runs_no_hooks(cloud, session, repo, tmp_pat
 )
 def test_a_checkout_that_is_not_ours_is_left_alone(cloud, repo, tmp_path, origin, reason):
     git(repo, "remote", "add", "origin", f"https://github.com/{origin}")
+    git(repo, "config", "core.hooksPath", "/dev/null")
     (repo / "a.txt").write_text("unsaved")
     os.renames(repo, tmp_path / "acme/app")
     before = files_of(tmp_path / "acme/app", skip=())
     with pytest.raises(errors.GitError, match=reason):
         CloudSession.start("Fix it", repo="acme/app", cache=tmp_path).wait()
     assert files_of(tmp_path / "acme/app", skip=()) == before
+
+
+def test_the_clone_is_made_by_the_callers_copy_of_the_package(cloud, tmp_path):
+    copy = tmp_path / "vendored/claude_orchestrator"
+    shutil.copytree(os.path.dirname(errors.__file__), copy)
+    with open(copy / "git/clones.py", "a") as file:
+        file.write("_SETTINGS['test.copy'] = 'vendored'\n")
+    code = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        from claude_orchestrator import CloudSession
+        print(CloudSession.start("Fix it", repo="acme/app").wait().cwd)
+    """
+    with python_process(code, copy.parent) as caller:
+        assert git(caller.stdout.readline().strip(), "config", "test.copy") == "vendored"
 
 
 def test_git_failures_are_ours(cloud, tmp_path, monkeypatch):
