@@ -29,18 +29,18 @@ _LEAVE_SCREEN = "\x1b[?2004l\x1b[>4m\x1b[<u\x1b(B\x0f\x1b7\x1b[r\x1b8\x1b[?25h"
 @contextlib.contextmanager
 def changing(folder: Path) -> Iterator[State]:
     """The state that the test and the programs share, locked, and saved afterwards."""
-    with open(folder / "state.json", "r+", encoding="utf-8") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        state = json.load(file)
+    with open(folder / "state.lock", "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        state = snapshot(folder)
         yield state
-        file.seek(0)
-        file.truncate()
-        json.dump(state, file)
+        # A deadline or a cancel may kill a program at any point.
+        (folder / "state.draft").write_text(json.dumps(state))
+        (folder / "state.draft").replace(folder / "state.json")
 
 
 def snapshot(folder: Path) -> State:
-    with changing(folder) as state:
-        return state
+    state: State = json.loads((folder / "state.json").read_bytes())
+    return state
 
 
 def git(folder: Path, *arguments: str, check: bool = True) -> str:

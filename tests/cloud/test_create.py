@@ -235,3 +235,20 @@ def test_a_stand_in_hides_an_outer_one_passes_other_calls_on_and_cleans_up(cloud
         version = subprocess.run([os.environ["CLAUDE_BIN"], "--version"], capture_output=True)
     assert b"Claude Code" in version.stdout
     assert dict(os.environ) == before
+
+
+def test_a_stand_in_that_is_killed_while_it_saves_keeps_its_state(cloud, session):
+    code = """
+        import os, pathlib
+        from claude_orchestrator.testing.cloud_programs import changing
+
+        class Fatal(dict):
+            def items(self):
+                os._exit(9)
+
+        with changing(pathlib.Path(os.environ["CLAUDE_BIN"]).parents[1]) as state:
+            state["usage"] = Fatal(a=1)
+    """
+    with python_process(code) as program:
+        assert program.wait() == 9
+    assert [made.session_id for made in cloud.sessions] == [session.session_id]
