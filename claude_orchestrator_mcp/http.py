@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import hmac
+import logging
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +37,7 @@ def serve_http(server: Server[Any], settings: HttpSettings, say: Callable[[str],
         proxy_headers=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     with _listen(settings) as listener:
         if settings.generated:
             say(f"bearer token (set CLAUDE_MCP_TOKEN to keep one): {settings.token}")
@@ -86,6 +89,11 @@ def _refuse(
     status: int, code: str, message: str, headers: dict[str, str] | None = None
 ) -> JSONResponse:
     return JSONResponse({"error": {"code": code, "message": message}}, status, headers)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A call that Ctrl-C cuts short is no fault, and needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _listen(settings: HttpSettings) -> socket.socket:

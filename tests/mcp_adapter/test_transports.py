@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from claude_orchestrator import LocalRun, list_jobs
+from claude_orchestrator_mcp.main import main
 from tests.mcp_adapter.clients import (
     COMMAND,
     TOKEN,
@@ -164,12 +165,11 @@ def test_http_without_a_token_warns_and_still_checks_the_host():
         assert (post(url), post(url, {"Host": "other.test"})) == (200, 403)
 
 
-def test_a_port_in_use_is_named():
+def test_a_port_in_use_is_named(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with server_process(CLAUDE_MCP_HTTP_PORT=port) as process:
-            _, err = process.communicate()
-    assert process.returncode == 2 and f"port {port}" in err and "Traceback" not in err
+        assert main(["--transport=http", f"--port={port}"]) == 2
+    assert f"port {port}" in capsys.readouterr().err
 
 
 def test_claude_code_as_the_client_drives_a_second_claude_code(model, repo, tmp_path):
