@@ -1,6 +1,7 @@
 """Each benchmark takes the scripted model and an empty folder, and yields its figures."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -68,7 +69,7 @@ def tracking(model, folder):
         tracker.begin()
         (repo / "package0/module1.py").write_text(f"edited = {time.time()}\n")
         tracker.finish()
-        archive.delete()
+        shutil.rmtree(archive.folder)
 
     ours, status = medians(track, lambda: git(repo, "status"), rounds=9)
     yield Figure("Both snapshots alone, 50,000 files / git status", ours, status, 4)

@@ -2,8 +2,8 @@
 
 from claude_orchestrator.batch.batch import Batch as Batch
 from claude_orchestrator.batch.batch import BatchOptions as BatchOptions
-from claude_orchestrator.batch.batch import Merged as Merged
 from claude_orchestrator.batch.batch import run_many as run_many
+from claude_orchestrator.batch.merging import Merged as Merged
 from claude_orchestrator.batch.outcome import Outcome as Outcome
 from claude_orchestrator.batch.task import Task as Task
 from claude_orchestrator.claude.auth import AuthStatus as AuthStatus
@@ -86,6 +86,7 @@ from claude_orchestrator.local.run import LocalRun as LocalRun
 from claude_orchestrator.local.run import run as run
 from claude_orchestrator.policy import Policy as Policy
 from claude_orchestrator.rules import Rules as Rules
+from claude_orchestrator.session.log import LogPiece as LogPiece
 from claude_orchestrator.session.options import SessionOptions as SessionOptions
 from claude_orchestrator.session.request import Reply as Reply
 from claude_orchestrator.session.request import Request as Request

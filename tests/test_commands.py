@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import files_of, on_terminal, wait_until
+from tests.support import files_of, git, on_terminal, wait_until
 
 COMMAND = [sys.executable, "-m", "claude_orchestrator"]
 
@@ -60,6 +61,26 @@ def test_failures_have_codes(model, command):
     assert "not UTF-8" in command("run", "-", stdin=b"\xe9 x", code=2)[1]
     assert "not a job id" in command("logs", "../x", code=2)[1]
     assert "JOB_NOT_FOUND" in command("diff", "job_" + "0" * 24, code=1)[1]
+
+
+def test_a_patch_is_exact_and_a_branch_can_be_discarded(model, repo, command):
+    model.when("work").bash(r"printf '\0\377' > binary; printf '\351\n' > a.txt").reply("ok")
+    command("run", "work", "--worktree", "--shell")
+    patch = subprocess.check_output([*COMMAND, "diff", "last"])
+    subprocess.run(["git", "apply"], input=patch, cwd=repo, check=True)
+    assert ((repo / "binary").read_bytes(), (repo / "a.txt").read_bytes()) == (b"\0\xff", b"\xe9\n")
+    assert command("discard", "last", "--json")["branch"].startswith("claude-run/")
+    assert git(repo, "branch") == "* main"
+
+
+def test_ctrl_c_still_gives_a_script_the_result(model, repo):
+    model.when("slow").sleep(100)
+    with subprocess.Popen([*COMMAND, "run", "slow", "--json"], cwd=repo, stdout=-1) as process:
+        wait_until(lambda: model.prompts)
+        process.send_signal(signal.SIGINT)
+        said = json.loads(process.communicate()[0])
+    assert (process.returncode, said["error"]["code"]) == (130, "CANCELLED")
+    assert said["result"]["session_id"]
 
 
 def test_a_detached_run_can_be_cancelled(model, command):

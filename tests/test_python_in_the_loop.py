@@ -133,6 +133,7 @@ class Tree(pydantic.BaseModel):
 
 
 FINDING = {"place": {"file": "a"}, "span": [1, "x"], "level": "low"}
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_2020 = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "type": "array",
@@ -150,6 +151,8 @@ DRAFT_2020 = {
         (Tree, {"day": "2020-01-02"}, Tree(day="2020-01-02")),
         (DRAFT_2020, [1, "x"], [1, "x"]),
         (bool, False, False),
+        ({"type": "string", "pattern": r"^(?P<a>\w+)$", "example": "x"}, "é", "é"),
+        ({"$schema": DRAFT_4, "type": "number", "minimum": 1, "exclusiveMinimum": True}, 2, 2),
     ],
 )
 def test_output_is_a_value_of_the_requested_type(model, repo, output, value, expected):
@@ -294,3 +297,15 @@ def test_images_reach_the_model_from_paths_and_bytes(model, repo):
     content = model.requests[0]["messages"][0]["content"]
     assert [b["source"]["media_type"] for b in content if b["type"] == "image"] == ["image/png"] * 2
     assert model.prompts == ["look\n"]
+
+
+@pytest.mark.parametrize("matcher", ["Edit|Write(", "write", "Edit | Write"])
+def test_a_matcher_that_could_never_match_is_refused(matcher):
+    with pytest.raises(co.InvalidInput, match="matcher"):
+        Hook(print, matcher)
+
+
+def test_what_a_check_left_in_the_background_is_gone_by_the_next(model, repo):
+    model.when("work").reply("ok")
+    is_gone = "while kill -0 $(cat pid); do sleep 0.01; done"
+    assert run("work", cwd=repo, verify=["sleep 300 & echo $! > pid", is_gone]).text == "ok"

@@ -60,3 +60,9 @@ def test_it_is_a_messages_api_for_any_client(model):
 
     assert post("/v1/messages")["content"] == [{"type": "text", "text": "ho"}]
     assert post("/v1/messages/count_tokens")["input_tokens"] > 0
+
+
+def test_a_script_goes_on_when_the_feedback_matches_it_too(model, repo):
+    model.when("a.txt").write("a.txt", "bad").reply("1").write("a.txt", "good").reply("2")
+    options = {"permission_mode": "acceptEdits", "verify": "grep good a.txt", "attempts": 2}
+    assert co.run("Mend a.txt", cwd=repo, **options).text == "2"

@@ -12,6 +12,8 @@ from tests.support import (
     commit_all,
     files_of,
     git,
+    job_folder,
+    job_processes,
     keeper_of,
     python_process,
     sent,
@@ -150,7 +152,7 @@ def test_files_that_become_folders_forced_files_and_nested_repositories(model, r
     ).reply("ok")
     result = run("work", cwd=repo, worktree=True, shell=True)
     assert committed_files(repo, result.branch) == ["a.txt", "a.txt/f", "d", "d/f", "x.log"]
-    assert result.changes.uncovered == ["inner"]
+    assert result.changes.uncovered == ["inner", "y.log"]
     assert next(model.home.glob("store/jobs/*/changes/uncovered/inner/f")).read_text() == "kept\n"
     before = files_of(repo)
     result.changes.apply()
@@ -217,3 +219,61 @@ def test_a_repository_with_no_commit_can_have_a_worktree(model, tmp_path):
     (tmp_path / "a.txt").write_text("one\n")
     model.when("work").edit("a.txt", "one", "two").reply("ok")
     assert run("work", cwd=tmp_path, **EDITING).changes.files == [FileChange("a.txt", "modified")]
+
+
+def test_work_that_no_commit_can_hold_is_named_and_kept(model, repo, tmp_path):
+    git(tmp_path, "clone", "-q", str(repo), "upstream")
+    allow = ["-c", "protocol.file.allow=always"]
+    git(repo, *allow, "submodule", "add", "-q", str(tmp_path / "upstream"), "sub")
+    (repo / ".gitignore").write_text("lib/\n__pycache__/\n*.log\n")
+    git(repo, "config", "core.splitIndex", "true")
+    commit_all(repo)
+    script = model.when("work").write("src/lib/util.py", "kept").write("sub/a.txt", "kept")
+    script.write("__pycache__/x", "cache").reply("ok")
+    setup = f"git {' '.join(allow)} submodule update --init"
+    result = run("work", cwd=repo, setup=setup, verify="touch check.log", **EDITING)
+    assert result.changes.uncovered == ["src/lib", "sub"]
+    kept = job_folder(result.job_id) / "changes/uncovered"
+    assert (kept / "src/lib/util.py").read_text() == (kept / "sub/a.txt").read_text() == "kept"
+    (repo / "lib").mkdir()
+    with pytest.raises(co.GitError, match="ignores"):
+        run("work", cwd=repo / "lib", **EDITING)
+    assert run("work", cwd=repo / "lib").changes.uncovered == ["lib", "sub"]
+
+
+def test_the_branch_holds_what_passed_the_checks_less_their_litter(model, repo):
+    model.when("work").bash("rm a.txt").reply("ok")
+    checks = ["echo again > a.txt; touch .coverage", lambda r: len(r.changes.files) == 1]
+    result = run("work", cwd=repo, worktree=True, shell=True, verify=checks)
+    assert committed_files(repo, result.branch) == ["a.txt"]
+    assert git(repo, "show", f"{result.branch}:a.txt") == "again"
+
+
+def test_a_follow_up_applies_on_top_of_its_applied_first_run(model, repo):
+    (repo / ".gitattributes").write_text("a.txt text eol=crlf\n")
+    model.when("first").write("a.txt", "v1\r\n").write("d/c.txt", "v1").write("e.txt", "x").reply(
+        "ok"
+    )
+    model.when("second").write("a.txt", "v2\r\n").write("d/c.txt", "v2").bash("rm e.txt").reply(
+        "ok"
+    )
+    before = files_of(repo)
+    first = run("first", cwd=repo, shell=True, **EDITING)
+    first.changes.apply()
+    second = first.follow_up("second")
+    second.changes.apply()
+    after = files_of(repo)
+    assert (after["a.txt"][1], after["d/c.txt"][1], "e.txt" in after) == (b"v2\n", b"v2", False)
+    second.changes.revert()
+    assert files_of(repo) == before
+
+
+def test_a_cancel_reaches_a_checkout_that_is_stuck_in_a_filter(model, repo, tmp_path):
+    (repo / ".gitattributes").write_text("a.txt filter=slow\n")
+    commit_all(repo)
+    git(repo, "config", "filter.slow.smudge", f"touch {tmp_path}/stuck; sleep 300")
+    job = LocalRun.start("work", cwd=repo, **EDITING)
+    wait_until((tmp_path / "stuck").exists)
+    job.cancel()
+    assert (job.status, job_processes()) == ("cancelled", [])
+    assert_no_worktree_is_left(model, repo)

@@ -7,7 +7,6 @@ import copy
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, cast
 
@@ -15,6 +14,7 @@ from claude_orchestrator.batch import resuming
 from claude_orchestrator.batch.cluster import Cluster, plans_for_cluster
 from claude_orchestrator.batch.here import Here
 from claude_orchestrator.batch.ledger import Entry, Ledger
+from claude_orchestrator.batch.merging import Merged, merge_done
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.progress import counts_text, known_cost, resume_advice
 from claude_orchestrator.batch.runner import Runner, Settings
@@ -30,14 +30,12 @@ from claude_orchestrator.checking import (
 from claude_orchestrator.claude.callbacks import check_synchronous
 from claude_orchestrator.errors import (
     Busy,
-    Conflict,
     InvalidInput,
     JobNotFound,
     OrchestratorError,
     WaitTimeout,
     error_from_dict,
 )
-from claude_orchestrator.git.command import Git
 from claude_orchestrator.git.commits import delete_branch
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.local.options import RunOptions
@@ -55,15 +53,6 @@ class BatchOptions(RunOptions, total=False):
     on_outcome: Callable[[Outcome], object] | None
     cluster: Any
     output: Any
-
-
-@dataclass(frozen=True)
-class Merged:
-    """What `Batch.apply` did, by task name. `files` has the files in the way of each conflict."""
-
-    applied: list[str]
-    conflicts: list[str]
-    files: dict[str, list[str]]
 
 
 def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Batch:
@@ -173,17 +162,8 @@ class Batch:
             raise Busy(f"Only the handle that started {self.name!r} can cancel it. Use that one.")
 
     def apply(self) -> Merged:
-        """Merge the done tasks into the checkout's files, in order. A conflict skips its task."""
-        applied, files = [], {}
-        for outcome in self:
-            result = outcome.result if outcome.status == "done" else None
-            if result and result.branch and result.changes:
-                try:
-                    result.changes.apply()
-                    applied.append(outcome.name)
-                except Conflict as conflict:
-                    files[outcome.name] = conflict.paths
-        return Merged(applied, list(files), files)
+        """Merge the done tasks' branches into the checkout's files. A conflict skips its task."""
+        return merge_done(self)
 
     def discard(self) -> None:
         """Delete the batch's branches and free its name. It stays readable until that is reused."""
@@ -195,9 +175,7 @@ class Batch:
                 entry.branch, entry.branches = None, {}
                 ledger.save(entry)
             Here(ledger.key).close()
-            for base in ledger.read()["bases"]:
-                ref = resuming.base_ref(ledger, base["commit"])
-                Git(Path(base["root"])).run("update-ref", "-d", ref)
+            resuming.drop_base_refs(ledger)
             ledger.update(discarded=True)
             ledger.keep.unlink(missing_ok=True)
 

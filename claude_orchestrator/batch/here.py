@@ -52,6 +52,7 @@ class Here:
             worktree=worktree,
             reuse_worktree=True,
             job_id=order.job_id,
+            inheritable=order.inheritable,
         )
         return watched(folder, order.options, order.output)
 

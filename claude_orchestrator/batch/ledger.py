@@ -56,6 +56,7 @@ class Entry:
         final: Whether it ended by its own doing, so that a later call need not run it.
         paused: Whether a limit cut it short, so that its next leg goes on from its last.
         first_leg: Where its present try begins in `legs`.
+        superseded_usd: What was spent under an earlier prompt or other options.
         branches: Every branch that its tries have made, with its repository.
     """
 
@@ -71,8 +72,13 @@ class Entry:
     reused: bool = False
     branch: str | None = None
     first_leg: int = 0
+    superseded_usd: float = 0
     legs: list[Leg] = field(default_factory=list)
     branches: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def charged(self) -> float:
+        return self.superseded_usd + sum(leg.charged for leg in self.legs)
 
     @property
     def present_legs(self) -> list[Leg]:

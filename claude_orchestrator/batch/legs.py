@@ -28,6 +28,7 @@ class Order:
     output: Any
     options: RunOptions
     worktree: Worktree | None
+    inheritable: RunOptions
 
 
 def results_of(entry: Entry, output: Any = None) -> list[RunResult[Any]]:
@@ -70,7 +71,7 @@ def next_order(ledger: Ledger, plan: Plan, entry: Entry, base: tuple[Path, str] 
     if budget != float("inf"):
         options["max_cost_usd"] = max(budget, 1e-9)
     worktree = base and _worktree(ledger, plan, entry, *base)
-    return Order(leg.job_id, prompt, plan.output, options, worktree or None)
+    return Order(leg.job_id, prompt, plan.output, options, worktree or None, plan.options)
 
 
 def failed_attempts(paused: list[RunResult[Any]]) -> int:

@@ -58,6 +58,7 @@ def open_entries(ledger: Ledger, plans: list[Plan], retry_failed: bool) -> list[
         entry = Entry(plan.name, plan.prompt, plan.work, plan.limits, metadata)
         if earlier := ledger.entry(plan.name):
             entry.branches = settle(earlier).branches
+            entry.superseded_usd = earlier.charged
             if earlier.work == plan.work:
                 entry = earlier
                 stands = earlier.limits == plan.limits and not retry_failed
@@ -92,10 +93,20 @@ def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]
                 known.append(found)
             bases[plan.name] = (root, found["commit"])
     for base in known:
+        if not Git(Path(base["root"])).commit_of(base["commit"]):
+            raise errors.GitError(
+                f"The commit that the batch {ledger.name!r} started from is no longer in "
+                f"{base['root']}. Use another name, or free this one with Batch.load().discard()."
+            )
         # Nothing else may refer to a commit of uncommitted work, and gc would take it.
         Git(Path(base["root"])).run("update-ref", base_ref(ledger, base["commit"]), base["commit"])
     ledger.update(bases=known)
     return bases
+
+
+def drop_base_refs(ledger: Ledger) -> None:
+    for base in ledger.read()["bases"]:
+        Git(Path(base["root"])).run("update-ref", "-d", base_ref(ledger, base["commit"]))
 
 
 def base_ref(ledger: Ledger, commit: str) -> str:

@@ -1,4 +1,4 @@
-"""Working through a batch: a thread for each lane, and one that reports."""
+"""Working through a batch: a thread for each lane, one that reports, and one for `on_outcome`."""
 
 from __future__ import annotations
 
@@ -57,43 +57,51 @@ class Runner:
         self._waiting = deque(task for task in tasks if not task[1].reused)
         self._lanes = min(settings.concurrency, len(self._waiting))
         self._entries = [entry for _, entry in tasks]
-        spent = sum(leg.charged for entry in self._entries for leg in entry.legs)
+        spent = sum(entry.charged for entry in ledger.all_entries())
         self._gate = Gate(settings.budget, spent, len(self._waiting), self._lanes)
         self._cancelled = threading.Event()
         self._finished: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
-        self._reporter: threading.Thread | None = None
+        self._untold: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
+        self._teller = threading.Thread(target=self._tell, daemon=True)
 
     def start(self, resources: contextlib.ExitStack) -> None:
         progress = BatchProgress(self._ledger.name, self._entries, self._settings.progress)
-        self._reporter = threading.Thread(
+        self._teller.start()
+        threading.Thread(
             target=self._report, args=[progress, resources.pop_all()], daemon=True
-        )
-        self._reporter.start()
+        ).start()
 
     def cancel(self) -> None:
-        """Returns once all has ended, unless it is called from `on_outcome`."""
+        """Returns once all has ended, however long `on_outcome` takes."""
         self._gate.stop(errors.Cancelled("The batch was cancelled."))
         self._cancelled.set()
-        if threading.current_thread() is not self._reporter:
-            self.ended.wait()
+        self.ended.wait()
 
     def _report(self, progress: BatchProgress, resources: contextlib.ExitStack) -> None:
+        stopped = None
         try:
             with resources:
-                for lane in range(self._lanes):
-                    threading.Thread(target=self._work, args=[lane], daemon=True).start()
                 for entry in self._entries:
                     if entry.reused:
-                        self._tell(entry)
+                        self._untold.put(entry)
+                for lane in range(self._lanes):
+                    threading.Thread(target=self._work, args=[lane], daemon=True).start()
                 self._report_until_lanes_end(progress)
                 self._place.close()
-                stopped = self._gate.stopped
+                if not all(entry.final for entry in self._entries):
+                    stopped = self._gate.stopped
+                elif not self._ledger.keep.exists():
+                    resuming.drop_base_refs(self._ledger)
                 self._ledger.update(ended_at=time.time(), stopped=stopped and stopped.to_dict())
         except Exception as error:
             self._break_down(error)
         finally:
+            self._untold.put(None)
+            self._teller.join(_REDRAW_SECONDS)
+            while self._teller.is_alive() and not self._cancelled.is_set():
+                self._teller.join(_REDRAW_SECONDS)
             with contextlib.suppress(Exception):
-                progress.close(self._gate.stopped)
+                progress.close(stopped)
             self.ended.set()
 
     def _report_until_lanes_end(self, progress: BatchProgress) -> None:
@@ -103,17 +111,17 @@ class Runner:
             with contextlib.suppress(queue.Empty):
                 if entry := self._finished.get(timeout=_REDRAW_SECONDS):
                     progress.ended(entry)
-                    self._tell(entry)
+                    self._untold.put(entry)
                 else:
                     working -= 1
 
-    def _tell(self, entry: Entry) -> None:
-        if self.error is None:
-            try:
+    def _tell(self) -> None:
+        try:
+            while entry := self._untold.get():
                 self._settings.on_end(entry)
-            except BaseException as cause:
-                message = f"on_outcome raised {cause!r}, so the batch was stopped. Mend it."
-                self._break_down(cause, errors.CallbackFailed(message))
+        except BaseException as cause:
+            message = f"on_outcome raised {cause!r}, so the batch was stopped. Mend it."
+            self._break_down(cause, errors.CallbackFailed(message))
 
     def _break_down(
         self, cause: BaseException, error: errors.OrchestratorError | None = None

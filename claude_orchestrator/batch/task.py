@@ -30,7 +30,7 @@ class Task:
     """One run in a batch. Its options override the batch's, and its metadata adds to the batch's.
 
     Args:
-        name: Any text that is unique in the batch. By default, the start of the prompt.
+        name: Any text that is unique in the batch. By default, the prompt, shortened.
     """
 
     def __init__(
@@ -92,13 +92,21 @@ def _names(tasks: list[Task]) -> list[str]:
     names, taken = [], set(given)
     repeats: Counter[str] = Counter()
     for task in tasks:
-        name, stem = task.name, one_line(task.prompt, 60)
+        name, stem = task.name, _name_for(task.prompt)
         while name is None or (task.name is None and name in taken):
             repeats[stem] += 1
             name = stem if repeats[stem] == 1 else f"{stem} #{repeats[stem]}"
         taken.add(name)
         names.append(name)
     return names
+
+
+def _name_for(prompt: str) -> str:
+    """It depends on no other task, so that adding one to the list renames none."""
+    if one_line(prompt) == prompt:
+        return prompt
+    end = one_line(prompt.rstrip()[-30:]) if len(prompt) > 70 else ""
+    return f"{one_line(prompt, 40 if end else 70)}{end} [{_digest(prompt)[:6]}]"
 
 
 def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
@@ -119,6 +127,9 @@ def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
         options["worktree"] = True
     find_cli(options.get("claude"))
     work = {k: v for k, v in options.items() if k not in (*_LIMITS, *_NO_EFFECT_ON_WORK)}
+    work = {k: v for k, v in work.items() if (v is False if k == "project_instructions" else v)}
+    # Tokens are renewed between calls, and must not be stored even as a digest.
+    work["env"] = sorted(options.get("env") or ())
     work["images"] = [image_block(image) for image in options.get("images") or ()]
     digest = _digest([task.prompt, Handlers(options, output).schema, work])
     return Plan(
@@ -140,6 +151,10 @@ def _identity(function: Any) -> Any:
         return [function.func, [value for value in given if isinstance(value, str | int | float)]]
     name = getattr(function, "__name__", type(function).__name__)
     # A lambda's source is its whole line, which holds other arguments too.
-    with contextlib.suppress(OSError, TypeError, SyntaxError):
-        return name if name == "<lambda>" else [name, inspect.getsource(function)]
+    with contextlib.suppress(OSError, TypeError, SyntaxError, ValueError):
+        words = [v for v in inspect.getclosurevars(function).nonlocals.values() if type(v) is str]
+        if name != "<lambda>":
+            return [name, words, inspect.getsource(function)]
+        constants = [c for c in function.__code__.co_consts if isinstance(c, str | int | float)]
+        return [words, constants, function.__code__.co_names]
     return name

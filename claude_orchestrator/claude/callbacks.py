@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -67,6 +68,26 @@ class Hook:
     def __post_init__(self) -> None:
         check_type("A hook's function", self.function, Callable)
         check_type("A hook's matcher", self.matcher, str | None)
+        if self.matcher not in (None, "", "*"):
+            _check_matcher(str(self.matcher))
+
+
+def _check_matcher(matcher: str) -> None:
+    """A matcher that can never match would switch a guard off unseen."""
+    from claude_orchestrator.claude.options import KNOWN_TOOLS
+
+    try:
+        re.compile(matcher)
+    except re.error as error:
+        raise InvalidInput(
+            f"The matcher {matcher!r} is not a regular expression: {error}."
+        ) from None
+    by_lower_case = {tool.lower(): tool for tool in KNOWN_TOOLS}
+    for word in matcher.split("|"):
+        if by_lower_case.get(word.strip().lower(), word) != word:
+            raise InvalidInput(
+                f"The matcher has {word!r}. Write {by_lower_case[word.strip().lower()]!r}."
+            )
 
 
 Hooks: TypeAlias = Mapping[HookEvent, HookFunction | Hook | Sequence[HookFunction | Hook]]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from claude_orchestrator.claude.turn import OUR_EVENT, blocks_of, cost_of, text_of
+from claude_orchestrator.claude.turn import blocks_of, cost_of, text_of
+from claude_orchestrator.jobs.bash import OUR_EVENT
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,15 +12,26 @@ from claude_orchestrator.errors import InvalidInput, OutputInvalid
 WRAPPER_KEY = "value"
 WRAPPER_TITLE = "WrappedOutput"
 _MOST_BYTES = 100_000
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_DATA_KEYS = ("const", "default", "enum", "examples")
-_REFUSED_KEYS = ("$schema", "$id", "discriminator")
+# The keywords that the CLI's validator knows. It refuses a schema with any other.
+_SCHEMA_MAPS = ("properties", "$defs", "definitions")
+_SCHEMAS = ("items", "prefixItems", "additionalProperties", "contains", "allOf", "anyOf")
+_PLAIN = """type enum const default examples title description required format multipleOf minimum
+maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems uniqueItems
+minProperties maxProperties"""
+_TOLD = (
+    "pattern",
+    "prefixItems",
+    "patternProperties",
+    "propertyNames",
+    "not",
+    "if",
+    "then",
+    "else",
+)
 
 
 def cli_schema(output: Any) -> dict[str, Any]:
     """The schema for a type or a JSON Schema dict. Raises InvalidInput if there is none."""
-    import json
-
     try:
         schema = _checked(output) if isinstance(output, Mapping) else _adapter(output).json_schema()
         schema = _as_object(schema)
@@ -57,8 +69,6 @@ def unwrapped(value: Any, schema: Mapping[str, Any]) -> Any:
 
 def validated(value: Any, output: Any) -> Any:
     """JSON data as an instance of `output`. Raises OutputInvalid if it is not one."""
-    import json
-
     try:
         if not isinstance(output, Mapping):
             return _adapter(output).validate_json(json.dumps(value))
@@ -91,26 +101,38 @@ def _checked(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _adapted(node: Any, root: str) -> Any:
-    """Drop or respell what the CLI's validator refuses, and point references at the new root."""
+    """A schema that the CLI takes, and that accepts all that `node` does.
+
+    What is dropped here is still checked afterwards, against the type itself.
+    """
     if isinstance(node, list):
         return [_adapted(item, root) for item in node]
     if not isinstance(node, dict):
         return node
-    adapted: dict[str, Any] = {}
-    for key, value in node.items():
-        if key in _SCHEMA_MAPS:
-            adapted[key] = {name: _adapted(schema, root) for name, schema in value.items()}
-        elif key == "$ref" and (value == "#" or value.startswith("#/")):
-            adapted[key] = root + value[1:]
-        elif key in _DATA_KEYS:
-            adapted[key] = value
-        elif key not in _REFUSED_KEYS and not key.startswith("x-"):
-            adapted[key] = _adapted(value, root)
+    adapted = {key: node[key] for key in _PLAIN.split() if key in node}
+    adapted |= {key: _adapted(node[key], root) for key in _SCHEMAS if key in node}
+    for key in node.keys() & _SCHEMA_MAPS:
+        adapted[key] = {name: _adapted(schema, root) for name, schema in node[key].items()}
+    for key in ("exclusiveMinimum", "exclusiveMaximum"):
+        if isinstance(node.get(key), bool):
+            del adapted[key]
+    if "oneOf" in node:
+        # With constraints dropped, a value may fit several of the choices.
+        adapted["anyOf"] = _adapted(node["oneOf"], root)
+    if "$ref" in node:
+        is_inner = node["$ref"] == "#" or node["$ref"].startswith("#/")
+        adapted["$ref"] = root + node["$ref"][1:] if is_inner else node["$ref"]
+    if "patternProperties" in node:
+        adapted.pop("additionalProperties", None)
+    if isinstance(node.get("items"), list):
+        adapted["prefixItems"] = adapted.pop("items")
     if "prefixItems" in adapted:
-        # The order of a tuple's items is checked later, against the type itself.
         items = adapted.pop("prefixItems")
-        order = ", ".join(str(item.get("type", "any")) for item in items if isinstance(item, dict))
-        adapted["description"] = f"{adapted.get('description', '')} In order: {order}.".strip()
-        rest = adapted.get("items", adapted.get("maxItems") != len(items))
-        adapted["items"] = {} if rest is True else {"anyOf": [*items, rest] if rest else items}
+        is_closed = node.get("maxItems") == len(items) or node.get("items") is False
+        adapted["items"] = {"anyOf": items} if is_closed and items else {}
+    # Patterns differ between JavaScript and Python, so Claude is told and not held to them.
+    dropped = {key: node[key] for key in _TOLD if key in node}
+    if dropped:
+        told = f"{node.get('description', '')} It must also fit: {json.dumps(dropped)}"
+        adapted["description"] = told.strip()
     return adapted

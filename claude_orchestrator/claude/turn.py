@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-OUR_EVENT = "orchestrator"
+from claude_orchestrator.jobs.bash import OUR_EVENT
+
 _TOKENS = {
     "input_tokens": "inputTokens",
     "output_tokens": "outputTokens",

@@ -104,7 +104,7 @@ def _tell_story(repo: Path) -> dict[str, Any]:
     )
     assert result.changes is not None
     print(f"\n3. The work is one commit on the branch {result.branch}")
-    print_diff(result.changes.diff)
+    print_diff(result.changes)
     print(f"The CLI puts the cost of {result.attempts} attempts at {dollars(result.cost_usd)}.")
     passing["untouched"] = tests("as before, since it was not touched")
     print("\n4. result.changes.apply() merges it into the checkout")

@@ -1,4 +1,4 @@
-"""The commands that act on stored jobs: jobs, logs, diff, revert, apply and cancel."""
+"""The commands that act on stored jobs: list, read, undo, apply, discard and cancel."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     listing = add_command(commands, "jobs", jobs)
     listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
-    for handler in (logs, diff, revert, apply, cancel):
+    for handler in (logs, diff, revert, apply, discard, cancel):
         parser = add_command(commands, handler.__name__, handler)
         parser.add_argument("job", help="a job id, or 'last'")
         if handler is logs:
@@ -70,7 +70,7 @@ def diff(args: argparse.Namespace) -> None:
     changes = _changes(args.job)
     if args.json:
         return print_json({**changes_dict(changes), "diff": changes.diff})
-    print_diff(changes.diff)
+    print_diff(changes)
     return _warn_of_uncovered(changes)
 
 
@@ -86,6 +86,19 @@ def apply(args: argparse.Namespace) -> None:
     changes = _changes(args.job)
     changes.apply()
     _report(args, "Applied", changes)
+
+
+def discard(args: argparse.Namespace) -> None:
+    """Delete the branch that holds a job's work."""
+    from claude_orchestrator.git.commits import delete_branch
+    from claude_orchestrator.git.tracking import archive_of
+
+    root = _changes(args.job).root
+    if branch := archive_of(_job(args.job).folder).read().branch:
+        delete_branch(root, branch)
+    if args.json:
+        return print_json({"branch": branch})
+    return print(f"Deleted {branch}" if branch else "The job worked in place, and has no branch.")
 
 
 def cancel(args: argparse.Namespace) -> None:

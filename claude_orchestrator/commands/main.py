@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from claude_orchestrator import __version__
 from claude_orchestrator.commands import demo, doctor, jobs, rules, run, tmux
-from claude_orchestrator.commands.output import print_json, result_dict
+from claude_orchestrator.commands.output import print_error
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 from claude_orchestrator.text import printable
 
@@ -32,8 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.handler(args) or 0)
     except OrchestratorError as error:
         if getattr(args, "json", False):
-            told = {"code": error.code, "message": str(error), **error.details}
-            print_json({"error": told, "result": error.result and result_dict(error.result)})
+            print_error(error)
         else:
             print(f"{error.code}: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1

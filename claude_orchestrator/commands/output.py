@@ -11,6 +11,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.text import printable
 
 if TYPE_CHECKING:
@@ -34,20 +35,27 @@ def print_json(data: object) -> None:
     print(json.dumps(data, default=_plain))
 
 
+def print_error(error: OrchestratorError) -> None:
+    told = {"code": error.code, "message": str(error), **error.details}
+    print_json({"error": told, "result": error.result and result_dict(error.result)})
+
+
 def print_text(text: str) -> None:
     """Exact for a pipe, and unable to steer a terminal."""
     print(printable(text) if sys.stdout.isatty() else text)
 
 
-def print_diff(patch: str) -> None:
+def print_diff(changes: Changes) -> None:
     if not sys.stdout.isatty():
-        sys.stdout.write(patch)
+        sys.stdout.flush()
+        sys.stdout.buffer.write(changes.patch)
+        sys.stdout.buffer.flush()
         return
     from rich.console import Console
     from rich.syntax import Syntax
 
     Console().print(
-        Syntax(printable(patch).rstrip("\n"), "diff", theme="ansi_dark", word_wrap=True)
+        Syntax(printable(changes.diff).rstrip("\n"), "diff", theme="ansi_dark", word_wrap=True)
     )
 
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from claude_orchestrator.commands.output import (
     Commands,
     add_command,
+    print_error,
     print_json,
     print_text,
     result_dict,
 )
-from claude_orchestrator.errors import InvalidInput, OrchestratorError
+from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError
 from claude_orchestrator.text import decoded, printable
 
 if TYPE_CHECKING:
@@ -72,9 +73,11 @@ def run(args: argparse.Namespace) -> None:
     try:
         with job:
             result = job.wait()
-    except (OrchestratorError, KeyboardInterrupt):
+    except (OrchestratorError, KeyboardInterrupt) as raised:
         if job.result and not args.json:
             _summarise(job.result)
+        if args.json and isinstance(raised, KeyboardInterrupt):
+            print_error(Cancelled("The run was interrupted.", result=job.result))
         raise
     if args.json:
         return print_json(result_dict(result))

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from claude_orchestrator.errors import Conflict, GitError, name_some
-from claude_orchestrator.git import diff
-from claude_orchestrator.git.merge import merged
-from claude_orchestrator.git.rewrite import obstacles, rewrite, version_at
-from claude_orchestrator.git.versions import Archive, Edit, Manifest, Version
-from claude_orchestrator.jobs import locks
+from claude_orchestrator.errors import name_some
+from claude_orchestrator.git import applying, diff
+from claude_orchestrator.git.versions import Archive, Edit
 
-_APPLIED = "applied"
 _FILES_SHOWN = 50
 
 
@@ -33,15 +26,6 @@ class FileChange:
 class Commit:
     sha: str
     subject: str
-
-
-def holding_checkout(root: Path) -> contextlib.AbstractContextManager[int]:
-    """The lock that anything which may write in a checkout holds meanwhile."""
-    return locks.holding(
-        f"checkout:{root}",
-        f"Another job may be writing in {root}. Wait for it or cancel it (`claude-orchestrator "
-        "jobs` lists it), or give each run a worktree with worktree=True.",
-    )
 
 
 class Changes:
@@ -66,7 +50,12 @@ class Changes:
     @property
     def diff(self) -> str:
         """The changes as `git diff` would show them."""
-        return diff.patch(self._file_edits(), self._archive)
+        return diff.patch(self._file_edits(), self._archive).decode(errors="replace")
+
+    @property
+    def patch(self) -> bytes:
+        """The exact changes, binary files included, for `git apply`."""
+        return diff.patch(self._file_edits(), self._archive, "--binary")
 
     @property
     def commits(self) -> list[Commit]:
@@ -88,18 +77,7 @@ class Changes:
             Conflict: A file was edited since. Nothing was changed.
             Busy: A job that may write is running in the checkout.
         """
-        manifest = self._archive.read()
-        if manifest.branch and manifest.edits:
-            if not self._archive.exists(_APPLIED):
-                raise GitError(
-                    f"The work is on the branch {manifest.branch} and was never applied, so the "
-                    "checkout has nothing to revert. To drop the work, call result.discard().",
-                    code="NOT_APPLIED",
-                )
-            manifest = self._archive.read(_APPLIED)
-        undoing = [edit.reversed() for edit in manifest.edits]
-        with self._rewriting("revert", manifest, undoing, _exactly):
-            pass
+        applying.revert(self._archive)
 
     def apply(self) -> None:
         """Merge the changes into the checkout's files. History and the index are left alone.
@@ -108,13 +86,7 @@ class Changes:
             Conflict: The checkout changed the same lines. Nothing was changed.
             Busy: A job that may write is running in the checkout.
         """
-        manifest = self._archive.read()
-        with self._rewriting(
-            "apply", manifest, manifest.edits, lambda e, now: merged(e, now, self._archive)
-        ) as planned:
-            if planned or not self._archive.exists(_APPLIED):
-                made = _new_folders(Path(manifest.root), planned)
-                self._archive.write(manifest._replace(edits=planned + made), _APPLIED)
+        applying.apply(self._archive)
 
     def __repr__(self) -> str:
         paths = [edit.path for edit in self._file_edits()]
@@ -131,55 +103,6 @@ class Changes:
     def _file_edits(self) -> list[Edit]:
         edits = (edit.without_folders() for edit in self._archive.read().edits)
         return [edit for edit in edits if edit.before != edit.after]
-
-    @contextlib.contextmanager
-    def _rewriting(
-        self,
-        verb: str,
-        manifest: Manifest,
-        edits: list[Edit],
-        fit: Callable[[Edit, Version | None], Edit | None],
-    ) -> Iterator[list[Edit]]:
-        """Fit the edits to the checkout, let the block see the plan, and then carry it out."""
-        root = Path(manifest.root)
-        if not root.is_dir():
-            raise GitError(f"The checkout {root} is gone. Put it back there to {verb} the changes.")
-        try:
-            with holding_checkout(root):
-                fitted = {e.path: fit(e, version_at(root, e.path, self._archive)) for e in edits}
-                planned = [e for e in fitted.values() if e and e.before != e.after]
-                clashes = [path for path, e in fitted.items() if not e] or obstacles(root, planned)
-                if clashes:
-                    raise Conflict(
-                        f"Cannot {verb}: {name_some(clashes)} changed in the checkout as well. "
-                        "Nothing was touched. Undo or move those edits and try again, or work "
-                        "from `changes.diff`.",
-                        paths=clashes,
-                    )
-                if planned:
-                    self._archive.write(
-                        manifest._replace(edits=planned), f"{verb}-{time.time_ns()}"
-                    )
-                yield planned
-                rewrite(root, planned, self._archive)
-        except OSError as error:
-            raise GitError(
-                f"Cannot {verb}: {error}. The files are as they were. Mend that and try again.",
-                code="WRITE_FAILED",
-            ) from error
-
-
-def _exactly(edit: Edit, current: Version | None) -> Edit | None:
-    """The edit, unless a file is neither as it expects nor already as it wants."""
-    seen = Edit(edit.path, current, edit.after)
-    expected = edit.without_folders()
-    return seen if seen.without_folders().before in (expected.before, expected.after) else None
-
-
-def _new_folders(root: Path, edits: list[Edit]) -> list[Edit]:
-    parents = {parent for edit in edits if edit.after for parent in Path(edit.path).parents}
-    missing = {str(parent) for parent in parents if not (root / parent).exists()}
-    return [Edit(path, None, Version(0o40755)) for path in missing - {e.path for e in edits}]
 
 
 def _file_change(edit: Edit, old_path: str | None) -> FileChange:

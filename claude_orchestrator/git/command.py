@@ -14,7 +14,14 @@ from pathlib import Path
 from claude_orchestrator.errors import GitError
 
 # No hook or monitor of the repository runs, and no maintenance is left in the background.
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=0")
+# An index stays one file, so that it can be copied.
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    "maintenance.auto=0",
+    "core.splitIndex=false",
+)
 # A caller that runs inside a git hook has these set, and they would send us to its repository.
 REDIRECTING_VARIABLES = (
     "GIT_DIR",

@@ -12,8 +12,8 @@ from claude_orchestrator.git.versions import Archive, Edit, Version
 from claude_orchestrator.jobs.store import storing
 
 
-def patch(edits: list[Edit], archive: Archive) -> str:
-    return _diff(edits, archive, "--patch").decode(errors="replace")
+def patch(edits: list[Edit], archive: Archive, *options: str) -> bytes:
+    return _diff(edits, archive, "--patch", *options)
 
 
 def renames(edits: list[Edit], archive: Archive) -> dict[str, str]:

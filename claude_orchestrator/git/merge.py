@@ -23,7 +23,8 @@ def merged(edit: Edit, current: Version | None, archive: Archive) -> Edit | None
     if current is None or not all(stat.S_ISREG(v.mode) for v in (base, current, theirs) if v):
         return None
     ours = archive.content(current)
-    old, new = (v and _with_line_ends_of(ours, archive.content(v)) for v in (base, theirs))
+    first = base and archive.content(base)
+    old, new = (v and _with_line_ends_of(ours, first, archive.content(v)) for v in (base, theirs))
     if theirs is None or new is None:
         return Edit(path, current, None) if ours == old else None
     mode = _merged_mode(base or current, current, theirs)
@@ -36,11 +37,21 @@ def merged(edit: Edit, current: Version | None, archive: Archive) -> Edit | None
     return None if done.returncode else Edit(path, current, archive.add_bytes(mode, done.stdout))
 
 
-def _with_line_ends_of(model: bytes, content: bytes) -> bytes:
-    """A checkout may hold CRLF where a fresh worktree of the same commit holds LF."""
-    all_crlf = model.count(b"\r\n") == model.count(b"\n") > 0
-    convertible = b"\r" not in content and b"\0" not in content
-    return content.replace(b"\n", b"\r\n") if all_crlf and convertible else content
+def _with_line_ends_of(model: bytes, base: bytes | None, content: bytes) -> bytes:
+    """A checkout may hold CRLF where a fresh worktree of the same commit holds LF, or the reverse.
+
+    If the two agree, a change of line ends is part of the work, and stays.
+    """
+    wanted = _line_end(model)
+    if not wanted or b"\0" in content or (base is not None and _line_end(base) == wanted):
+        return content
+    return content.replace(b"\r\n", b"\n").replace(b"\n", wanted) if _line_end(content) else content
+
+
+def _line_end(content: bytes) -> bytes | None:
+    """None if there is none, or there are both."""
+    crlf, all_ends = content.count(b"\r\n"), content.count(b"\n")
+    return None if not all_ends or 0 < crlf < all_ends else b"\r\n" if crlf else b"\n"
 
 
 def _merged_mode(base: Version, ours: Version, theirs: Version) -> int:

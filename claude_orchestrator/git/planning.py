@@ -31,7 +31,12 @@ def plan_worktree(
 
 
 def plan_sequel(
-    earlier: Worktree, *, had_work: bool, title: str, message: str | None = None
+    earlier: Worktree,
+    *,
+    job_id: str | None = None,
+    had_work: bool,
+    title: str,
+    message: str | None = None,
 ) -> Worktree:
     """The same folder and branch again, starting from whatever the branch holds now."""
     root, branch = Path(earlier.root), earlier.branch
@@ -43,7 +48,10 @@ def plan_sequel(
     if commits.is_checked_out(root, branch):
         raise GitError(f"{branch} is checked out. Switch to another branch, so that it can move.")
     text = commit_message(message, title)
-    return Worktree(earlier.root, earlier.home, branch, earlier.base, tip or earlier.base, text)
+    jobs = [*earlier.earlier, *filter(None, [job_id])]
+    return Worktree(
+        earlier.root, earlier.home, branch, earlier.base, tip or earlier.base, text, jobs
+    )
 
 
 def checked_root(cwd: Path, policy: Policy | None) -> Path:
@@ -51,6 +59,11 @@ def checked_root(cwd: Path, policy: Policy | None) -> Path:
     root = commits.required_root(cwd)
     if policy:
         policy.check_folder(root)
+    if cwd != root and Git(root).attempt("check-ignore", "--quiet", cwd).returncode == 0:
+        raise GitError(
+            f"git ignores {cwd}, so work there cannot go onto a branch. Use another folder, or "
+            "work in place with worktree=False."
+        )
     return root
 
 

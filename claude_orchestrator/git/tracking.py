@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.errors import GitError, OrchestratorError
+from claude_orchestrator.errors import GitError, OrchestratorError, SetupFailed
 from claude_orchestrator.git.baseline import (
     forget_baseline,
     has_baseline,
@@ -16,8 +16,10 @@ from claude_orchestrator.git.baseline import (
 )
 from claude_orchestrator.git.command import find_root
 from claude_orchestrator.git.compare import record_changes
-from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.git.versions import Archive, Manifest
 from claude_orchestrator.jobs import locks
+from claude_orchestrator.jobs.bash import run_step
+from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.store import JobFolder
 
 
@@ -41,12 +43,16 @@ class InPlace:
 
     def __init__(self, archive: Archive, cwd: Path) -> None:
         self._archive = archive
+        self._cwd = cwd
         self._root = find_root(cwd)
         self._baseline = load_baseline(archive)
 
     def begin(self) -> None:
         if self._root:
             self._baseline = take_baseline(self._root, self._archive)
+            inside = self._cwd.relative_to(self._root)
+            if self._baseline.ignored.keys() & set(map(str, (inside, *inside.parents))):
+                self._baseline.unseen.append(str(inside))
             self._baseline.save(self._archive)
 
     def checking(self) -> contextlib.AbstractContextManager[None]:
@@ -62,6 +68,9 @@ class InPlace:
         self.record(until)
         if self._baseline:
             forget_baseline(self._archive)
+        elif self._root and not self._archive.exists():
+            # The job ended before its first snapshot did, so no work had begun.
+            self._archive.write(Manifest(str(self._root), [], [], []))
 
 
 class InWorktree:
@@ -74,9 +83,16 @@ class InWorktree:
         self._folder = folder
         self._reused = reused
 
-    def begin(self, setup: str | None) -> None:
-        """Call it once the worktree is open and set up."""
-        self.worktree.mark_ready(setup)
+    def prepare(self, keeper: Keeper) -> None:
+        """Open the worktree, and run the job's `setup` in it."""
+        setup = keeper.spec["setup"]
+        with keeper.watchful():
+            needs_setup = self.worktree.open(setup)
+        Path(keeper.spec["cwd"]).mkdir(parents=True, exist_ok=True)
+        if needs_setup and (failure := run_step(keeper, "setup", setup, leave_background=True)):
+            raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
+        with keeper.watchful():
+            self.worktree.mark_ready(setup)
         self._store()
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -34,22 +34,25 @@ class Edit(NamedTuple):
     before: Version | None
     after: Version | None
 
-    def reversed(self) -> Edit:
-        return Edit(self.path, self.after, self.before)
-
     def without_folders(self) -> Edit:
         before, after = (None if v and v.is_folder else v for v in (self.before, self.after))
         return Edit(self.path, before, after)
 
 
 class Manifest(NamedTuple):
-    """A set of changes. `branch` is set if they were made in a worktree and not in `root`."""
+    """A set of changes.
+
+    Attributes:
+        branch: Set if they were made in a worktree, and not in `root`.
+        earlier: The jobs whose work on that branch is included.
+    """
 
     root: str
     edits: list[Edit]
     commits: list[tuple[str, str]]
     uncovered: list[str]
     branch: str | None = None
+    earlier: Sequence[str] = ()
 
 
 class Archive:
@@ -68,7 +71,8 @@ class Archive:
         try:
             edits = [Edit(where, _version(old), _version(new)) for where, old, new in data["edits"]]
             commits = [(sha, subject) for sha, subject in data["commits"]]
-            return Manifest(data["root"], edits, commits, data["uncovered"], data["branch"])
+            rest = (data[key] for key in ("uncovered", "branch", "earlier"))
+            return Manifest(data["root"], edits, commits, *rest)
         except (KeyError, TypeError, ValueError) as error:
             raise store.damaged(path, repr(error)) from error
 
@@ -116,8 +120,9 @@ class Archive:
             if blob.name not in needed:
                 blob.unlink()
 
-    def delete(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def copy_blobs(self, other: Archive) -> None:
+        if other._blobs.exists():
+            shutil.copytree(other._blobs, self._blobs, dirs_exist_ok=True)
 
     def _add(self, source: IO[bytes]) -> str:
         os.makedirs(self._blobs, exist_ok=True)

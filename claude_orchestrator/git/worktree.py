@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.git import commits
+from claude_orchestrator.git import commits, sidelined
+from claude_orchestrator.git.branches import manifest_between
 from claude_orchestrator.git.command import Git, nul_joined
-from claude_orchestrator.git.compare import commits_between
-from claude_orchestrator.git.versions import Archive, Edit, Manifest, Version
+from claude_orchestrator.git.versions import Archive
 from claude_orchestrator.jobs import locks, store
 
 
@@ -31,8 +31,9 @@ class Worktree:
         home: A folder in the store that holds the worktree and our notes on it.
         base: The commit that `changes` is measured from.
         start: The commit that this job starts from: `base`, or the branch's tip in a follow-up.
+        earlier: The jobs that worked on the branch before this one.
         ready: The tree after setup. What differs from it is the work.
-        ignored: What git ignored then, which stays out even if the work stops ignoring it.
+        sidelined: What no commit could hold then. It stays out even if the work stops ignoring it.
         litter: The blob of each file that a check created, which is not part of the work.
     """
 
@@ -42,8 +43,9 @@ class Worktree:
     base: str
     start: str
     message: str
+    earlier: list[str] = field(default_factory=list)
     ready: str | None = None
-    ignored: list[str] = field(default_factory=list)
+    sidelined: dict[str, str] = field(default_factory=dict)
     litter: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -54,70 +56,62 @@ class Worktree:
         return asdict(self)
 
     def holding(self) -> contextlib.AbstractContextManager[int]:
-        """The lock that the job which uses this worktree holds."""
+        """The lock that the job which works on the branch holds."""
         return locks.holding(
-            f"worktree:{self.home}",
+            f"branch:{self.root}:{self.branch}",
             f"Another job is working on {self.branch}. Wait for it, or cancel it.",
         )
 
     def open(self, setup: str | None) -> bool:
         """Make the folder hold `start`. Returns whether `setup` has yet to run in it."""
-        if not self.is_intact():
-            self._create()
-        git, notes = Git(self.folder), self._notes()
-        git.run("update-ref", "--no-deref", "HEAD", self.start)
-        if notes.get("made_from") == [self.start, setup]:
-            self._files_as_tree()
-            self._shadow().run("read-tree", "--reset", "-u", notes["ready"])
-            self._shadow().run("clean", "-ffdq")
-            git.run("reset", "--quiet")
+        if self.is_intact() and self._reset(setup):
             return False
-        git.run("reset", "--quiet", "--hard")
-        git.run("clean", "-ffdq")
-        shutil.copy2(Path(notes["admin"], "index"), self._index)
+        self._create()
+        Git(self.folder).run("reset", "--quiet", "--hard")
+        shutil.copy2(Path(self._notes()["admin"], "index"), self._index)
         self._copy_included_files()
         return setup is not None
 
     def mark_ready(self, setup: str | None) -> None:
-        flags = ("--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
-        status = Git(self.folder).fields("status", *flags, "--ignore-submodules=all")
-        self.ignored = [line[3:] for line in status if line.startswith("!!")]
-        self.ignored += [path for path in self._others() if path.endswith("/")]
         self.ready = self._files_as_tree()
-        self._note(made_from=[self.start, setup], ready=self.ready)
+        self.sidelined = sidelined.survey(self._shadow())
+        if "ready" not in self._notes():
+            bare = sidelined.bare_folders(self._shadow(), self.sidelined)
+            self._note(made_from=[self.start, setup], ready=self.ready, bare=bare)
+            self._note(sidelined=self.sidelined)
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
         """Files that appear during the block, such as a test run's caches, are not the work."""
-        before = self._files_as_tree()
+        git = self._shadow()
+        before, marks = self._files_as_tree(), sidelined.survey(git)
         try:
             yield
         finally:
-            changed = commits.differences(self._shadow(), before, self._files_as_tree())
-            for path, (old, new) in changed.items():
+            for path, (old, new) in commits.differences(git, before, self._files_as_tree()).items():
                 if not old.is_file or self.litter.get(path) == old.blob:
                     self.litter[path] = new.blob
+            for path, mark in sidelined.survey(git).items():
+                if marks.get(path) == self.sidelined.get(path):
+                    self.sidelined[path] = mark
 
     def save(self, archive: Archive, *, final: bool = True) -> bool:
         """Commit the work and record it as changes. Returns whether the branch holds any.
 
         Unless `final`, the branch is not moved and the folder is left as it is.
         """
-        git, tip = Git(Path(self.root)), self.start
-        nested: list[str] = []
+        tip, uncovered = self.start, []
         if self.ready is not None and self.folder.is_dir():
             tip = self._commit(self.ready)
-            nested = [p for p in self._others() if p.endswith("/") and p not in self.ignored]
+            uncovered = sidelined.changed_since(self.sidelined, self._shadow())
         if final and tip != self.base:
-            git.run("update-ref", f"refs/heads/{self.branch}", tip)
-        for path in nested if final else []:
-            # A commit cannot hold another repository, and the folder is about to go.
-            (archive.folder / "uncovered" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self.folder / path, archive.folder / "uncovered" / path)
-        edits = _edits_between(git, self.base, tip, archive)
-        uncovered = [path.removesuffix("/") for path in nested]
-        made = commits_between(git, self.base, tip)
-        archive.write(Manifest(self.root, edits, made, uncovered, self.branch))
+            Git(Path(self.root)).run("update-ref", f"refs/heads/{self.branch}", tip)
+        if final:
+            sidelined.move_out(self.folder, uncovered, archive.folder / "uncovered")
+        manifest = manifest_between(self.root, self.base, tip, archive)
+        archive.write(
+            manifest._replace(uncovered=uncovered, branch=self.branch, earlier=self.earlier)
+        )
         return tip != self.base
 
     def is_intact(self) -> bool:
@@ -137,6 +131,20 @@ class Worktree:
     def _note(self, **facts: Any) -> None:
         store.write_json(Path(self.home, "notes.json"), {**self._notes(), **facts})
 
+    def _reset(self, setup: str | None) -> bool:
+        """Bring a used folder back to how setup left it. Returns False if that cannot be done."""
+        notes, git = self._notes(), self._shadow()
+        if notes.get("made_from") != [self.start, setup]:
+            return False
+        commits.tree_of_files(git, notes["sidelined"])
+        git.run("read-tree", "--reset", "-u", notes["ready"])
+        git.run("clean", "-fdq")
+        for path in notes["bare"]:
+            (self.folder / path).mkdir(parents=True, exist_ok=True)
+        Git(self.folder).run("update-ref", "--no-deref", "HEAD", self.start)
+        Git(self.folder).run("reset", "--quiet")
+        return bool(notes["sidelined"].items() <= sidelined.survey(git).items())
+
     def _create(self) -> None:
         self.remove()
         self.folder.parent.mkdir(parents=True)
@@ -152,13 +160,10 @@ class Worktree:
         place = {"GIT_DIR": self._notes()["common"], "GIT_WORK_TREE": self.folder}
         return Git(self.folder, GIT_INDEX_FILE=self._index, **place)
 
-    def _others(self, *options: str) -> list[str]:
-        return self._shadow().fields("ls-files", "-z", "--others", "--exclude-standard", *options)
-
     def _files_as_tree(self, also: list[str] | None = None) -> str:
-        # Only the holder of the worktree's lock gets here, so this is left by a killed git.
+        # One job at a time uses this index, so a lock on it was left by a killed git.
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        return commits.tree_of_files(self._shadow(), self.ignored, also or [])
+        return commits.tree_of_files(self._shadow(), self.sidelined, also or [])
 
     def _commit(self, ready: str) -> str:
         forced = []
@@ -168,7 +173,9 @@ class Worktree:
         git = self._shadow()
         changed = commits.differences(git, ready, self._files_as_tree(forced))
         work = {
-            path: new for path, (_, new) in changed.items() if self.litter.get(path) != new.blob
+            path: new
+            for path, (old, new) in changed.items()
+            if old.is_file or self.litter.get(path) != new.blob
         }
         entries = sorted(f"{new.mode} {new.blob}\t{path}" for path, new in work.items())
         with tempfile.TemporaryDirectory(dir=self.home) as scratch:
@@ -230,29 +237,3 @@ def _admin_of(folder: Path) -> str | None:
     except OSError:
         return None
     return os.path.normpath(folder / pointer.removeprefix("gitdir: ").removesuffix("\n"))
-
-
-def _edits_between(git: Git, old: str, new: str, archive: Archive) -> list[Edit]:
-    changed = commits.differences(git, old, new)
-    before, after = (
-        _checked_out(
-            git, commit, [p for p, sides in changed.items() if sides[side].is_file], archive
-        )
-        for side, commit in enumerate((old, new))
-    )
-    edits = (Edit(path, before.get(path), after.get(path)) for path in sorted(changed))
-    return [edit for edit in edits if edit.before != edit.after]
-
-
-def _checked_out(
-    git: Git, commit: str, paths: list[str], archive: Archive
-) -> dict[str, Version | None]:
-    """Files of a commit, in the form that a checkout gives them."""
-    if not paths:
-        return {}
-    with tempfile.TemporaryDirectory(dir=archive.folder.parent) as scratch:
-        git = git.using(GIT_INDEX_FILE=f"{scratch}/index")
-        git.run("read-tree", commit)
-        prefix = f"--prefix={scratch}/files/"
-        git.run("checkout-index", "-z", "--stdin", prefix, stdin=nul_joined(paths))
-        return {path: archive.add_path(f"{scratch}/files/{path}") for path in paths}

@@ -13,8 +13,9 @@ import itertools
 import json
 import os
 import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,7 @@ from claude_orchestrator.errors import (
     OrchestratorError,
     StoreError,
 )
+from claude_orchestrator.jobs import tree
 from claude_orchestrator.jobs.boot import CALLER_SOCKET, STOP_SIGNALS
 from claude_orchestrator.jobs.children import TICK_SECONDS, Children
 from claude_orchestrator.jobs.spawn import Child
@@ -33,6 +35,7 @@ from claude_orchestrator.jobs.store import JobFolder, read_json, store_error
 from claude_orchestrator.text import LineSplitter
 
 CANCEL = b"cancel"
+_PATIENCE_SECONDS = 0.25
 
 
 def driver_of(kind: str) -> ModuleType:
@@ -69,7 +72,8 @@ class Keeper:
         self._control_lines, self._caller_lines = LineSplitter(), LineSplitter()
         # Only the write side of this stand-in is used: it queues calls without blocking.
         self._to_caller = Child(0, os.dup(CALLER_SOCKET), CALLER_SOCKET, None)
-        self.children.watch(orders["control"], self._read_control)
+        self._control: int = orders["control"]
+        self.children.watch(self._control, self._read_control)
         self.children.watch(os.dup(CALLER_SOCKET), self._read_caller)
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self.halt(Cancelled("The keeper was told to stop.")))
@@ -137,6 +141,34 @@ class Keeper:
         """Raise if the job must stop. Call it before anything that spends or writes."""
         self.children.pump(0)
         self._raise_if_halted()
+
+    @contextlib.contextmanager
+    def watchful(self) -> Iterator[None]:
+        """For a block that waits on programs outside our loop, as git with a stalled filter.
+
+        If the job must stop meanwhile, they are killed, and the reason is raised.
+        """
+        finished, heard = threading.Event(), bytearray()
+
+        def watch() -> None:
+            while not finished.wait(_PATIENCE_SECONDS):
+                with contextlib.suppress(BlockingIOError):
+                    heard.extend(os.read(self._control, 65536))
+                if CANCEL in heard.split():
+                    self._obey(CANCEL)
+                if self.must_stop():
+                    tree.end_descendants()
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
+            if heard:
+                self._read_control(bytes(heard))
+            self._raise_if_halted()
 
     def update(self, **facts: Any) -> None:
         """Add to the job's state, which handles read."""
@@ -213,10 +245,13 @@ class Keeper:
 
     def _read_control(self, data: bytes) -> None:
         for line in self._control_lines.feed(data):
-            if line == CANCEL:
-                self.halt(Cancelled("The job was cancelled."))
-            else:
-                letter = self.folder.inbox / line.decode()
-                message = read_json(letter)
-                letter.unlink()
-                self.on_message(message)
+            self._obey(line)
+
+    def _obey(self, line: bytes) -> None:
+        if line == CANCEL:
+            self.halt(Cancelled("The job was cancelled."))
+        else:
+            letter = self.folder.inbox / line.decode()
+            message = read_json(letter)
+            letter.unlink()
+            self.on_message(message)

@@ -14,6 +14,7 @@ from claude_orchestrator.errors import Busy
 from claude_orchestrator.jobs.store import area, storing
 
 POLL_SECONDS = 0.05
+_held: set[int] = set()
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
@@ -57,7 +58,19 @@ def holding(name: str, busy: str, *, wait: float = 0) -> Iterator[int]:
         if time.monotonic() >= give_up:
             raise Busy(busy)
         time.sleep(POLL_SECONDS)
+    _held.add(descriptor)
     try:
         yield descriptor
     finally:
+        _held.discard(descriptor)
         os.close(descriptor)
+
+
+def _let_go_in_child() -> None:
+    """A forked child, such as a pool's worker, would hold our locks for as long as it lives."""
+    with open(os.devnull, "rb") as nothing:
+        for descriptor in _held:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)

@@ -8,8 +8,9 @@ from typing import Any
 
 from claude_orchestrator.claude import protocol
 from claude_orchestrator.claude.failures import hopeless_retry
-from claude_orchestrator.claude.turn import OUR_EVENT, Tally
+from claude_orchestrator.claude.turn import Tally
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded
+from claude_orchestrator.jobs.bash import OUR_EVENT
 from claude_orchestrator.jobs.job import parse_line
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.spawn import Child

@@ -99,16 +99,13 @@ class _Run:
         spec = self._spec
         tracker = self._tracker = _tracker(self._keeper.folder, spec)
         if isinstance(tracker, InPlace):
-            tracker.begin()
+            with self._keeper.watchful():
+                tracker.begin()
             return
         from claude_orchestrator.claude.instructions import system_prompt_flags
 
-        cwd, needs_setup = Path(spec["cwd"]), tracker.worktree.open(spec["setup"])
-        cwd.mkdir(parents=True, exist_ok=True)
-        if needs_setup:
-            checks.run_setup(self._keeper, spec["setup"], spec["cwd"])
-        tracker.begin(spec["setup"])
-        project = cwd if spec["project_instructions"] else None
+        tracker.prepare(self._keeper)
+        project = Path(spec["cwd"]) if spec["project_instructions"] else None
         flags = system_prompt_flags(Path(spec["scratch"], "system.md"), spec["appended"], project)
         self._base_argv = self._base_argv + flags
 
@@ -144,16 +141,8 @@ class _Run:
         return errors.OutputInvalid(fault) if fault else None
 
     def _failed_check(self) -> errors.VerifyFailed | None:
-        tracker = self._tracker
-        if not (self._spec["checks"] and tracker):
-            return None
-
-        def result_so_far() -> dict[str, Any]:
-            tracker.record()
-            return self._record()
-
-        with tracker.checking():
-            failure = checks.first_failure(self._keeper, result_so_far)
+        assert self._tracker is not None
+        failure = checks.first_failure(self._keeper, self._tracker, self._record)
         return errors.VerifyFailed(failure) if failure else None
 
     def _require_another_attempt(self, fault: errors.OrchestratorError) -> None:

@@ -32,11 +32,12 @@ def next_worktree(earlier: JobFolder, prompt: str, options: RunOptions) -> Workt
 
     spec = earlier.read("spec")
     planned = spec["worktree"]
-    if planned and spec["reuse_worktree"] and Path(planned["home"]).exists():
-        # A batch is still using that folder for its other tasks.
+    if planned and spec["reuse_worktree"]:
+        # That folder belongs to a batch, which may use or remove it at any time.
         planned["home"] = str(area("worktrees") / earlier.job_id)
     return planned and plan_sequel(
         Worktree(**planned),
+        job_id=earlier.job_id,
         had_work=bool(earlier.read("result")["branch"]),
         title=prompt,
         message=options.get("commit_message"),

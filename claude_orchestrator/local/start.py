@@ -21,7 +21,7 @@ from claude_orchestrator.claude.invocation import (
 from claude_orchestrator.claude.options import may_write
 from claude_orchestrator.claude.usage import check_usage
 from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.git.changes import holding_checkout
+from claude_orchestrator.git.applying import holding_checkout
 from claude_orchestrator.git.command import find_root
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.launch import launch
@@ -51,12 +51,14 @@ def start_run(
     worktree: Worktree | None = None,
     reuse_worktree: bool = False,
     job_id: str | None = None,
+    inheritable: RunOptions | None = None,
 ) -> JobFolder:
     """Start a run whose options have been checked.
 
     Args:
         worktree: The worktree to use, for a run that is not to get a new one.
         reuse_worktree: Leave its folder in place afterwards.
+        inheritable: The options for a follow-up, if they are not these.
     """
     job_id = job_id or store.new_job_id()
     handlers = Handlers(options, output)
@@ -78,6 +80,7 @@ def start_run(
             argv = call.argv(scratch)
         spec = {
             **_driver_spec(options, handlers),
+            "options": for_store(inheritable or options),
             "prompt": prompt,
             "cwd": str(cwd),
             "argv": argv,
@@ -129,7 +132,6 @@ def _driver_spec(options: RunOptions, handlers: Handlers) -> dict[str, Any]:
     wants_instructions = options.get("project_instructions", True)
     return {
         **{name: options.get(name) for name in copied},
-        "options": for_store(options),
         "metadata": as_json(options.get("metadata") or {}),
         "resumed": bool(options.get("resume")),
         "appended": options.get("append_system_prompt"),

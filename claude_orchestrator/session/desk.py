@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.errors import Busy, Cancelled, OrchestratorError, SessionError
-from claude_orchestrator.git.changes import holding_checkout
+from claude_orchestrator.git.applying import holding_checkout
 from claude_orchestrator.git.command import find_root
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.store import write_json

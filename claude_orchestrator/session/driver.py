@@ -6,22 +6,19 @@ import time
 from pathlib import Path
 
 from claude_orchestrator.claude.instructions import system_prompt_flags
-from claude_orchestrator.errors import JobLost, SetupFailed, StoreError
+from claude_orchestrator.errors import JobLost, StoreError
 from claude_orchestrator.git.tracking import InWorktree
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.scratch import delete_scratch
-from claude_orchestrator.jobs.spawn import spawn
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.session.desk import STOPPED, Desk
 from claude_orchestrator.session.ledger import Entry
 from claude_orchestrator.session.log import LogWriter, newest_part
 from claude_orchestrator.session.monitor import Monitor
 from claude_orchestrator.session.terminals import InPane, OnPty, pane_of
-from claude_orchestrator.text import Tail, one_line
 
 # Stopped by its owner, or left by a person.
 _ORDERLY = (STOPPED, "SESSION_ENDED")
-_SETUP_OUTPUT_BYTES = 16_000
 # After a keeper's death, a file that was touched this long after the last output is not its work.
 _LAST_WORK_SECONDS = 5
 
@@ -33,7 +30,7 @@ def drive(keeper: Keeper) -> None:
     worktree = InWorktree(keeper.folder, spec["worktree"]) if spec["worktree"] else None
     try:
         if worktree:
-            _open(keeper, worktree)
+            worktree.prepare(keeper)
         monitor = desk.monitor = _start(keeper, log)
         monitor.console.await_ready(trust=bool(spec["trust"]), timeout=spec["start_timeout"])
         keeper.update(status="running", ready_at=time.time())
@@ -65,24 +62,6 @@ def recover(folder: JobFolder) -> None:
         entry.abandon(lost, last_output + _LAST_WORK_SECONDS)
     if spec["worktree"]:
         folder.write("state", {**state, "branch": InWorktree(folder, spec["worktree"]).finish()})
-
-
-def _open(keeper: Keeper, tracker: InWorktree) -> None:
-    setup, cwd = keeper.spec["setup"], keeper.spec["cwd"]
-    needs_setup = tracker.worktree.open(setup)
-    Path(cwd).mkdir(parents=True, exist_ok=True)
-    if needs_setup:
-        output = Tail(_SETUP_OUTPUT_BYTES)
-        argv = ["bash", "-c", f"exec 2>&1; {setup}"]
-        child = keeper.children.add(spawn(argv, cwd, keeper.private["command_env"]), output.add)
-        keeper.children.send(child, b"", last=True)
-        keeper.wait(lambda: child.exit_code is not None)
-        if child.exit_code:
-            raise SetupFailed(
-                f"`{one_line(setup, 200)}` failed with exit code {child.exit_code}:\n\n"
-                f"{output.text()}\nClaude was not started. Mend `setup` and start again."
-            )
-    tracker.begin(setup)
 
 
 def _start(keeper: Keeper, log: LogWriter) -> Monitor:

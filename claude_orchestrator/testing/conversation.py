@@ -27,24 +27,23 @@ _NAMING = "You are naming a coding session"
 
 @dataclass(frozen=True)
 class Prompt:
-    """A prompt, its place in the conversation, and the number of model answers since."""
+    """A prompt, and the number of model answers since."""
 
     text: str
-    place: tuple[int, int]
     answers: int
 
 
 def prompts_in(request: dict[str, Any]) -> list[Prompt]:
     """The request's prompts, newest first."""
     prompts, answers = [], 0
-    for number, message in reversed(list(enumerate(request.get("messages", [])))):
+    for message in reversed(request.get("messages", [])):
         texts = _texts(message["content"])
         if message["role"] == "assistant":
             answers += texts != [_CLI_ANSWER]
         elif message["role"] == "user":
-            for index, text in reversed(list(enumerate(texts))):
+            for text in reversed(texts):
                 if not text.lstrip().startswith(_CLI_TEXT):
-                    prompts.append(Prompt(text, (number, index), answers))
+                    prompts.append(Prompt(text, answers))
     return prompts
 
 

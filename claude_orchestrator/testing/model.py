@@ -18,8 +18,9 @@ from claude_orchestrator.claude.schema import WRAPPER_KEY, WRAPPER_TITLE
 from claude_orchestrator.errors import OrchestratorError, name_some
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.testing.conversation import Prompt, prompts_in, side_answer
-from claude_orchestrator.testing.script import Fault, Script, Step
+from claude_orchestrator.testing.conversation import prompts_in, side_answer
+from claude_orchestrator.testing.director import Director
+from claude_orchestrator.testing.script import Fault, Script
 from claude_orchestrator.testing.server import Blocks, MessagesServer
 from claude_orchestrator.text import one_line
 
@@ -48,10 +49,9 @@ class ScriptedModel:
 
     def __init__(self, *, claude: StrPath | None = None) -> None:
         self.claude = locate(claude or bundled_cli())
-        self.prompts: list[str] = []
+        self._director = Director()
+        self.prompts = self._director.prompts
         self.requests: list[dict[str, Any]] = []
-        self._scripts: dict[str, Script] = {}
-        self._seen: set[tuple[str, tuple[int, int], str]] = set()
         self._unscripted: list[str] = []
         self._subscription = False
         self._active = False
@@ -62,8 +62,8 @@ class ScriptedModel:
     def when(self, text: str = "") -> Script:
         """A new script for prompts that contain `text`. Of several, the longest text wins."""
         with self._guard:
-            self._scripts[text] = Script(self.use_subscription)
-            return self._scripts[text]
+            script = self._director.scripts[text] = Script(self.use_subscription)
+            return script
 
     def use_subscription(self) -> None:
         """Have CLIs started from now on sign in with a dummy subscription, not an API key."""
@@ -134,30 +134,15 @@ class ScriptedModel:
                 return [{"type": "text", "text": aside}]
             if not prompts:
                 return _DONE
-            newest = prompts[0]
-            if (session_id, newest.place, newest.text) not in self._seen:
-                self._seen.add((session_id, newest.place, newest.text))
-                self.prompts.append(newest.text)
-            step = self._step(prompts)
-            if step is None:
-                self._unscripted.append(newest.text)
-                reason = f"No script matches the prompt {one_line(newest.text, 200)!r}"
+            directed = self._director.direct(session_id, prompts)
+            if directed is None:
+                self._unscripted.append(prompts[0].text)
+                reason = f"No script matches the prompt {one_line(prompts[0].text, 200)!r}"
                 return Fault("bad_request", reason, None, False, 0)
-            fault = _next_fault(step)
+        step, fault = directed
         for pause in step.pauses:
             self._pause(pause)
         return fault or [_fitted(block, request) for block in step.blocks] or _DONE
-
-    def _step(self, prompts: list[Prompt]) -> Step | None:
-        """The step that is due, from the script of the newest prompt that has one."""
-        for prompt in prompts:
-            if matches := [text for text in self._scripts if text in prompt.text]:
-                steps = self._scripts[max(matches, key=len)].steps
-                turn_start = prompt.answers - prompts[0].answers
-                if prompt is not prompts[0] and all(s == Step() for s in steps[turn_start:]):
-                    return None
-                return steps[min(prompt.answers, len(steps) - 1)]
-        return None
 
     def _pause(self, pause: float | threading.Event) -> None:
         if isinstance(pause, threading.Event):
@@ -165,16 +150,6 @@ class ScriptedModel:
                 pass
         else:
             self._closing.wait(pause)
-
-
-def _next_fault(step: Step) -> Fault | None:
-    for fault in step.faults:
-        if fault.times is None:
-            return fault
-        if fault.times > 0:
-            fault.times -= 1
-            return fault
-    return None
 
 
 def _fitted(block: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class Script:
     """The model's part in a turn. Each method adds a step and returns the script.
 
     A script that runs out before `reply` answers "Done". Steps after a `reply` serve the next
-    prompt of the conversation, if that prompt has no script of its own.
+    prompt of the conversation, unless another script matches that prompt.
     """
 
     def __init__(self, use_subscription: Callable[[], None]) -> None:

@@ -34,8 +34,11 @@ def test_each_task_gets_a_branch_from_reused_worktrees(model, repo, tmp_path):
     names = ["app/[id].tsx", "yarn.lock", "a b", "A", "a", "--x..\n漢"]
     tasks = [Task(task.prompt, name) for task, name in zip(writers(model, 6), names, strict=True)]
     before, seen = files_of(repo), []
-    setup = f"echo run >> {tmp_path}/setups; echo x > made"
-    options = {"setup": setup, "verify": "test -f made && test $(ls f*.txt | wc -l) = 1"}
+    setup = f"echo run >> {tmp_path}/setups; echo x > made; mkdir -p out/x; git init -q dep"
+    options = {
+        "setup": setup,
+        "verify": "test -f made -a -d out/x -a -d dep && test $(ls f*.txt | wc -l) = 1",
+    }
     batch = run_many(tasks, cwd=repo, concurrency=2, on_outcome=seen.append, **options, **WRITING)
 
     assert [(o.name, o.status, o.reused) for o in batch] == [(n, "done", False) for n in names]
@@ -250,3 +253,68 @@ def test_an_empty_batch_and_an_unknown_name(repo):
     assert run_many([], cwd=repo, progress=False).to_dicts() == []
     with pytest.raises(co.JobNotFound):
         Batch.load("nope", repo)
+
+
+def test_apply_takes_each_branch_as_the_review_left_it(model, repo):
+    tasks = writers(model, 2)
+    batch = run_many(tasks, cwd=repo, name="n", max_total_cost_usd=1, **WRITING)
+    batch["t0"].result.discard()
+    release = threading.Event()
+    model.when("improve").write("f1.txt", "better").wait_for(release).reply("ok")
+    follow_up = co.LocalRun.attach(batch["t1"].result.job_id).follow_up("improve")
+    wait_until(lambda: len(model.requests) == 6)
+    run_many(tasks, cwd=repo, name="n", **WRITING)
+    release.set()
+    assert "budget" not in str(follow_up.wait().argv)
+    assert batch.apply() == co.Merged(applied=["t1"], discarded=["t0"])
+    assert {path.name: path.read_text() for path in repo.glob("f*")} == {"f1.txt": "better"}
+
+
+def test_the_budget_remembers_tasks_that_were_changed_since(model, repo):
+    model.when("try").reply("ok")
+    options = {"cwd": repo, "name": "n", "max_total_cost_usd": 2 * CALL_COST, "progress": False}
+    ends = [run_many([Task(f"try {n}", "t")], **options)[0].status for n in range(3)]
+    assert ends[2] == "skipped" and len(model.requests) == 2
+
+
+def test_what_counts_as_the_same_task(model, repo):
+    def reused(letters, word, **options):
+        tasks = [f"{'Migrate this module with care. ' * 4}{letter}.py" for letter in letters]
+        batch = run_many(tasks, cwd=repo, name="n", verify=lambda r: word in r.text, **options)
+        return [outcome.reused for outcome in batch]
+
+    model.when("Migrate").reply("ok")
+    assert reused("b", "o", env={"TOKEN": "1"}) == [False]
+    assert reused("ab", "o", env={"TOKEN": "2"}, model=None, shell=False) == [False, True]
+    assert reused("b", "k", env={"TOKEN": "2"}) == [False]
+
+
+def test_a_task_that_edits_an_included_file_does_not_pass_it_on(model, repo):
+    (repo / ".gitignore").write_text("local.cfg\n")
+    (repo / ".worktreeinclude").write_text("local.cfg\n")
+    (repo / "local.cfg").write_text("original")
+    model.when("spoil").write("local.cfg", "spoilt").reply("ok")
+    model.when("look").reply("ok")
+    tasks = ["spoil", Task("look", verify="grep original local.cfg")]
+    batch = run_many(tasks, cwd=repo, concurrency=1, **WRITING)
+    assert (statuses(batch), batch[0].result.changes.uncovered) == (["done"] * 2, ["local.cfg"])
+    assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+
+def test_a_stuck_on_outcome_or_its_forked_child_holds_nothing_up(model, repo):
+    code = """
+        import os, sys, threading, warnings, claude_orchestrator as co
+        warnings.simplefilter("ignore")
+        called = threading.Event()
+        def stuck(outcome):
+            if os.fork() == 0:
+                os.read(0, 1), os._exit(0)
+            called.set(), threading.Event().wait()
+        batch = co.Batch.start(["quick", "slow"], on_outcome=stuck, progress=False)
+        called.wait(), batch.cancel()
+        print(batch.running)
+    """
+    model.when("quick").reply("ok")
+    model.when("slow").sleep(100)
+    with python_process(code, cwd=repo, stdin=-1) as caller:
+        assert caller.stdout.readline() == "False\n"

@@ -1,0 +1,59 @@
+"""Bringing a batch's work into the checkout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from claude_orchestrator.batch.outcome import Outcome
+from claude_orchestrator.errors import Conflict
+from claude_orchestrator.git.branches import manifest_between
+from claude_orchestrator.git.changes import Changes
+from claude_orchestrator.git.commits import branch_tip
+from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.jobs.store import JobFolder, storing
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What `Batch.apply` did, by task name.
+
+    Attributes:
+        files: The files in the way of each conflict.
+        discarded: Done tasks that were left out, because their branch has been deleted.
+    """
+
+    applied: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    files: dict[str, list[str]] = field(default_factory=dict)
+    discarded: list[str] = field(default_factory=list)
+
+
+def merge_done(outcomes: Iterable[Outcome]) -> Merged:
+    merged = Merged()
+    for outcome in outcomes:
+        result = outcome.result if outcome.status == "done" else None
+        if not (result and result.branch and result.changes):
+            continue
+        tip = branch_tip(result.changes.root, result.branch)
+        if tip is None:
+            merged.discarded.append(outcome.name)
+            continue
+        moved = tip != result.changes.commits[-1].sha
+        try:
+            (_as_it_is_now(result.job_id, tip, result.changes) if moved else result.changes).apply()
+            merged.applied.append(outcome.name)
+        except Conflict as conflict:
+            merged.conflicts.append(outcome.name)
+            merged.files[outcome.name] = conflict.paths
+    return merged
+
+
+def _as_it_is_now(job_id: str, tip: str, first: Changes) -> Changes:
+    """The work on a branch that a follow-up or a person has added to."""
+    folder = JobFolder.find(job_id)
+    plan, archive = folder.read("spec")["worktree"], Archive(folder.path / f"changes-{tip}")
+    with storing(archive.folder):
+        manifest = manifest_between(str(first.root), plan["base"], tip, archive)
+        archive.write(manifest._replace(branch=plan["branch"], earlier=[job_id]))
+    return Changes(archive.folder)
