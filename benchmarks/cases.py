@@ -81,10 +81,14 @@ def tracking(model, folder):
 
 def large_reply(model, folder):
     model.when("large").reply("word " * 4_000_000)
-    times = medians(
-        lambda: co.run("large", cwd=folder), lambda: bare_cli(model, folder, "large"), rounds=5
+    ours, bare, with_deltas = medians(
+        lambda: co.run("large", cwd=folder),
+        lambda: bare_cli(model, folder, "large"),
+        lambda: bare_cli(model, folder, "large", "--include-partial-messages"),
+        rounds=7,
     )
-    yield Figure("A 20 MB reply / bare claude -p", *times, 1.3)
+    yield Figure("A 20 MB reply / bare claude -p", ours, bare, 1.3)
+    yield Figure("A 20 MB reply / bare claude -p that streams deltas too", ours, with_deltas, 1.3)
 
 
 def slow_batch(model, folder):

@@ -35,8 +35,8 @@ def test_an_api_error_is_typed_and_carries_the_apis_text(model, repo, status, er
 
 
 def test_a_lasting_401_is_not_retried_for_minutes(model, repo):
-    model.when("hi").fail("auth", retryable=True)
-    with pytest.raises(co.NotSignedIn, match="401"):
+    model.when("hi").fail("auth", "words from the API", retryable=True)
+    with pytest.raises(co.NotSignedIn, match="401 words from the API"):
         run("hi", cwd=repo)
     assert len(model.requests) <= 3
 

@@ -99,6 +99,7 @@ class Batch:
         )
         with contextlib.ExitStack() as resources, store.storing(ledger.folder):
             resources.enter_context(ledger.holding())
+            ledger.cancel_request.unlink(missing_ok=True)
             resuming.forget_if_discarded(ledger)
             bases = resuming.take_bases(ledger, plans)
             entries = resuming.open_entries(ledger, plans, options.get("retry_failed", False))
@@ -159,7 +160,9 @@ class Batch:
         if self._runner:
             self._runner.cancel()
         elif self.running:
-            raise Busy(f"Only the handle that started {self.name!r} can cancel it. Use that one.")
+            with store.storing(self._ledger.folder):
+                self._ledger.cancel_request.touch()
+            self.wait()
 
     def apply(self) -> Merged:
         """Merge the done tasks' branches into the checkout's files. A conflict skips its task."""

@@ -113,6 +113,7 @@ class Ledger:
         self.key = _file_name(f"{self.root}\0{name}")
         self.folder = store.home() / "batches" / self.key
         self.keep = self.folder / "keep"
+        self.cancel_request = self.folder / "cancel"
 
     def holding(self, wait: float = 0.5) -> AbstractContextManager[int]:
         # The short wait rides out a reader, which holds the lock for a moment.

@@ -22,6 +22,7 @@ from claude_orchestrator.jobs import store
 
 MAX_WORKER_DEATHS = 2
 _REDRAW_SECONDS = 0.25
+_CANCELLED = "The batch was cancelled."
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,12 @@ class Runner:
 
     def cancel(self) -> None:
         """Returns once all has ended, however long `on_outcome` takes."""
-        self._gate.stop(errors.Cancelled("The batch was cancelled."))
-        self._cancelled.set()
+        self._halt(errors.Cancelled(_CANCELLED))
         self.ended.wait()
+
+    def _halt(self, reason: errors.OrchestratorError) -> None:
+        self._gate.stop(reason)
+        self._cancelled.set()
 
     def _report(self, progress: BatchProgress, resources: contextlib.ExitStack) -> None:
         stopped = None
@@ -107,6 +111,8 @@ class Runner:
     def _report_until_lanes_end(self, progress: BatchProgress) -> None:
         working = self._lanes
         while working:
+            if self._ledger.cancel_request.exists():
+                self._halt(errors.Cancelled(_CANCELLED))
             progress.show(self._gate.closed_until)
             with contextlib.suppress(queue.Empty):
                 if entry := self._finished.get(timeout=_REDRAW_SECONDS):
@@ -130,8 +136,7 @@ class Runner:
         if error is not cause:
             error.__cause__ = cause
         self.error = self.error or error
-        self._gate.stop(error)
-        self._cancelled.set()
+        self._halt(error)
 
     def _work(self, lane: int) -> None:
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.events import ToolCall
 from claude_orchestrator.errors import InvalidInput
 
-_log = logging.getLogger("claude_orchestrator")
 # The run's own timeout is the limit, so the CLI's must not come first.
 _HOOK_SECONDS = 20 * 86400
 
@@ -172,5 +170,7 @@ def _plain(tool_input: Mapping[str, Any]) -> Any:
 
 
 def _denial_for(name: str, error: BaseException) -> Deny:
-    _log.warning("%s raised", name, exc_info=error)
+    import logging
+
+    logging.getLogger("claude_orchestrator").warning("%s raised", name, exc_info=error)
     return Deny(f"{name} failed, so this is not allowed: {error!r}")

@@ -7,18 +7,24 @@ file is copied, as is one that git stores in another form (CRLF, LFS).
 from __future__ import annotations
 
 import contextlib
+import marshal
 import os
 import stat
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeVar
 
 from claude_orchestrator.git.command import Git
 from claude_orchestrator.git.versions import Archive, Version
 from claude_orchestrator.git.walk import CHANGED, MODE, SIZE, Stamp, is_repository, walk
 from claude_orchestrator.jobs import store
 
+T = TypeVar("T")
+
+# For a large checkout, marshal is many times quicker than JSON. Every Python reads this version.
+_MARSHAL_VERSION = 2
 MAX_COPIED_BYTES = 256 * 1024**2
 # How far a file's times may trail the clock: a kernel tick, or more where they count seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
@@ -51,7 +57,9 @@ class Baseline(NamedTuple):
     def save(self, archive: Archive) -> None:
         """Store it, so that the changes can be found even if this process dies."""
         archive.folder.mkdir(exist_ok=True)
-        store.write_json(_file(archive), {"format": store.FORMAT, **self._asdict()})
+        fields = self._asdict()
+        fields["copied"] = {path: tuple(version) for path, version in self.copied.items()}
+        store.write_atomically(_file(archive), marshal.dumps(fields, _MARSHAL_VERSION))
 
 
 def has_baseline(archive: Archive) -> bool:
@@ -61,12 +69,12 @@ def has_baseline(archive: Archive) -> bool:
 def load_baseline(archive: Archive) -> Baseline | None:
     if not has_baseline(archive):
         return None
-    data = store.read_versioned(_file(archive))
-    del data["format"]
-    data["stamps"] = {path: tuple(stamp) for path, stamp in data["stamps"].items()}
-    data["copied"] = {path: Version(*version) for path, version in data["copied"].items()}
-    data["ignored"] = {path: tuple(identity) for path, identity in data["ignored"].items()}
-    return Baseline(**data)
+    try:
+        fields = marshal.loads(_file(archive).read_bytes())
+        fields["copied"] = {path: Version(*version) for path, version in fields["copied"].items()}
+        return Baseline(**fields)
+    except (OSError, EOFError, ValueError, TypeError, KeyError) as error:
+        raise store.damaged(_file(archive), repr(error)) from error
 
 
 def forget_baseline(archive: Archive) -> None:
@@ -77,39 +85,77 @@ def forget_baseline(archive: Archive) -> None:
 
 def take_baseline(root: Path, archive: Archive) -> Baseline:
     git, taken_ns = Git(root), time.time_ns()
-    with ThreadPoolExecutor(1) as pool:
-        listing = pool.submit(_plain_blobs, git)
-        head, dirty, ignored = _status(git)
-        if store.home().is_relative_to(root):
-            ignored.add(str(store.home().relative_to(root)))
-        nested: list[str] = []
+    status = _meanwhile(lambda: _status(git))
+    blobs = _plain_blobs(git)
+    sizes = _meanwhile(lambda: _sizes(git, blobs.values()))
+    nested: list[str] = []
 
-        def enter(folder: str) -> bool:
-            if is_repository(root, folder):
-                nested.append(folder)
-            return folder not in nested[-1:]
+    def is_ours(folder: str) -> bool:
+        if is_repository(root, folder):
+            nested.append(folder)
+        return folder not in nested[-1:]
 
-        stamps, unreadable = walk(root, [""], ignored, enter)
-        blobs = listing.result()
+    # Folders with tracked files can be walked before git has said what it ignores.
+    tracked = {path.rpartition("/")[0] for path in blobs}
+    tracked |= {str(parent) for folder in tracked for parent in PurePosixPath(folder).parents}
+    others: list[str] = []
+
+    def is_tracked(folder: str) -> bool:
+        if folder not in tracked:
+            others.append(folder)
+        return folder in tracked and is_ours(folder)
+
+    stamps, unreadable = walk(root, [""], (), is_tracked)
+    head, dirty, ignored = status()
+    if store.home().is_relative_to(root):
+        ignored.add(str(store.home().relative_to(root)))
+    for path in ignored:
+        stamps.pop(path, None)
+    rest, also_unreadable = walk(
+        root, [f for f in others if f in stamps and is_ours(f)], ignored, is_ours
+    )
+    stamps |= rest
+
     identities = {path: _identity(root / path) for path in ignored}
-    baseline = Baseline(str(root), head, taken_ns, stamps, {}, {}, identities, nested + unreadable)
-    for path, stamp in stamps.items():
-        blob, size = blobs.get(path, ("", -1))
-        # Ignore files are always copied, because new files are judged by the rules of the start.
-        suspect = path in dirty or path.endswith(".gitignore") or baseline.is_recent(stamp)
-        if stat.S_ISDIR(stamp[MODE]):
-            continue
-        if size == stamp[SIZE] and not suspect:
+    unseen = nested + unreadable + also_unreadable
+    baseline = Baseline(str(root), head, taken_ns, stamps, {}, {}, identities, unseen)
+    # Ignore files are always copied, because new files are judged by the rules of the start.
+    dirty.update(path for path in blobs if path.endswith(".gitignore"))
+    for (path, blob), size in zip(blobs.items(), sizes(), strict=True):
+        stamp = stamps.get(path)
+        if stamp and stamp[SIZE] == size and path not in dirty and not baseline.is_recent(stamp):
             baseline.in_git[path] = blob
-        elif stamp[SIZE] <= MAX_COPIED_BYTES:
+    for path in stamps.keys() - baseline.in_git.keys():
+        if not stat.S_ISDIR(stamps[path][MODE]) and stamps[path][SIZE] <= MAX_COPIED_BYTES:
             with contextlib.suppress(PermissionError):
                 if version := archive.add_path(f"{root}/{path}"):
                     baseline.copied[path] = version
     return baseline
 
 
+def _meanwhile(work: Callable[[], T]) -> Callable[[], T]:
+    """Start `work` in a thread, and return what waits for it. A thread pool is slow to import."""
+    outcome: list[T | Exception] = []
+
+    def attempt() -> None:
+        try:
+            outcome.append(work())
+        except Exception as error:
+            outcome.append(error)
+
+    def result() -> T:
+        thread.join()
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    return result
+
+
 def _file(archive: Archive) -> Path:
-    return archive.folder / "baseline.json"
+    return archive.folder / "baseline"
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -134,17 +180,14 @@ def _status(git: Git) -> tuple[str | None, set[str], set[str]]:
     return head, dirty, ignored
 
 
-def _plain_blobs(git: Git) -> dict[str, tuple[str, int]]:
-    """Blob and size by path, less files that have a filter or that git was told not to check."""
-    blobs = {}
-    for line in git.fields("ls-files", "-z", "--stage", "-v", "--", ":(attr:!filter)"):
-        facts, _, path = line.partition("\t")
-        if facts.startswith("H 1") and not facts.startswith("H 16"):
-            blobs[path] = facts[9:-2]
-    names = "".join(f"{blob}\n" for blob in blobs.values()).encode()
-    sizes = git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=names).splitlines()
-    return {
-        path: (blob, int(size))
-        for (path, blob), size in zip(blobs.items(), sizes, strict=True)
-        if size.isdigit()
-    }
+def _plain_blobs(git: Git) -> dict[str, str]:
+    """The blob of each path, less files that have a filter or that git was told not to check."""
+    lines = git.fields("ls-files", "-z", "--stage", "-v", "--", ":(attr:!filter)")
+    plain = (line.partition("\t") for line in lines if line.startswith(("H 10", "H 12")))
+    return {path: facts[9:-2] for facts, _, path in plain}
+
+
+def _sizes(git: Git, blobs: Iterable[str]) -> list[int | None]:
+    names = "".join(f"{blob}\n" for blob in blobs).encode()
+    said = git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=names)
+    return [int(size) if size.isdigit() else None for size in said.splitlines()]

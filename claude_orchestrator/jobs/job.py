@@ -79,10 +79,7 @@ class Job:
                     return bool(until())
                 left = give_up - time.monotonic()
                 if left <= 0:
-                    raise WaitTimeout(
-                        f"{self.job_id} is still running after a wait of {timeout:g} s. "
-                        "Wait again, or cancel it."
-                    )
+                    raise WaitTimeout(f"{self.job_id} is still running. Wait again, or cancel it.")
                 if exiting:
                     time.sleep(0.002)
                 else:

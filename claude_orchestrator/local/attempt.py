@@ -17,6 +17,8 @@ from claude_orchestrator.jobs.spawn import Child
 from claude_orchestrator.text import LineSplitter, Tail
 
 STDERR_BYTES = 16_000
+# Most lines are these, and only handles need to parse them.
+_DELTA = b'{"type":"stream_event"'
 # How long a CLI that has given its answer may take to exit.
 _EXIT_GRACE_SECONDS = 2.0
 
@@ -88,7 +90,9 @@ class Attempt:
     def _read(self, data: bytes) -> None:
         self._last_heard = time.monotonic()
         for line in self._lines.feed(data):
-            if line.strip():
+            if line.startswith(_DELTA):
+                self._keeper.emit(line)
+            elif line and not line.isspace():
                 self._take(line, parse_line(line))
 
     def _take(self, line: bytes, event: dict[str, Any]) -> None:

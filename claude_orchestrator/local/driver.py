@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import errors
-from claude_orchestrator.claude.failures import spawn_failed, turn_failure
+from claude_orchestrator.claude.failures import api_failure, spawn_failed, turn_failure
 from claude_orchestrator.claude.schema import unwrapped
+from claude_orchestrator.claude.transcript import last_api_error
 from claude_orchestrator.claude.turn import Tally
 from claude_orchestrator.git.tracking import InPlace, InWorktree, archive_of
 from claude_orchestrator.jobs.job import Job
@@ -122,7 +123,13 @@ class _Run:
         except OSError as error:
             raise spawn_failed(error) from error
         self._attempt = Attempt(keeper, tally, child)
-        self._attempt.run(prompt, images)
+        try:
+            self._attempt.run(prompt, images)
+        except errors.NotSignedIn as cut_short:
+            said = last_api_error(keeper.private["env"], tally.session_id)
+            raise (
+                api_failure(f"The API says: {said[:2000]}.", None, 401) if said else cut_short
+            ) from None
         if failure := turn_failure(tally, child.exit_code, self._attempt.stderr.text()):
             raise failure
 

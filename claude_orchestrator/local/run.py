@@ -7,7 +7,7 @@ import dataclasses
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, overload
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude import schema
@@ -33,7 +33,9 @@ from claude_orchestrator.local.options import (
 from claude_orchestrator.local.placement import next_worktree
 from claude_orchestrator.local.result import RunResult, T_co, U, result_from
 from claude_orchestrator.local.start import start_run
-from claude_orchestrator.local.watcher import GRACE_SECONDS, Watcher
+
+if TYPE_CHECKING:
+    from claude_orchestrator.local.watcher import Watcher
 
 Status = Literal["starting", "running", "done", "failed", "cancelled"]
 
@@ -163,7 +165,7 @@ class LocalRun(Generic[T_co]):
         began = time.monotonic()
         state = self._job.wait(timeout)
         if self._watcher and state["status"] == "cancelled":
-            self._watcher.catch_up(GRACE_SECONDS)
+            self._watcher.catch_up(0)
         elif self._watcher:
             left = None if timeout is None else max(0, timeout - (time.monotonic() - began))
             if not self._watcher.catch_up(left):
@@ -258,6 +260,8 @@ def watched(folder: JobFolder, options: RunOptions, output: Any) -> LocalRun[Any
     """The handle of a run that has just started, with its `on_event` at work."""
     job: LocalRun[Any] = LocalRun(folder, options=options, output=output)
     if options.get("on_event") or options.get("progress"):
+        from claude_orchestrator.local.watcher import Watcher
+
         job._watcher = Watcher(job._job, options)
         job._watcher.start()
     return job

@@ -13,7 +13,7 @@ from claude_orchestrator.local.options import DEFAULT_TIMEOUT, RunOptions
 from claude_orchestrator.text import dollars, duration_text
 
 # How long the end of a stopped run waits for a callback that is slow or stuck.
-GRACE_SECONDS = 0.25
+_GRACE_SECONDS = 0.25
 
 
 class Watcher(threading.Thread):
@@ -52,9 +52,9 @@ class Watcher(threading.Thread):
         """
         if threading.current_thread() is self:
             return True
-        left = self._timeout and max(self._began + self._timeout - time.monotonic(), GRACE_SECONDS)
+        left = self._timeout and max(self._began + self._timeout - time.monotonic(), _GRACE_SECONDS)
         if patience is not None and (left is None or patience < left):
-            self.join(max(patience, GRACE_SECONDS))
+            self.join(max(patience, _GRACE_SECONDS))
             return not self.is_alive()
         self.join(left and min(left, threading.TIMEOUT_MAX))
         return True

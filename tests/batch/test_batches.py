@@ -161,7 +161,8 @@ def test_waiting_for_a_limit_uses_up_no_attempts_and_no_timeout(model, repo):
     assert len({co.LocalRun.attach(job_id).session_id for job_id in outcome.job_ids}) == 1
 
 
-def test_cancel_ends_running_tasks_and_a_wait_for_a_limit(model, repo):
+@pytest.mark.parametrize("loaded", [False, True])
+def test_cancel_ends_running_tasks_and_a_wait_for_a_limit(model, repo, loaded):
     model.when("limited").fail("usage_limit")
     model.when("slow").sleep(100)
     tasks = ["slow", "limited", "never"]
@@ -169,7 +170,7 @@ def test_cancel_ends_running_tasks_and_a_wait_for_a_limit(model, repo):
     wait_until(lambda: len(model.prompts) == 2 and "failed" in [j.status for j in co.list_jobs()])
     with pytest.raises(co.WaitTimeout):
         batch.wait(0.05)
-    batch.cancel()
+    (Batch.load(batch.name, repo) if loaded else batch).cancel()
     assert statuses(batch.wait()) == ["cancelled"] * 3
     assert_nothing_is_left(model, repo)
 
