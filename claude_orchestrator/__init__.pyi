@@ -28,6 +28,8 @@ from claude_orchestrator.claude.events import ToolResult as ToolResult
 from claude_orchestrator.claude.events import ToolResults as ToolResults
 from claude_orchestrator.claude.events import TurnEnded as TurnEnded
 from claude_orchestrator.claude.events import UnknownEvent as UnknownEvent
+from claude_orchestrator.claude.installation import Installation as Installation
+from claude_orchestrator.claude.installation import installation as installation
 from claude_orchestrator.claude.options import Agent as Agent
 from claude_orchestrator.claude.roles import Role as Role
 from claude_orchestrator.claude.usage import ExtraUsage as ExtraUsage

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from mcp import types
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from claude_orchestrator_mcp.call import Call
 
@@ -18,6 +18,17 @@ class Arguments(BaseModel):
     """A misspelt argument may be a lost safety option, so an unknown one is refused."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_omitted(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Some clients send null for what they leave out. A null that has a meaning stays."""
+        never_null = {
+            name
+            for name, field in cls.model_fields.items()
+            if type(None) not in get_args(field.annotation)
+        }
+        return {k: v for k, v in given.items() if v is not None or k not in never_null}
 
 
 class Output(BaseModel):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from claude_orchestrator.checking import StrPath
+from claude_orchestrator.claude.call import CliCall
 from claude_orchestrator.claude.locate import ask_cli, find_cli
 from claude_orchestrator.errors import CliFailed
-from claude_orchestrator.text import one_line
+from claude_orchestrator.text import one_line, printable
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,15 @@ class AuthStatus:
     email: str | None
     org_name: str | None
     subscription_type: str | None
+    cli: CliCall = field(repr=False)
 
 
 def auth_status(*, claude: StrPath | None = None) -> AuthStatus:
     """Ask the CLI who is signed in. Being signed out is an answer, not an error."""
-    answer = ask_cli([find_cli(claude), "auth", "status"], timeout=10)
+    argv = [find_cli(claude), "auth", "status"]
+    answer = ask_cli(argv, timeout=10)
+    stdout, stderr = (printable(text)[-4000:] for text in (answer.stdout, answer.stderr))
+    cli = CliCall(argv, answer.returncode, stdout, stderr)
     try:
         fields = json.loads(answer.stdout)
     except (ValueError, RecursionError):
@@ -35,6 +40,7 @@ def auth_status(*, claude: StrPath | None = None) -> AuthStatus:
             "`claude auth status` did not say whether anyone is signed in. It printed "
             f"{one_line(answer.stdout + answer.stderr, 300)!r}. Try it in a terminal.",
             code="OUTPUT_PARSE_FAILED",
+            result=cli,
         )
     return AuthStatus(
         logged_in=fields["loggedIn"],
@@ -43,4 +49,5 @@ def auth_status(*, claude: StrPath | None = None) -> AuthStatus:
         email=fields.get("email"),
         org_name=fields.get("orgName"),
         subscription_type=fields.get("subscriptionType"),
+        cli=cli,
     )

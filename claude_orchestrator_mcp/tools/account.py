@@ -6,10 +6,11 @@ from datetime import datetime
 
 from pydantic import Field
 
-from claude_orchestrator import auth_status, plan_usage
+from claude_orchestrator import OrchestratorError, auth_status, plan_usage
 from claude_orchestrator_mcp.call import Call
+from claude_orchestrator_mcp.errors import with_facts
 from claude_orchestrator_mcp.tool import Arguments, Output, tool
-from claude_orchestrator_mcp.tools.fields import Cli, NoArguments
+from claude_orchestrator_mcp.tools.fields import Cli, NoArguments, cli_fields
 
 
 class Auth(Output):
@@ -19,6 +20,7 @@ class Auth(Output):
     email: str | None
     org_name: str | None = Field(serialization_alias="orgName")
     subscription_type: str | None = Field(serialization_alias="subscriptionType")
+    cli: Cli
 
 
 class GetUsage(Arguments):
@@ -69,7 +71,10 @@ def claude_auth_status(args: NoArguments, call: Call) -> Auth:
     If loggedIn is false, ask the user to run `claude auth login`, and call it again. Cloud
     sessions need the authMethod "claude.ai".
     """
-    return Auth.model_validate(auth_status())
+    try:
+        return Auth.model_validate(auth_status())
+    except OrchestratorError as error:
+        raise with_facts(error, **cli_fields(error.result)) from None
 
 
 @tool("Read the plan's usage", read_only=True, open_world=True)

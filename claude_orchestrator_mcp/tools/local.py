@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from claude_orchestrator import LocalRun, RunOptions, list_jobs
+from claude_orchestrator import (
+    JobInfo,
+    JobNotFound,
+    LocalRun,
+    PolicyRefused,
+    RunOptions,
+    Session,
+    SessionNotFound,
+    list_jobs,
+)
 from claude_orchestrator_mcp.call import Call
 from claude_orchestrator_mcp.tool import Arguments, tool
 from claude_orchestrator_mcp.tools.access import OURS, is_ours
@@ -32,7 +42,7 @@ class RunLocal(Arguments):
     prompt: Text
     """The task, complete in itself: this Claude does not see your conversation."""
     resume: Uuid | None = None
-    """The `session_id` of an earlier run in the same folder, to go on with its conversation."""
+    """The `session_id` of an earlier job within the roots, to go on with its conversation."""
     model: Model | None = None
     """An alias such as "sonnet" or "opus", or a model's full name. Default: the user's own."""
     effort: Effort | None = None
@@ -48,9 +58,10 @@ class RunLocal(Arguments):
     """Stop at this cost, in US dollars. It may be passed by one model call."""
     timeout_s: Seconds | None = None
     """Stop the run after this many seconds. Default: the server's limit, usually 300."""
-    worktree: bool = False
+    worktree: bool | None = None
     """Work in a separate git worktree, and leave the checkout untouched until claude_apply_run.
-    Use it for runs that write side by side. With `resume`, it goes on in the same worktree."""
+    Use it for runs that write side by side. Default: false, but a resumed worktree run goes on
+    in its worktree."""
     verify: Text | None = None
     """A shell command, such as "pytest -q", that must succeed for the run to count as done.
     Needs the server's leave for Bash."""
@@ -69,6 +80,11 @@ def claude_run_local(args: RunLocal, call: Call) -> LocalJob:
     claude_get_diff shows the changes, and claude_revert_run undoes them.
     """
     cwd = allowed_folder(call, args.cwd)
+    resume = args.resume and args.resume.lower()
+    earlier = _last_job(call, resume) if resume else None
+    # Only that run's branch holds the files that the conversation remembers writing.
+    follows = earlier if args.worktree is not False and _left_worktree(earlier, cwd) else None
+    worktree = bool(args.worktree or follows)
     options = RunOptions(
         cwd=cwd,
         model=args.model,
@@ -79,16 +95,15 @@ def claude_run_local(args: RunLocal, call: Call) -> LocalJob:
         max_turns=args.max_turns,
         max_cost_usd=args.max_cost_usd,
         timeout=args.timeout_s or call.settings.timeout,
-        worktree=args.worktree,
+        worktree=worktree,
         verify=args.verify,
         attempts=args.attempts,
         policy=call.policy,
         detach=True,
-        metadata=OURS | {"permission_mode": args.permission_mode, "worktree": args.worktree},
+        metadata=OURS | {"permission_mode": args.permission_mode, "worktree": worktree},
     )
-    resume = args.resume and args.resume.lower()
-    if resume and args.worktree and (earlier := _last_worktree_run(cwd, resume)):
-        job = earlier.follow_up(args.prompt, **options)
+    if follows:
+        job = _follow_up(follows, args.prompt, options)
     else:
         options["resume"] = resume
         job = LocalRun.start(args.prompt, **options)
@@ -97,11 +112,33 @@ def claude_run_local(args: RunLocal, call: Call) -> LocalJob:
     return report(job, call.policy)
 
 
-def _last_worktree_run(cwd: str, session_id: str) -> LocalRun[Any] | None:
-    """The run whose branch holds the files that this conversation remembers writing."""
-    for info in list_jobs(kind="local"):
-        if info.cwd == cwd and is_ours(info):
-            job = LocalRun.attach(info.job_id)
-            if job.session_id == session_id:
-                return job if info.metadata["worktree"] else None
-    return None
+def _last_job(call: Call, session_id: str) -> JobInfo:
+    """The conversation's latest job. The CLI itself would resume one of any folder."""
+    for info in list_jobs():
+        if info.kind in ("local", "session") and call.policy.covers(info.cwd):
+            attach = LocalRun.attach if info.kind == "local" else Session.attach
+            with contextlib.suppress(JobNotFound):  # Pruned meanwhile.
+                if attach(info.job_id).session_id == session_id:
+                    return info
+    raise SessionNotFound(
+        f"No stored job within the roots has the conversation {session_id}.",
+        recovery="Pass the session_id of a job that claude_list_jobs shows, or leave out `resume`.",
+    )
+
+
+def _left_worktree(info: JobInfo | None, cwd: str) -> bool:
+    return bool(info and info.cwd == cwd and is_ours(info) and info.metadata.get("worktree"))
+
+
+def _follow_up(earlier: JobInfo, prompt: str, options: RunOptions) -> LocalRun[Any]:
+    try:
+        return LocalRun.attach(earlier.job_id).follow_up(prompt, **options)
+    except PolicyRefused as error:
+        if error.code != "REPO_NOT_ALLOWED":
+            raise
+        # The folder has been checked, so it is the policy itself that differs.
+        raise PolicyRefused(
+            f"{earlier.job_id} ran under other settings of the server, so its worktree cannot be "
+            "taken up again.",
+            recovery="Call claude_apply_run for that job, then call again with worktree=false.",
+        ) from None

@@ -100,3 +100,11 @@ def test_any_arguments_get_a_coded_error(serve, tmp_path, monkeypatch):
         assert not result.is_error or error_in(result)["code"] != "INTERNAL_ERROR"
 
     check()
+
+
+def test_null_stands_for_an_omitted_argument(serve, repo):
+    mcp = serve("--toolsets", "all", "--roots", repo)
+    assert mcp.call("run_bash", command="true", cwd=None, timeout=None)["timeout"] == 40
+    assert mcp.call("claude_list_jobs", kind=None, limit=None, offset=None)["jobs"] == []
+    assert mcp.error("run_bash", command=None)["message"] == "`command` is required."
+    assert "no argument `timeuot`" in mcp.error("run_bash", command="true", timeuot=None)["message"]

@@ -1,11 +1,14 @@
 """The interactive toolset, on the real CLI."""
 
 import threading
+from pathlib import Path
 
 import pytest
 
 from claude_orchestrator import Session, list_jobs
 from tests.support import git, job_processes, sent, wait_until
+
+SHOW_FILES = "git show HEAD:a.txt HEAD:b.txt"
 
 
 def start(mcp, repo, **arguments):
@@ -161,6 +164,8 @@ def test_a_forgotten_session_ends(serve, repo):
         ({"permission_mode": "bypassPermissions"}, "INVALID_ARGUMENT"),
         ({"allowed_tools": ["Write"]}, "INVALID_ARGUMENT"),
         ({"allowed_tools": ["Read(//tmp/**)"]}, "INVALID_ARGUMENT"),
+        ({"allowed_tools": ["WebFetch(domain:a),Read(//tmp/**)"]}, "INVALID_ARGUMENT"),
+        ({"allowed_tools": ["WebFetch(domain:a) Bash(touch:*)"]}, "INVALID_ARGUMENT"),
         ({"tools": ["Edit"]}, "INVALID_ARGUMENT"),
         ({"role": "implementer", "tools": ["Bash"]}, "LOCAL_SHELL_DISABLED"),
         ({"role": "implementer", "allowed_tools": ["Bash(ls:*)"]}, "LOCAL_SHELL_DISABLED"),
@@ -175,7 +180,45 @@ def test_a_bad_start_starts_nothing(mcp, repo, arguments, code):
 def test_a_reviewer_reads_nothing_outside_the_folder(mcp, model, repo, tmp_path):
     secret = tmp_path / "secret.txt"
     secret.write_text("hidden words")
-    model.when("Pry").read(secret).bash(f"cat {secret}").bash("cat a.txt b.txt").reply("Tried")
+    model.when("Pry").read(secret).bash(f"cat {secret}").bash(SHOW_FILES).reply("Tried")
     session = start(mcp, repo, allowed_tools=["Bash", "Read", "Grep", "Glob"])
     assert ask(mcp, session, "Pry")["result_text"] == "Tried"
     assert "hidden words" not in sent(model) and r"one\ntwo" in sent(model)
+
+
+def test_a_reviewer_takes_bash_rules_and_gains_nothing_by_them(mcp, model, repo):
+    model.when("Try").bash("git tag made").bash(SHOW_FILES).reply("Tried")
+    session = start(mcp, repo, allowed_tools=["Read", "Bash(git show:*)", "Bash(git tag:*)"])
+    assert ask(mcp, session, "Try")["result_text"] == "Tried"
+    assert r"one\ntwo" in sent(model) and git(repo, "tag") == ""
+
+
+def test_a_resumed_implementer_keeps_its_role_and_its_work(mcp, model, repo):
+    model.when("Build").write("x.txt", "x").reply("Built")
+    session = start(mcp, repo, role="implementer")
+    assert ask(mcp, session, "Build it")["done"]
+    first = mcp.call("claude_interactive_stop", **session, wait_ms=30_000)
+    session = start(mcp, repo, resume_claude_session_id=first["claude_session_id"])
+    view = mcp.call("claude_interactive_wait", **session)
+    assert (view["role"], view["branch"]) == ("implementer", first["branch"])
+    assert Path(view["working_dir"], "x.txt").exists()
+
+
+def test_no_call_waits_for_a_worktree_that_is_slow_to_make(mcp, model, repo, tmp_path):
+    held = tmp_path / "held"
+    (repo / ".git/info/attributes").write_text("a.txt filter=slow\n")
+    smudge = f"touch {held}; while [ -e {held} ]; do sleep 0.05; done; cat"
+    git(repo, "config", "filter.slow.smudge", smudge)
+    model.when("Second").reply("Here")
+    session = start(mcp, repo, role="implementer")
+    wait_until(held.exists)
+    try:
+        assert mcp.call("claude_interactive_tail", **session)["screen"] == ""
+        search = {"until_pattern": "x", "since_seq": 1, "timeout_ms": 1}
+        waited = mcp.call("claude_interactive_wait", **session, **search)
+        assert waited["wait"]["reason"] == "timeout"
+        error = mcp.error("claude_interactive_request", **session, text="First", timeout_ms=1)
+        assert error["code"] == "NOT_READY"
+    finally:
+        held.unlink()
+    assert ask(mcp, session, "Second")["done"] and model.prompts == ["Second"]

@@ -1,12 +1,14 @@
 """The local toolset, on the real CLI."""
 
+import json
 import os
+import subprocess
 import threading
 
 import pytest
 
 from claude_orchestrator import LocalRun, list_jobs, run
-from tests.support import CALL_COST, git, job_processes, keeper_of, sent, wait_until
+from tests.support import CALL_COST, git, job_processes, keeper_of, sent, stand_in, wait_until
 
 
 def test_a_run_is_reported_read_reverted_and_applied(mcp, model, repo):
@@ -114,7 +116,49 @@ def test_signed_out(mcp, repo, monkeypatch):
     assert error["code"] == "CLI_NOT_SIGNED_IN"
     monkeypatch.setenv("CLAUDE_BIN", "/no/such/claude")
     assert mcp.error("claude_run_local", cwd=str(repo), prompt="Go")["code"] == "CLI_NOT_FOUND"
-    assert mcp.call("codex_claude_subagent_info")["claude"]["available"] is False
+    claude = mcp.call("codex_claude_subagent_info")["claude"]
+    assert (claude["available"], claude["binary"], claude["version"]) == (False, None, None)
+
+
+def test_the_cli_and_the_store_are_described(mcp, model, tmp_path, monkeypatch):
+    cli = mcp.call("claude_auth_status")["cli"]
+    assert cli["exit_code"] == 0 and json.loads(cli["stdout"])["loggedIn"] is True
+    info = mcp.call("codex_claude_subagent_info")
+    said = subprocess.check_output([model.claude, "--version"], text=True)
+    assert info["claude"]["version"] == said.split()[0]
+    assert os.path.samefile(info["claude"]["binary"], model.claude)
+    assert info["state_dir"] == os.path.realpath(os.environ["CLAUDE_ORCHESTRATOR_HOME"])
+
+    monkeypatch.setenv("CLAUDE_BIN", str(stand_in(tmp_path, "sys.exit('no such command')")))
+    error = mcp.error("claude_auth_status")
+    assert (error["code"], error["args"]) == ("OUTPUT_PARSE_FAILED", ["auth", "status"])
+    assert error["cli"] == {"exit_code": 1, "stdout": "", "stderr": "no such command\n"}
+
+
+def test_only_a_conversation_within_the_roots_can_be_resumed(serve, model, repo):
+    (inner := repo / "inner").mkdir()
+    model.when().reply("Done")
+    outside, inside = (run("Go", cwd=folder).session_id for folder in (repo, inner))
+    mcp = serve("--roots", inner)
+    error = mcp.error("claude_run_local", cwd=str(inner), prompt="Recall", resume=outside)
+    assert error["code"] == "SESSION_NOT_FOUND" and len(list_jobs()) == 2
+    assert mcp.run(inner, resume=inside)["session_id"] == inside
+
+
+def test_a_resumed_run_stays_in_its_worktree_unless_told_otherwise(mcp, serve, model, repo):
+    for name in "xyz":
+        model.when(f"Make {name}").write(f"{name}.txt", name).reply("Made")
+    first = mcp.run(repo, "Make x", permission_mode="acceptEdits", worktree=True)
+    again = {"permission_mode": "acceptEdits", "resume": first["session_id"]}
+    second = mcp.run(repo, "Make y", **again)
+    assert second["branch"] == first["branch"] and git(repo, "status", "--porcelain") == ""
+
+    other = serve(CLAUDE_MCP_LOCAL_ROOTS=repo, CLAUDE_MCP_LOCAL_ALLOW_SHELL=1)
+    error = other.error("claude_run_local", cwd=str(repo), prompt="Make z", **again)
+    assert second["job_id"] in error["message"] and "worktree=false" in error["recovery"]
+    other.call("claude_apply_run", job_id=second["job_id"])
+    assert other.run(repo, "Make z", worktree=False, **again)["branch"] is None
+    assert git(repo, "status", "--porcelain") == "?? x.txt\n?? y.txt\n?? z.txt"
 
 
 def test_a_wait_sends_progress_and_only_the_cancel_tool_stops_the_run(mcp, model, repo):

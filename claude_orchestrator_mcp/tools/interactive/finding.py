@@ -45,10 +45,15 @@ def sessions_in(call: Call, cwd: str) -> Iterator[Session]:
     return (Session.attach(i.job_id) for i in list_jobs(kind="session") if i.cwd == folder)
 
 
+def screen(session: Session) -> str:
+    """A keeper that is still making its worktree would not answer, and has nothing to show."""
+    return session.screen() if session.log_size else ""
+
+
 def may_type(call: Call, session: Session) -> bool:
     """A session that was started under another policy may be able to do more than ours allows."""
     info = job_info(session.job_id)
-    return is_ours(info) and (call.policy.shell or not info.metadata["shell_allowed"])
+    return is_ours(info) and (call.policy.shell or not info.metadata.get("shell_allowed", True))
 
 
 def require_typing(call: Call, session: Session) -> None:

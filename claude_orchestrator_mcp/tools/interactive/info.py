@@ -7,10 +7,12 @@ from typing import Literal
 
 from claude_orchestrator import (
     CliUnavailable,
+    Installation,
     OrchestratorError,
     Role,
     __version__,
     auth_status,
+    installation,
     list_jobs,
 )
 from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
@@ -32,7 +34,9 @@ class SignIn(Output):
 
 
 class Claude(Output):
+    binary: str | None
     available: bool
+    version: str | None
     error: str | None
     auth: SignIn | None
 
@@ -54,6 +58,8 @@ class Limits(Output):
 
 class Info(Output):
     version: str
+    state_dir: str
+    """Where jobs and sessions are stored."""
     request_timeout_ms: int
     """How long a call waits when it gives no `timeout_ms`."""
     session_timeout_ms: int
@@ -76,10 +82,11 @@ def codex_claude_subagent_info(args: NoArguments, call: Call) -> Info:
     # Imported here, since that table holds this tool.
     from claude_orchestrator_mcp.tools import served
 
-    roles, policy = Role.built_in(), call.policy
+    roles, policy, found = Role.built_in(), call.policy, installation()
     live = [i for i in list_jobs(kind="session") if not i.ended_at and is_visible(call, i)]
     return Info(
         version=__version__,
+        state_dir=str(found.store),
         request_timeout_ms=DEFAULT_WAIT_SECONDS * 1000,
         session_timeout_ms=round(call.settings.session_lifetime * 1000),
         roles={
@@ -95,19 +102,22 @@ def codex_claude_subagent_info(args: NoArguments, call: Call) -> Info:
         ),
         tools=list(served(call.settings.toolsets)),
         active_interactive_sessions=len(live),
-        claude=_claude(),
+        claude=_claude(found),
     )
 
 
-def _claude() -> Claude:
+def _claude(found: Installation) -> Claude:
+    cli = {"binary": str(found.claude) if found.claude else None, "version": found.claude_version}
     try:
         status = auth_status()
     except OrchestratorError as error:
-        return Claude(available=not isinstance(error, CliUnavailable), error=str(error), auth=None)
+        available = not isinstance(error, CliUnavailable)
+        return Claude(**cli, available=available, error=str(error), auth=None)
     fields = {
         "checked_at": datetime.now(UTC),
         "ready": status.logged_in,
         "issue": None if status.logged_in else "not_logged_in",
         "remediation": None if status.logged_in else "Ask the user to run `claude auth login`.",
     }
-    return Claude(available=True, error=None, auth=SignIn.model_validate(vars(status) | fields))
+    auth = SignIn.model_validate(vars(status) | fields)
+    return Claude(**cli, available=True, error=None, auth=auth)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -24,11 +25,15 @@ RoleName = Literal[
     "explorer", "reviewer", "security_reviewer", "critic", "architect", "implementer"
 ]
 Words = Annotated[list[Annotated[str, Field(min_length=1, max_length=500)]], Field(max_length=50)]
+# One rule with no path. Read(//etc/**) would open that path to Bash, whatever the roots are, and
+# the CLI would take what follows a closing bracket as a further rule.
+_PATHLESS_RULE = re.compile(r"[^()]*|(Bash|WebFetch)\([^()]*\)")
 
 
 class Start(InFolder):
     role: RoleName = "reviewer"
-    """Its instructions and limits. Only "implementer" can write, in a git worktree of its own."""
+    """Its instructions and limits. Only "implementer" can write, in a git worktree of its own.
+    If omitted, a resumed conversation keeps its role."""
     model: Model | None = None
     """An alias such as "sonnet" or "opus", or a model's full name. Default: the user's own."""
     effort: Effort | None = None
@@ -74,10 +79,10 @@ class Start(InFolder):
         if self.claude_worktree and self.role != "implementer":
             raise ValueError("`claude_worktree` is for the implementer role. Leave it out")
         for rule in self.allowed_tools or ():
-            # A rule such as Read(//etc/**) would open that path to `cat`, whatever the roots are.
-            if "(" in rule and not rule.startswith(("Bash(", "WebFetch(")):
+            if not _PATHLESS_RULE.fullmatch(rule):
                 raise ValueError(
-                    f"`allowed_tools` may not name paths. Shorten {rule!r} to its tool"
+                    "`allowed_tools` takes one rule to an item, with no path and no inner "
+                    f"bracket. Split {rule!r}, or shorten it to its tool"
                 )
         return self
 
@@ -116,11 +121,10 @@ def claude_interactive_start(args: Start, call: Call) -> View:
     """
     cwd = allowed_folder(call, args.cwd)
     resume = args.resume_claude_session_id and args.resume_claude_session_id.lower()
-    if resume and not any(session.session_id == resume for session in sessions_in(call, cwd)):
-        raise SessionNotFound(
-            f"No stored session of {cwd} has the conversation {resume}.",
-            recovery="claude_interactive_saved_sessions lists those that can be resumed.",
-        )
+    if resume:
+        role = _last_session(call, cwd, resume).role
+        if "role" not in args.model_fields_set and role in get_args(RoleName):
+            args = args.model_copy(update={"role": role})
     options = SessionOptions(
         cwd=cwd,
         role=args.role,
@@ -168,14 +172,24 @@ def claude_interactive_stop(args: Stop, call: Call) -> Stopped:
     return Stopped.model_validate(fields | {"stop": outcome})
 
 
+def _last_session(call: Call, cwd: str, session_id: str) -> Session:
+    for session in sessions_in(call, cwd):
+        if session.session_id == session_id:
+            return session
+    raise SessionNotFound(
+        f"No stored session of {cwd} has the conversation {session_id}.",
+        recovery="claude_interactive_saved_sessions lists those that can be resumed.",
+    )
+
+
 def _permissions(args: Start) -> SessionOptions:
     tools, allowed = args.listed("tools"), args.listed("allowed_tools")
     if not Role.named(args.role).writes:
         # These roles have Bash for commands that only read. Approving it would lift that limit.
-        rules = [rule for rule in allowed or () if rule != "Bash"]
+        rules = [rule for rule in allowed or () if not _is_bash(rule)]
         return SessionOptions(tools=tools, allowed_tools=rules)
     approved = (tools or []) if allowed is None else allowed
-    shell = any(rule.partition("(")[0] == "Bash" for rule in approved)
+    shell = any(map(_is_bash, approved))
     options = SessionOptions(
         tools=tools and [name for name in tools if shell or name != "Bash"],
         allowed_tools=allowed,
@@ -186,3 +200,7 @@ def _permissions(args: Start) -> SessionOptions:
     elif allowed is not None:
         options["permission_mode"] = "dontAsk"
     return options
+
+
+def _is_bash(rule: str) -> bool:
+    return rule.partition("(")[0] == "Bash"

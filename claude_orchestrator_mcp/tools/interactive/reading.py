@@ -15,6 +15,7 @@ from claude_orchestrator_mcp.tools.interactive.finding import (
     InFolder,
     WithOutput,
     find_session,
+    screen,
     sessions_in,
 )
 from claude_orchestrator_mcp.tools.interactive.view import Record, View, output_tail, record, view
@@ -146,7 +147,7 @@ def claude_interactive_tail(args: Tail, call: Call) -> Glance:
     """
     session = find_session(call, args)
     fields = {
-        "screen": session.screen(),
+        "screen": screen(session),
         "next_seq": session.log_size,
         "output_tail": output_tail(session, strip_ansi=args.strip_ansi, size=args.max_chars),
     }

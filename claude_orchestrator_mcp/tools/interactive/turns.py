@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from claude_orchestrator import Request, Session
+from claude_orchestrator import Request, Session, SessionError
 from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
 from claude_orchestrator_mcp.errors import with_facts
 from claude_orchestrator_mcp.tool import Output, tool
@@ -22,6 +22,8 @@ from claude_orchestrator_mcp.tools.interactive.view import View, output_tail, vi
 from claude_orchestrator_mcp.tools.interactive.waiting import IdleMs, TimeoutMs, Wait, Waiter
 
 _INTERRUPT_KEYS = ("\x1b", "\x03")
+# A prompt with a tiny `timeout_ms` is still to be delivered to a session that has just begun.
+_LEAST_START_SECONDS = 5
 _WHILE_PENDING = {
     "idle": "idle_without_completion",
     "idle_no_output": "idle_without_output",
@@ -91,6 +93,8 @@ def claude_interactive_request(args: Ask, call: Call) -> Answer:
     """
     session = find_session(call, args)
     require_typing(call, session)
+    seconds = args.timeout_ms / 1000 if args.timeout_ms else DEFAULT_WAIT_SECONDS
+    _await_cli(call, session, max(seconds, _LEAST_START_SECONDS))
     return _await_reply(call, session, session.submit(args.text, timeout=None), args)
 
 
@@ -118,6 +122,7 @@ def claude_interactive_send(args: Send, call: Call) -> Sent:
     session = find_session(call, args)
     require_typing(call, session)
     call.until(lambda: session.status != "starting", DEFAULT_WAIT_SECONDS, "Claude is starting")
+    _await_cli(call, session, 0)
     interrupts = args.text in _INTERRUPT_KEYS
     if interrupts:
         session.interrupt()
@@ -125,6 +130,12 @@ def claude_interactive_send(args: Send, call: Call) -> Sent:
         session.send(args.text, enter=args.submit, paste=args.paste)
     submission = Submission(attempts=1) if args.submit and not interrupts else None
     return Sent.model_validate(view(call, session) | {"submit": submission})
+
+
+def _await_cli(call: Call, session: Session, seconds: float) -> None:
+    """Until the CLI runs, as while a large worktree is made, an order would wait with no limit."""
+    if not call.until(lambda: session.pid or session.ended_at, seconds, "Claude is starting"):
+        raise SessionError(f"{session.job_id} is still being prepared.", code="NOT_READY")
 
 
 def _await_reply(

@@ -13,7 +13,7 @@ from claude_orchestrator import Session
 from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
 from claude_orchestrator_mcp.tool import Output, tool
 from claude_orchestrator_mcp.tools.fields import Offset, milliseconds
-from claude_orchestrator_mcp.tools.interactive.finding import WithOutput, find_session
+from claude_orchestrator_mcp.tools.interactive.finding import WithOutput, find_session, screen
 from claude_orchestrator_mcp.tools.interactive.view import View, output_tail, view
 
 TimeoutMs = Annotated[int, Field(ge=1, le=3_600_000)] | None
@@ -68,7 +68,7 @@ class Waiter:
             reason = reason_now() or ("exited" if ended else self._quiet())
             return reason
 
-        self._call.until(over, self.timeout_ms / 1000, "Waiting for Claude")
+        self._call.until(over, self.timeout_ms / 1000 - self._call.elapsed, "Waiting for Claude")
         return Wait.model_validate(
             {
                 "reason": reason or "timeout",
@@ -107,7 +107,7 @@ class _Search:
         return self._offset > start and not self._was_on_screen and self._is_on_screen()
 
     def _is_on_screen(self) -> bool:
-        return self._wanted in _squeezed(self._session.screen())
+        return self._wanted in _squeezed(screen(self._session))
 
 
 @tool("Wait on an interactive session", read_only=True)
