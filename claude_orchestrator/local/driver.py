@@ -8,6 +8,7 @@ from typing import Any
 from claude_orchestrator import errors
 from claude_orchestrator.claude.failures import api_failure, spawn_failed, turn_failure
 from claude_orchestrator.claude.schema import unwrapped
+from claude_orchestrator.claude.settings import config_folder
 from claude_orchestrator.claude.transcript import last_api_error
 from claude_orchestrator.claude.turn import Tally
 from claude_orchestrator.git.tracking import InPlace, InWorktree, archive_of
@@ -126,7 +127,7 @@ class _Run:
         try:
             self._attempt.run(prompt, images)
         except errors.NotSignedIn as cut_short:
-            said = last_api_error(keeper.private["env"], tally.session_id)
+            said = last_api_error(config_folder(keeper.private["env"]), tally.session_id or "")
             raise (
                 api_failure(f"The API says: {said[:2000]}.", None, 401) if said else cut_short
             ) from None
