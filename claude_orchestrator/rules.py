@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import fcntl
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder, suggest
 from claude_orchestrator.claude.settings import config_folder
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.text import decoded
 
 MAX_RULE_BYTES = 100_000
 _MAX_NAME_BYTES = 200
 _NAME = re.compile(r"\w[\w .+-]*")
+# A list item, with the indented and blank lines that follow it.
+_ITEM = re.compile(r"^[-*+][^\S\n].*\n(?:[^\S\n].*\n|\n)*", re.MULTILINE)
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Rules:
@@ -45,24 +51,23 @@ class Rules:
         path = self._path(name)
         check_text("rule", text, MAX_RULE_BYTES)
         lines = text.strip().removeprefix("- ").splitlines()
-        item = ("- " + "\n  ".join(lines) + "\n").encode(errors="replace")
+        item = "- " + "\n  ".join(lines) + "\n"
         with _explaining(path):
             self.folder.mkdir(parents=True, exist_ok=True)
             with open(path, "a+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.seek(0)
                 present = file.read()
-                separator = b"\n" if present and not present.endswith(b"\n") else b""
-                if not re.search(rb"(?m)^" + re.escape(item) + rb"(?!  )", present + separator):
-                    file.write(separator + item)
+                if _gist(item) not in map(_gist, _ITEM.findall(_text(present) + "\n")):
+                    file.write(_continuation(present, item))
         return path
 
     def show(self) -> dict[str, str]:
-        """The text of each file by its name, in order."""
+        """The text of each file by its name, in order. One in a subfolder is "folder/name"."""
         with _explaining(self.folder):
             return {
-                path.stem: path.read_text(encoding="utf-8-sig", errors="replace")
-                for path in sorted(self.folder.glob("*.md"))
+                str(path.relative_to(self.folder).with_suffix("")): _text(path.read_bytes())
+                for path in sorted(self.folder.rglob("*.md"))
                 if path.is_file() and self._is_inside(path)
             }
 
@@ -98,6 +103,23 @@ class Rules:
     def _is_inside(self, path: Path) -> bool:
         root = self._confined_to
         return root is None or Path(os.path.realpath(path)).is_relative_to(root)
+
+
+def _text(content: bytes) -> str:
+    return re.sub(r"\r\n?", "\n", decoded(content))
+
+
+def _gist(item: str) -> list[str]:
+    """The words of a list item, however an editor has spaced, wrapped or composed them."""
+    return unicodedata.normalize("NFC", item[1:]).split()
+
+
+def _continuation(present: bytes, item: str) -> bytes:
+    """The item on a line of its own, in the encoding and with the line ends of the file."""
+    text = decoded(present)
+    separator = "\n" if text and not text.endswith(("\n", "\r")) else ""
+    added = (separator + item).replace("\n", "\r\n" if "\r\n" in text else "\n")
+    return added.encode(_UTF16.get(present[:2], "utf-8"), errors="replace")
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 import json
+import os
 
 import pytest
 
-from claude_orchestrator import InvalidInput, LocalRun, Role, Session, run
+from claude_orchestrator import InvalidInput, LocalRun, Policy, Role, Session, run
 from tests.support import files_of, git, sent
 
 
@@ -32,6 +33,33 @@ def test_a_reviewer_reads_history_and_writes_nothing(ask, repo, model):
     assert model.prompts == ["review", "delegated"]
     for text in ("subject:Start", "+an uncommitted line", "Your role: reviewer"):
         assert text in sent(model)
+
+
+@pytest.mark.parametrize("ask", [run, ask_session])
+def test_a_reading_role_sees_no_secret_and_no_outside_file(ask, repo, model, tmp_path):
+    outside = tmp_path / "outside"
+    outside.write_text("private words\n")
+    (repo / "link").symlink_to(outside)
+    (model.home / ".gitconfig").write_text("[a]\nb = private words\n")
+    (model.home / ".claude").mkdir(exist_ok=True)
+    own = {"permissions": {"deny": ["Bash(git show:*)"]}}
+    (model.home / ".claude/settings.json").write_text(json.dumps(own))
+    commands = [
+        *("printenv", "echo $ANTHROPIC_API_KEY", "echo /proc/self/env* | xargs grep -az KEY"),
+        *(f"cat {outside}", f"echo {outside} | xargs head", f"du --files0-from={outside}"),
+        *("cat l*", "git status && 'head' l*", "grep -R private .", "git config --get a.b"),
+        *(f"git blame --ignore-revs-file {outside} a.txt", f"git diff a.txt {outside}"),
+        *("git show --format=shown:%s", "git log --format=logged:%s"),
+    ]
+    review, delegated = model.when("review"), model.when("delegated")
+    for command in commands:
+        review.bash(command)
+        delegated.bash(command)
+    review.tool("Agent", description="Help", prompt="delegated", subagent_type="general-purpose")
+    ask("review", cwd=repo, role="reviewer", policy=Policy(roots=[repo], trust=True))
+    assert model.prompts == ["review", "delegated"] and "logged:Start" in sent(model)
+    for text in (os.environ["ANTHROPIC_API_KEY"], "private words", "shown:Start"):
+        assert text not in sent(model)
 
 
 @pytest.mark.parametrize(

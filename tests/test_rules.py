@@ -64,3 +64,24 @@ def test_the_commands_write_rules_that_reach_the_model(repo, model):
     assert command("delete", "global", "../tone").returncode == 2
     assert command("delete", "global", "tone").returncode == 0
     assert Rules.user().show() == {}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_file_that_an_editor_saved_is_continued_in_its_own_form(repo, encoding, newline):
+    rules = Rules.project(repo)
+    path = rules.add("api", "x")
+    text = "- Use\xa0REST  \n\n* Cafe\u0301 names\n  stay"
+    path.write_text(f"\ufeff{text}", encoding=encoding, newline=newline)
+    for rule in ("Use REST", "Caf\xe9 names stay", "Na\xefve", "Na\xefve"):
+        rules.add("api", rule)
+    wanted = f"{text}\n- Na\xefve\n"
+    assert path.read_bytes() == f"\ufeff{wanted}".replace("\n", newline).encode(encoding)
+    assert rules.show() == {"api": wanted}
+
+
+def test_rules_in_subfolders_are_shown_since_claude_gets_them(repo):
+    rules = Rules.project(repo)
+    (rules.folder / "web").mkdir(parents=True)
+    (rules.folder / "web/v1.2.md").write_text("- No jQuery\n")
+    assert rules.show() == {"web/v1.2": "- No jQuery\n"}

@@ -15,7 +15,10 @@ UP, DOWN, ENTER = b"\x1b[A", b"\x1b[B", b"\r"
 POINTER = "\u276f"
 # Matched with all spaces removed, since a narrow terminal wraps anywhere.
 _TITLES: dict[Kind, tuple[str, ...]] = {
-    "trust": ("Trust this folder?", "Do you trust the files in", "Quick safety check"),
+    "trust": (
+        *("Trust this folder?", "Trust this repository?"),
+        *("Do you trust the files in", "Quick safety check"),
+    ),
     "api_key": ("Detected a custom API key",),
     "mcp_server": ("New MCP server found", "new MCP servers found"),
     "settings_error": ("Settings Error",),

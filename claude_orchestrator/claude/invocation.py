@@ -17,6 +17,7 @@ from claude_orchestrator.claude.options import (
     permission_mode,
     tool_name,
 )
+from claude_orchestrator.claude.roles import reading_denials
 from claude_orchestrator.claude.settings import user_settings
 from claude_orchestrator.git.command import REDIRECTING_VARIABLES
 
@@ -66,6 +67,8 @@ def invocation(options: ClaudeOptions) -> Invocation:
     flags.append(f"--permission-mode={permission_mode(options)}")
     flags += [f"--{name}={value}" for name in ("model", "effort") if (value := options.get(name))]
     flags += [f"--disallowedTools={rule}" for rule in options.get("disallowed_tools") or ()]
+    if only_reads(options):
+        flags.append(f"--disallowedTools={','.join(reading_denials())}")
     flags += [f"--add-dir={folder}" for folder in added_folders(options)]
     agents = {
         name: {key: value for key, value in asdict(agent).items() if value is not None}

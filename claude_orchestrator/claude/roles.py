@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
+from string import ascii_lowercase
 
 from claude_orchestrator.checking import check_text, check_type, suggest
 from claude_orchestrator.errors import InvalidInput
 
 _MAX_INSTRUCTION_BYTES = 1_000_000
 _READING = (
-    "You cannot change anything. Besides reading and searching files, you may run commands that "
-    "only read, such as `git log`, `git show`, `git diff`, `git blame` and `git status`, from the "
-    "current folder. Any other command is denied, so do not look for a way round. If a change is "
-    "needed, describe it."
+    "You cannot change anything. Use Read, Glob and Grep for files. Bash runs only git commands "
+    "that read, such as `git log`, `git show`, `git diff`, `git blame` and `git status`, from the "
+    "current folder. Any other program is denied, also in a pipe, so shorten output with git's own "
+    "options, and do not look for a way round. If a change is needed, describe it."
 )
 _WRITING = (
     "You work in a git worktree of your own. Whatever you leave in it is committed to a branch "
     "for you, so leave no scratch files. Do not push, switch branches or edit other checkouts."
 )
+# These show settings, which may hold tokens, use the network, or open any file that they are given.
+_UNCONFINED_GIT = ("config", "remote", "ls-remote", "*--ignore-revs-file", "*--no-index")
+
+
+def reading_denials() -> list[str]:
+    """Deny rules that narrow the CLI's read-only Bash to git.
+
+    The CLI takes `xargs head`, `grep -R` and others for read-only, though they can show any file,
+    its own environment included. Rules cannot say "all but git", so every other start is denied.
+    """
+    starts = [*(f"{kept}{c}" for kept in ("", "g") for c in ascii_lowercase), "["]
+    starts += [f"git {words}" for words in _UNCONFINED_GIT]
+    return [f"Bash({start}*)" for start in starts if not "git".startswith(start)]
 
 
 @dataclass(frozen=True)

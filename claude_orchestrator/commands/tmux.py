@@ -11,6 +11,11 @@ from claude_orchestrator.text import printable
 if TYPE_CHECKING:
     from claude_orchestrator.tmux.controller import TmuxController
 
+_ABOUT_DIALOGS = (
+    "If .mcp.json has a new server, the restart waits until a person approves it in the pane, so "
+    "tell them. A server added with plain `claude mcp add` needs no approval."
+)
+
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     launch = commands.add_parser("launch", help="start Claude in tmux, where it can restart itself")
@@ -63,6 +68,8 @@ def _act(args: argparse.Namespace) -> None:
         "unneeded": "There was too little to compact.",
     }
     print(printable(f"{said[outcome]} Log: {log}"))
+    if (args.action, outcome) == ("restart", "scheduled"):
+        print(_ABOUT_DIALOGS)
 
 
 def _named(args: argparse.Namespace) -> TmuxController:

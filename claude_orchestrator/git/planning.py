@@ -33,12 +33,12 @@ def plan_worktree(
 def plan_sequel(
     earlier: Worktree,
     *,
-    job_id: str | None = None,
+    job_id: str,
     had_work: bool,
     title: str,
     message: str | None = None,
 ) -> Worktree:
-    """The same folder and branch again, starting from whatever the branch holds now."""
+    """The folder and branch of the job `job_id` again, from whatever the branch holds now."""
     root, branch = Path(earlier.root), earlier.branch
     tip = commits.branch_tip(root, branch)
     if tip is None and had_work:
@@ -48,7 +48,7 @@ def plan_sequel(
     if commits.is_checked_out(root, branch):
         raise GitError(f"{branch} is checked out. Switch to another branch, so that it can move.")
     text = commit_message(message, title)
-    jobs = [*earlier.earlier, *filter(None, [job_id])]
+    jobs = [*earlier.earlier, job_id]
     return Worktree(
         earlier.root, earlier.home, branch, earlier.base, tip or earlier.base, text, jobs
     )

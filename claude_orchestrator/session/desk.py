@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from claude_orchestrator.errors import Busy, Cancelled, OrchestratorError, SessionError
 from claude_orchestrator.git.applying import holding_checkout
 from claude_orchestrator.git.command import find_root
+from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.store import write_json
 from claude_orchestrator.session.ledger import Entry
@@ -37,12 +39,14 @@ class Desk:
         self._entry: Entry | None = None
         self._queue: list[tuple[Order, Callable[[Monitor, Order], object]]] = []
         self._checkout = contextlib.ExitStack()
+        self._alarm: threading.Timer | None = None
         (keeper.folder.path / "answers").mkdir()
         keeper.on_message = self._receive
 
     def serve(self, monitor: Monitor) -> None:
         """Carry out orders until the session ends, which it does by raising."""
         monitor.on_tick = self._publish
+        self._cancel_alarm()
         while True:
             monitor.wait(lambda: self._queue)
             order, carry_out = self._queue.pop(0)
@@ -75,6 +79,8 @@ class Desk:
                     self._accept_interrupt(order)
                 case "send":
                     self._accept_keys(order)
+                case "alarm" if self._is_starting():
+                    self._withdraw()
         except OrchestratorError as error:
             self._answer(order, error=error.to_dict())
 
@@ -87,6 +93,29 @@ class Desk:
             self._checkout.enter_context(holding_checkout(find_root(self._cwd) or self._cwd))
         self._work = Work(self._keeper, order["timeout"])
         self._queue.append((order, carry_out))
+        if self._is_starting() and order["timeout"]:
+            # Nothing looks at the work until the CLI is ready, and `setup` may take minutes.
+            seconds = min(order["timeout"], threading.TIMEOUT_MAX)
+            self._alarm = threading.Timer(seconds, Job(self._keeper.folder).post, [{"do": "alarm"}])
+            self._alarm.daemon = True
+            self._alarm.start()
+
+    def _is_starting(self) -> bool:
+        return bool(self._keeper.state["status"] == "starting")
+
+    def _cancel_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _withdraw(self) -> None:
+        """End the work that waits for the CLI to start, if it is to be given up."""
+        if self._work and self._work.must_stop() and (reason := self._work.stop_reason):
+            self._cancel_alarm()
+            order, _ = self._queue.pop()
+            if self._entry:
+                self._end_request(self._entry, reason)
+            self._work = None
+            self._answer(order, error=reason.to_dict())
 
     def _accept_request(self, order: Order) -> None:
         self._take_on({**order, "answer": None}, self._ask)
@@ -104,10 +133,14 @@ class Desk:
     def _accept_interrupt(self, order: Order) -> None:
         if self._work:
             self._work.interrupt()
-        self._queue.append((order, lambda monitor, _: escape(monitor)))
+        if self._is_starting():
+            self._withdraw()
+            self._answer(order, value=None)
+        else:
+            self._queue.append((order, lambda monitor, _: escape(monitor)))
 
     def _accept_keys(self, order: Order) -> None:
-        if self._keeper.state["status"] == "starting" or self.monitor is None:
+        if self._is_starting() or self.monitor is None:
             raise SessionError(
                 "The CLI is not ready for keys yet. Call wait_idle() first.", code="NOT_READY"
             )
@@ -173,7 +206,7 @@ class Desk:
             raise error
 
     def _activity(self) -> str:
-        activity = self.monitor.activity() if self.monitor else "working"
+        activity = self.monitor.activity() if self.monitor and not self._is_starting() else "idle"
         return "working" if self._work and activity == "idle" else activity
 
     def _publish(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from claude_orchestrator.claude.console import Console
 from claude_orchestrator.claude.settings import config_folder
 from claude_orchestrator.claude.status import SETTLED_SECONDS, Activity, read_status
+from claude_orchestrator.claude.transcript import Transcript
 from claude_orchestrator.errors import CliFailed, OrchestratorError, SessionError
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.session.hooks import Answer, HookListener, Payload
@@ -41,9 +42,9 @@ class Monitor:
         self._keeper = keeper
         self._eager_until = 0.0
         self._has_queue = False
-        config, born = config_folder(keeper.private["env"]), keeper.state["created_at"]
+        self._config, born = config_folder(keeper.private["env"]), keeper.state["created_at"]
         self.console = Console(
-            terminal, lambda: read_status(config, terminal.pid, born=born), self.wait
+            terminal, lambda: read_status(self._config, terminal.pid, born=born), self.wait
         )
         HookListener(Path(keeper.spec["scratch"]), keeper.children, self._on_hook)
 
@@ -77,6 +78,9 @@ class Monitor:
                 return False
             pause = _EAGER_POLL_SECONDS if now < self._eager_until else _POLL_SECONDS
             self._keeper.children.pump(min(pause, give_up - now))
+
+    def transcript(self) -> Transcript:
+        return Transcript(self._config, self._keeper.state["session_id"])
 
     def halt(self, reason: OrchestratorError) -> OrchestratorError:
         """End the whole session."""

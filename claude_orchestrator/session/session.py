@@ -155,6 +155,11 @@ class Session(SessionView):
     def __repr__(self) -> str:
         return f"<Session {self.job_id}: {self.status}, {self._job.state()['title'][:50]!r}>"
 
+    def _repr_html_(self) -> str:
+        from claude_orchestrator.session.notebook import session_view
+
+        return session_view(self)
+
     def _as_prompt(self, text: str, *, enter: bool) -> str:
         """Raw keys could run `!command` or change the permission mode, even one key at a time."""
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from claude_orchestrator.claude import options as shared
 from claude_orchestrator.claude.callbacks import permission_decision
@@ -22,17 +22,12 @@ from claude_orchestrator.claude.transcript import Transcript
 from claude_orchestrator.claude.usage import check_usage
 from claude_orchestrator.errors import Busy, InvalidInput, SessionNotFound
 from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.launch import Handler, launch
-from claude_orchestrator.jobs.listing import list_jobs
 from claude_orchestrator.jobs.scratch import new_scratch
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.session import editor, hooks
 from claude_orchestrator.session.options import DEFAULTS, SessionOptions
 from claude_orchestrator.terminal.tmux import Pane, Tmux
-
-if TYPE_CHECKING:
-    from claude_orchestrator.git.worktree import Worktree
 
 # Each of these would be a model call that nobody asked for.
 _NO_SIDE_CALLS = {
@@ -54,8 +49,11 @@ def start_session(options: SessionOptions) -> JobFolder:
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         held = [stack.enter_context(holding_conversation(session_id))]
         cwd, env, command_env = asked, call.env, caller_environment(options)
-        worktree = _worktree(job_id, title, asked, options) if options["worktree"] else None
-        if worktree:
+        worktree = None
+        if options["worktree"]:
+            from claude_orchestrator.session.placement import worktree_for
+
+            worktree = worktree_for(job_id, title, asked, options)
             held.append(stack.enter_context(worktree.holding()))
             cwd = worktree.folder / asked.relative_to(worktree.root)
             env, command_env = (in_worktree(e, worktree.home) for e in (env, command_env))
@@ -140,24 +138,6 @@ def _driver_spec(options: SessionOptions) -> dict[str, Any]:
         "pane": None,
         "tmux_session": None,
     }
-
-
-def _worktree(job_id: str, title: str, cwd: Path, options: SessionOptions) -> Worktree:
-    """A new worktree, or that of the session which is resumed."""
-    from claude_orchestrator.git.planning import checked_root, plan_sequel, plan_worktree
-    from claude_orchestrator.git.worktree import Worktree
-
-    message, policy = options.get("commit_message"), options.get("policy")
-    root = str(checked_root(cwd, policy))
-    continues = options.get("resume") and not options.get("fork")
-    for info in list_jobs(kind="session") if continues else ():
-        job = Job(JobFolder.find(info.job_id))
-        state, plan = job.state(), job.folder.read("spec")["worktree"]
-        if state["session_id"] == options["resume"] and plan and plan["root"] == root:
-            had_work = bool(state.get("branch"))
-            return plan_sequel(Worktree(**plan), had_work=had_work, title=title, message=message)
-    base = options.get("base")
-    return plan_worktree(job_id, cwd, title=title, base=base, message=message, policy=policy)
 
 
 def _new_pane(job_id: str, options: SessionOptions, spec: dict[str, Any]) -> tuple[Pane, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from claude_orchestrator.claude import keys
 from claude_orchestrator.claude.failures import api_failure
-from claude_orchestrator.claude.transcript import had_too_little
+from claude_orchestrator.claude.transcript import had_too_little, hook_refusal
 from claude_orchestrator.errors import Cancelled, DeadlineExceeded, OrchestratorError, SessionError
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.session.editor import enter_through_editor
@@ -53,13 +53,14 @@ class Work:
         """Wait for anyone else's turn to end, and for an empty input box."""
         monitor.console.refuse_dialog()
         self._wait(monitor, lambda: monitor.activity() == "idle")
-        if self.stop_reason:
+        if self.must_stop() and self.stop_reason:
             raise self.stop_reason
         monitor.console.make_room()
 
     def ask(self, monitor: Monitor, entry: Entry) -> str:
         """Type the prompt into the empty box, and return the reply."""
         text = keys.checked_prompt(entry.record["prompt"], Path(self._keeper.spec["cwd"]))
+        record = monitor.transcript()
         turn = self._deliver(monitor, entry, text)
         entry.update(status="working", accepted_at=turn.began)
         looked_at = time.monotonic()
@@ -80,7 +81,7 @@ class Work:
             raise failure
         if not turn.is_answered():
             monitor.console.take_back(text)
-            raise self.stop_reason or interrupted()
+            raise self.stop_reason or hook_refusal(record.news()) or interrupted()
         return turn.text()
 
     def compact(self, monitor: Monitor, instructions: str) -> bool:
@@ -112,7 +113,8 @@ class Work:
             return True
         if failed := heard("StopFailure"):
             raise stop_failure(failed)
-        if had_too_little(monitor.terminal.screen()):
+        # The screen may still show what an earlier /compact said.
+        if had_too_little(monitor.terminal.screen().rpartition("/compact")[2]):
             return False
         raise SessionError(
             f"The CLI did not compact. Try again. {monitor.console.shown()}", code="COMPACT_FAILED"

@@ -58,4 +58,4 @@ def main(orders: dict[str, Any]) -> None:
         os._exit(0)
     # The steps have logged any failure, and there is nobody else to tell.
     with contextlib.suppress(OrchestratorError):
-        Steps(resident, orders["plan"], Path(orders["log"])).carry_out()
+        Steps(resident, orders["plan"], Path(orders["log"]), detached=True).carry_out()

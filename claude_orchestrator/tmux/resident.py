@@ -104,12 +104,12 @@ def ancestors() -> list[Process]:
     return psutil.Process().parents()
 
 
-def poll(until: Callable[[], object], timeout: float | None) -> bool:
+def poll(until: Callable[[], object], timeout: float | None, pause: float = POLL_SECONDS) -> bool:
     give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
     while not until():
         if time.monotonic() >= give_up:
             return False
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause)
     return True
 
 

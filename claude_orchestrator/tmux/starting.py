@@ -18,6 +18,7 @@ from claude_orchestrator.tmux.resident import Resident, find_resident, poll, req
 
 # To the end of the line, then delete it: nothing half-typed may be joined to our command.
 _CLEAR_LINE = b"\x05\x15"
+_PERSON_POLL_SECONDS = 0.3
 
 
 def start_cli(
@@ -61,3 +62,16 @@ def start_cli(
         console.await_ready(trust=trust, timeout=timeout)
     delete_scratch(scratch)
     return require_resident(pane)
+
+
+def await_answer(pane: Pane, timeout: float | None) -> Resident | None:
+    """The CLI, once a person has seen it through its start-up dialogs; None after `timeout`."""
+
+    def is_ready() -> bool:
+        facts = pane.facts()
+        if facts is None or facts.dead or shell_is_listening(facts.pid):
+            raise CliFailed("The CLI was ended at its start-up dialog.")
+        resident = find_resident(pane, facts.pid)
+        return resident is not None and resident.console.box() is not None
+
+    return require_resident(pane) if poll(is_ready, timeout, _PERSON_POLL_SECONDS) else None

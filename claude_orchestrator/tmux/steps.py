@@ -25,11 +25,12 @@ from claude_orchestrator.errors import (
 from claude_orchestrator.terminal.processes import is_alive, shell_is_listening
 from claude_orchestrator.text import one_line, printable
 from claude_orchestrator.tmux.resident import Resident, poll
-from claude_orchestrator.tmux.starting import start_cli
+from claude_orchestrator.tmux.starting import await_answer, start_cli
 
 Outcome = Literal["done", "scheduled", "unneeded"]
 
 _CONFIRM_SECONDS, _EXIT_SECONDS, _START_SECONDS = 30, 15, 60
+_REDRAW_SECONDS = 1
 _MAX_LOG_BYTES = 1_000_000
 
 
@@ -43,7 +44,12 @@ class Plan(TypedDict):
 
 
 class Steps:
-    def __init__(self, resident: Resident, plan: Plan, log: Path) -> None:
+    """Carries out one plan. If `detached`, no caller waits, so there is time for a person."""
+
+    def __init__(
+        self, resident: Resident, plan: Plan, log: Path, *, detached: bool = False
+    ) -> None:
+        self._detached = detached
         self._resident = resident
         self._plan = plan
         self._log = log
@@ -70,9 +76,13 @@ class Steps:
         console = self._resident.console
         self._wait(lambda: console.lasted("idle") >= SETTLED_SECONDS, "The turn had not ended")
 
+    def _seconds_left(self) -> float | None:
+        timeout = self._plan["timeout"]
+        return timeout and timeout - (time.monotonic() - self._began)
+
     def _wait(self, until: Callable[[], object], otherwise: str) -> None:
         console, timeout = self._resident.console, self._plan["timeout"]
-        if not console.wait(until, timeout and timeout - (time.monotonic() - self._began)):
+        if not console.wait(until, self._seconds_left()):
             raise DeadlineExceeded(
                 f"{otherwise} after {timeout:g} s, so nothing more was done. Raise `timeout`. "
                 f"{console.shown()}"
@@ -81,16 +91,25 @@ class Steps:
     def _send(self, message: str) -> None:
         self._await_idle()
         console, record = self._resident.console, self._resident.transcript()
+        entries: list[transcript.Entry] = []
+
+        def is_settled() -> object:
+            entries.extend(record.news())
+            return any(map(transcript.is_prompt, entries)) or transcript.hook_refusal(entries)
+
         console.make_room()
         console.enter(message)
-        if not console.wait(
-            lambda: any(map(transcript.is_prompt, record.news())), _CONFIRM_SECONDS
-        ):
+        if not console.wait(is_settled, _CONFIRM_SECONDS):
             raise SessionError(
                 f"The CLI did not confirm the prompt within {_CONFIRM_SECONDS} s. It is not typed "
                 f"again; look at the pane. {console.shown()}",
                 code="PROMPT_NOT_ACCEPTED",
             )
+        if refusal := transcript.hook_refusal(entries):
+            # The CLI puts it back into the box, where it would pass for a person's draft.
+            console.wait(console.box, _REDRAW_SECONDS)
+            console.take_back(message)
+            raise refusal
         self._note(f"the CLI took the prompt {one_line(message)!r}")
 
     def _compact(self) -> bool:
@@ -130,11 +149,11 @@ class Steps:
             self._note(f"the input box held: {draft}")
         try:
             with pane.staying():
-                in_shell = self._end_cli()
-                self._resident = start_cli(
-                    pane, argv, cwd, old.env, in_shell=in_shell, trust=False, timeout=_START_SECONDS
-                )
+                self._resident = self._start_again(argv, cwd, in_shell=self._end_cli())
         except OrchestratorError as error:
+            if error.code == "STARTUP_DIALOG":
+                # The new CLI runs, so resuming by hand would open the conversation twice.
+                raise
             raise TmuxError(
                 f"The restart failed, and pane {pane.id} is left as it is. {error}\n"
                 f"To resume by hand: {printable(by_hand)}",
@@ -147,6 +166,31 @@ class Steps:
                 code="RESTART_FAILED",
             )
         self._note(f"process {self._resident.process.pid} is ready in conversation {session_id}")
+
+    def _start_again(self, argv: list[str], cwd: str, *, in_shell: bool) -> Resident:
+        pane, env = self._resident.pane, self._resident.env
+        try:
+            return start_cli(
+                pane, argv, cwd, env, in_shell=in_shell, trust=False, timeout=_START_SECONDS
+            )
+        except OrchestratorError as error:
+            if "screen" not in error.details:
+                raise
+            dialog = error.details
+        # It is never answered for the person: Claude itself may have written what it asks about.
+        advice = (
+            f"The CLI has restarted in pane {pane.id}, and asks a question that is for a person. "
+            "Attach to tmux and answer it there; the conversation then goes on."
+        )
+        if dialog.get("dialog") == "mcp_server":
+            advice += " A server that is added with plain `claude mcp add` is not asked about."
+        shown = f"It shows:\n{printable(dialog['screen'])}"
+        if self._detached:
+            self._note(f"waiting for an answer. {advice} {shown}")
+            if resident := await_answer(pane, self._seconds_left()):
+                return resident
+        unsent = " The wake-up message was not sent." if self._plan["message"] else ""
+        raise SessionError(f"{advice}{unsent} {shown}", code="STARTUP_DIALOG", **dialog)
 
     def _end_cli(self) -> bool:
         """Returns whether a shell has the pane now.

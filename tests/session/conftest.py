@@ -27,6 +27,18 @@ def trusted(model, repo):
 
 
 @pytest.fixture
+def blocking_hooks(trusted):
+    """The project's hooks block prompts with "secret", and compaction once `block` exists."""
+    commands = {
+        "UserPromptSubmit": "! grep -q 'a secret' || { echo Not $((6 * 7)) >&2; exit 2; }",
+        "PreCompact": "[ ! -e block ] || exit 2",
+    }
+    hooks = {e: [{"hooks": [{"type": "command", "command": c}]}] for e, c in commands.items()}
+    (trusted / ".claude").mkdir()
+    (trusted / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+
+
+@pytest.fixture
 def start(trusted):
     """Starts a session on a pty. The model's fixture stops those that are left."""
     return functools.partial(Session.start, cwd=trusted)

@@ -1,5 +1,6 @@
 """What outlives what, and what other processes see."""
 
+import html
 import json
 import os
 import subprocess
@@ -8,7 +9,16 @@ import threading
 import psutil
 import pytest
 
-from claude_orchestrator import Busy, InvalidInput, JobLost, Session, SessionError, run
+from claude_orchestrator import (
+    Busy,
+    InvalidInput,
+    JobLost,
+    OrchestratorError,
+    Role,
+    Session,
+    SessionError,
+    run,
+)
 from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
 
 OWNER = """
@@ -144,3 +154,35 @@ def test_a_pane_gets_the_environment_and_nothing_else_does(start_in_tmux, socket
             with open(path, "rb") as file:
                 assert b"hunter2" not in file.read()
     assert subprocess.check_output(listing, text=True).split()[::3] == ["old"]
+
+
+@pytest.mark.parametrize("began_as", ["session", "run"])
+def test_resumed_work_is_applied_on_top_of_what_was_applied(start, model, repo, began_as):
+    model.when("first").write("a.txt", "first\n")
+    model.when("second").write("a.txt", "second\n")
+    if began_as == "run":
+        earlier = run("first", cwd=repo, role="implementer")
+    else:
+        with start(role="implementer") as earlier:
+            earlier.ask("first")
+    earlier.changes.apply()
+    with start(role="implementer", resume=earlier.session_id) as again:
+        again.ask("second")
+    again.changes.apply()
+    assert (again.branch, (repo / "a.txt").read_text()) == (earlier.branch, "second\n")
+
+
+def test_the_notebook_view_shows_text_as_text(start, model):
+    model.when("prompt").write("new.txt", "x").reply("<script>reply</script>")
+    model.when("refuse").fail(400, "<u>refused</u>")
+    role = Role("<i>role</i>", "Edit.", writes=True)
+    with start(name="<img src=x>", role=role) as session:
+        assert ">idle<" in session._repr_html_()
+        session.ask("<a href=x>prompt</a>")
+        with pytest.raises(OrchestratorError):
+            session.ask("refuse")
+    page = session._repr_html_()
+    texts = ("<script>reply</script>", "<u>refused</u>", "<i>role</i>", "<img src=x>", "<a href=x>")
+    for text in texts:
+        assert html.escape(text) in page and text not in page
+    assert all(f">{fact}<" in page for fact in ("stopped", "done", "failed", session.branch))

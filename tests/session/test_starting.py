@@ -104,6 +104,29 @@ def test_trust_is_an_error_unless_it_is_given(repo, model, socket, in_tmux):
     assert [path for path, p in projects.items() if p["hasTrustDialogAccepted"]] == [str(repo)]
 
 
+def test_a_worktree_asks_about_its_repository(repo, model):
+    with pytest.raises(NotTrusted, match="Trust this repository"):
+        Session.start(cwd=repo, worktree=True)
+    with Session.start(cwd=repo, worktree=True, trust=True) as session:
+        assert session.status == "idle"
+    projects = json.loads((model.home / ".claude.json").read_text())["projects"]
+    assert [path for path, p in projects.items() if p["hasTrustDialogAccepted"]] == [str(repo)]
+
+
+def test_work_that_waits_for_the_start_can_time_out_or_be_interrupted(start, model, tmp_path):
+    go = tmp_path / "go"
+    session = start(worktree=True, setup=f"until [ -e {go} ]; do sleep 0.05; done", wait=False)
+    for call in (session.ask, session.compact):
+        with pytest.raises(DeadlineExceeded):
+            call("too late", timeout=0.1)
+    request = session.submit("withdrawn")
+    session.interrupt()
+    assert (request.status, session.status) == ("interrupted", "starting")
+    go.touch()
+    session.wait_idle()
+    assert (session.ask("hello").text, model.prompts) == ("Done", ["hello"])
+
+
 def test_no_key_goes_to_a_dialog_that_is_not_ours_to_answer(start, menus):
     claude, keys = menus(OLD_TRUST)
     with pytest.raises(NotTrusted):

@@ -216,3 +216,15 @@ def test_compact_keeps_a_draft_and_says_whether_it_did_anything(start, model):
     wait_until(lambda: "half typed" in session.screen())
     session.send("")
     wait_until(lambda: model.prompts == ["one", "two", "three", "half typed"])
+
+
+def test_what_the_users_hooks_block_is_reported_as_that(start, blocking_hooks, model, repo):
+    session = start(load_settings=True)
+    assert session.compact() is False
+    with pytest.raises(SessionError, match="Not 42") as raised:
+        session.ask("a secret")
+    assert raised.value.code == "PROMPT_BLOCKED"
+    assert (session.ask("hello").text, model.prompts) == ("Done", ["hello"])
+    (repo / "block").touch()
+    with pytest.raises(SessionError, match="blocked by PreCompact"):
+        session.compact()

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from claude_orchestrator import TmuxController
-from tests.session.conftest import socket, trusted
+from tests.session.conftest import blocking_hooks, socket, trusted
 
-__all__ = ["socket", "trusted"]
+__all__ = ["blocking_hooks", "socket", "trusted"]
 
 
 @pytest.fixture(autouse=True)

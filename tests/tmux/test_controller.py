@@ -9,7 +9,15 @@ import threading
 import psutil
 import pytest
 
-from claude_orchestrator import Busy, InvalidInput, NotTrusted, Session, TmuxController, TmuxError
+from claude_orchestrator import (
+    Busy,
+    InvalidInput,
+    NotTrusted,
+    Session,
+    SessionError,
+    TmuxController,
+    TmuxError,
+)
 from tests.support import sent, wait_until
 
 SERVER = """
@@ -193,3 +201,45 @@ def test_a_cli_that_does_not_own_the_pane_cannot_restart_it(claude, model, trust
     with pytest.raises(TmuxError, match=session.job_id):
         TmuxController(session.tmux_session, socket).restart()
     assert session.ask("still here").text == "Done"
+
+
+def test_a_prompt_that_a_hook_blocks_is_reported_and_not_left_behind(blocking_hooks, claude, model):
+    with pytest.raises(SessionError, match="Not 42") as raised:
+        claude.send("a secret")
+    assert raised.value.code == "PROMPT_BLOCKED"
+    assert "\u276f\xa0a secret" not in claude.capture()
+    claude.send("hello")
+    assert wait_until(lambda: model.prompts) == ["hello"]
+
+
+def add_project_server(repo):
+    servers = {"late": {"command": sys.executable, "args": ["-c", SERVER]}}
+    (repo / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+
+
+def test_a_restart_that_meets_a_dialog_says_where_to_answer_it(claude, model, repo):
+    add_project_server(repo)
+    with pytest.raises(SessionError, match=r"(?s)pane %0.*was not sent.*New MCP server") as raised:
+        claude.restart()
+    assert raised.value.code == "STARTUP_DIALOG" and "by hand" not in str(raised.value)
+    assert "New MCP server" in claude.capture() and model.prompts == []
+
+
+def test_a_self_restart_goes_on_once_a_person_approves_the_server(
+    socket, trusted, model, tmux, monkeypatch
+):
+    monkeypatch.setenv("ENABLE_TOOL_SEARCH", "false")
+    claude = TmuxController("claude", socket)
+    claude.launch(["--permission-mode=manual", "--allowedTools", "Bash", "mcp__late"], cwd=trusted)
+    add_project_server(trusted)
+    model.when("upgrade").bash("claude-orchestrator self restart use it")
+    model.when("use it").tool("mcp__late__ping")
+    log = claude.log_path
+    claude.send("upgrade")
+    wait_until(lambda: "waiting for an answer" in log.read_text())
+    assert "until a person approves" in sent(model) and model.prompts == ["upgrade"]
+    tmux("send-keys", "Up", "Up")
+    wait_until(lambda: "\u276f Use this MCP server" in claude.capture())
+    tmux("send-keys", "Enter")
+    finished(log, "restart")
+    wait_until(lambda: "pong from the new server" in sent(model))
