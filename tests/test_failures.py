@@ -118,6 +118,8 @@ def test_a_cli_that_exits_with_no_result_has_failed(repo, tmp_path, code):
         ("hi", {"permission_mode": "auto"}, "shell=True"),
         ("hi", {"allowed_tools": "Read"}, "must be a list"),
         ("hi", {"allowed_tools": ["Read,Bash"]}, "not a tool rule"),
+        ("hi", {"allowed_tools": ["Grep(a),Bash(git tag:*)"]}, "not a tool rule"),
+        ("hi", {"allowed_tools": ["Grep(a)x Write(b)"]}, "not a tool rule"),
         ("hi", {"allowed_tools": ["Bash(ls:*)"]}, "shell=True"),
         ("hi", {"agents": {"a": co.Agent("d", "p", tools=["Bash"])}}, "shell=True"),
         ("hi", {"agents": {"a": {"permissionMode": "acceptEdits"}}}, "Agent"),

@@ -141,6 +141,7 @@ def test_a_policy_bounds_folders_after_resolving_links(repo):
         (repo, {"cwd": repo / "link"}),
         (repo, {"cwd": repo, "add_dirs": [repo / ".."]}),
         (repo, {"cwd": repo, "images": [repo / "link/x.png"]}),
+        (repo, {"cwd": repo, "allowed_tools": ["Read(//etc/**)"]}),
         (repo / "sub", {"cwd": repo / "sub", "worktree": True}),
     ):
         with pytest.raises(co.PolicyRefused) as raised:
@@ -149,6 +150,13 @@ def test_a_policy_bounds_folders_after_resolving_links(repo):
     with pytest.raises(co.PolicyRefused) as raised:
         run("hi", cwd=repo, policy=Policy())
     assert raised.value.code == "LOCAL_RUNS_DISABLED"
+
+
+def test_allowing_read_does_not_open_the_rest_of_the_disk_to_a_role(model, repo):
+    (repo.parent / "outside.txt").write_text("the-secret")
+    model.when("try").bash("git diff --no-index a.txt ../outside.txt").read("../outside.txt")
+    run("try", cwd=repo, role="reviewer", allowed_tools=["Read"], policy=Policy(roots=[repo]))
+    assert len(model.requests) == 3 and "the-secret" not in sent(model)
 
 
 def test_a_follow_up_keeps_the_policy(model, repo):

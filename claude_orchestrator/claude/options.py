@@ -13,7 +13,7 @@ from claude_orchestrator.checking import StrPath, check_text, check_type, existi
 from claude_orchestrator.claude.callbacks import Allow, Deny
 from claude_orchestrator.claude.events import ToolCall
 from claude_orchestrator.claude.roles import Role
-from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.policy import Policy
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
@@ -25,7 +25,9 @@ NETWORK_TOOLS = ("WebFetch", "WebSearch")
 KNOWN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, *NETWORK_TOOLS, "Agent", "Task", "Bash", "Skill")
 MAX_PROMPT_BYTES = 10_000_000
 MAX_METADATA_BYTES = 64_000
-_TOOL_RULE = re.compile(r"([\w*-]+)(\([^\0]*\))?")
+# The CLI starts a new rule at a comma or a space after any closing bracket.
+_TOOL_RULE = re.compile(r"[\w*-]+(\((?!.*\).*[,\s])[^\0]*\))?", re.DOTALL)
+_LEAVES_CWD = re.compile(r"\(\s*(//|~)|\.\.")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -181,6 +183,9 @@ def may_write(options: ClaudeOptions) -> bool:
 def _check_policy(options: ClaudeOptions, policy: Policy) -> None:
     for folder in (options.get("cwd") or ".", *(options.get("add_dirs") or ())):
         policy.check_folder(folder)
+    for rule in options.get("allowed_tools") or ():
+        if tool_name(rule) in (*READING_TOOLS, *WRITING_TOOLS) and _LEAVES_CWD.search(rule):
+            raise PolicyRefused(f"The rule {rule!r} may reach past the roots. Use `add_dirs`.")
     for name in ("shell", "load_settings", "claude", "env"):
         if options.get(name):
             policy.check_shell(f"`{name}`")
