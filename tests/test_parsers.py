@@ -30,30 +30,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=5),
     max_leaves=12,
 )
-TYPES = [
-    "system",
-    "assistant",
-    "user",
-    "result",
-    "stream_event",
-    "rate_limit_event",
-    "orchestrator",
-]
-SUBTYPES = [
-    "init",
-    "success",
-    "api_retry",
-    "permission_denied",
-    "attempt",
-    "command",
-    "task_started",
-]
-EVENTS = st.builds(
-    lambda fields, kind, subtype: {**fields, "type": kind, "subtype": subtype},
-    st.dictionaries(WORDS, JSON, max_size=8),
-    st.sampled_from(TYPES),
-    st.sampled_from(SUBTYPES),
-)
+ODD_VALUES = [None, True, -1, 10**400, float("nan"), "", "\x1b[2J", [], [1], {}, {"text": 1}]
 
 
 @given(CHUNKS)
@@ -67,9 +44,18 @@ def test_lines_and_tails_do_not_depend_on_the_chunking(chunks):
     assert tail.text().endswith(whole[-10:].decode(errors="replace"))
 
 
-@settings(max_examples=300)
-@given(st.lists(EVENTS, max_size=4))
-def test_any_events_can_be_typed_tallied_and_described(events):
+def reshaped(value):
+    """Every copy of the value in which one part is missing or odd."""
+    yield from ODD_VALUES
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from ({**value, key: changed} for changed in reshaped(part))
+    elif isinstance(value, list) and value:
+        yield from ([changed, *value[1:]] for changed in reshaped(value[0]))
+
+
+def assert_handled(events):
     tally = Tally()
     for raw in events:
         tally.add(raw)
@@ -79,6 +65,32 @@ def test_any_events_can_be_typed_tallied_and_described(events):
         assert isinstance(hopeless_retry(raw), co.ApiError | None)
     assert isinstance(turn_failure(tally, 0, ""), co.OrchestratorError | None)
     assert tally.cost_usd is None or tally.cost_usd >= 0
+
+
+def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo, model):
+    model.when("hi").read("a.txt").read(str(repo.parent / "outside")).reply("ok")
+    events = []
+    co.run("hi", cwd=repo, verify="true", on_event=events.append)
+    limit = {"status": "rejected", "resetsAt": 1, "utilization": 1, "rateLimitType": "five_hour"}
+    retry = {"attempt": 1, "error_status": 401, "error": "x", "retry_delay_ms": 1}
+    failed = {"is_error": True, "errors": ["x"], "result": "x", "api_error_status": 429}
+    samples = [event.raw for event in events if not isinstance(event, co.UnknownEvent)] + [
+        {"type": "rate_limit_event", "rate_limit_info": limit},
+        {"type": "system", "subtype": "api_retry", **retry},
+        {"type": "result", "subtype": "error_during_execution", **failed},
+    ]
+    kinds = {type(typed_event(1, raw)) for raw in samples}
+    assert set(co.Event.__subclasses__()) - kinds == {co.UnknownEvent}
+    for sample in samples:
+        for raw in reshaped(sample):
+            if isinstance(raw, dict):
+                assert_handled([raw])
+                assert_handled([raw, samples[-1]])
+
+
+@given(st.lists(st.dictionaries(WORDS, JSON, max_size=8), max_size=4))
+def test_any_events_are_handled(events):
+    assert_handled(events)
 
 
 @given(st.dictionaries(WORDS, JSON))

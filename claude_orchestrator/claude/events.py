@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from claude_orchestrator.claude.turn import blocks_of, cost_of, text_of
 from claude_orchestrator.jobs.bash import OUR_EVENT
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,13 @@ class RateLimit:
     def from_info(cls, info: dict[str, Any]) -> RateLimit:
         seconds = info.get("resetsAt")
         resets_at = datetime.fromtimestamp(seconds, UTC) if seconds else None
-        return cls(info["status"], resets_at, info.get("utilization"), info.get("rateLimitType"))
+        used, window = info.get("utilization"), info.get("rateLimitType")
+        return cls(
+            _as(str, info["status"]),
+            resets_at,
+            used if isinstance(used, int | float) else None,
+            window if isinstance(window, str) else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -151,33 +159,51 @@ def typed_event(seq: int, raw: dict[str, Any]) -> Event:
 def _known_event(seq: int, raw: dict[str, Any]) -> Event | None:
     match raw:
         case {"type": "system", "subtype": "init"}:
-            return Started(seq, raw, raw["session_id"], raw.get("model"), raw.get("tools", []))
+            tools = [_as(str, tool) for tool in raw.get("tools", [])]
+            model = _or_none(str, raw.get("model"))
+            return Started(seq, raw, _as(str, raw["session_id"]), model, tools)
         case {"type": "stream_event", "event": {"delta": {"type": "text_delta", "text": text}}}:
-            return TextDelta(seq, raw, text)
+            return TextDelta(seq, raw, _as(str, text))
         case {"type": "assistant", "message": {"content": content}}:
-            uses = blocks_of(content, "tool_use")
-            calls = [ToolCall(use["name"], use["input"], use["id"]) for use in uses]
-            return AssistantMessage(
-                seq, raw, text_of(content), calls, raw.get("parent_tool_use_id")
-            )
-        case {"type": "user", "message": {"content": content}} if blocks_of(content, "tool_result"):
-            results = [
-                ToolResult(b["tool_use_id"], text_of(b.get("content")), bool(b.get("is_error")))
-                for b in blocks_of(content, "tool_result")
+            calls = [
+                ToolCall(_as(str, use["name"]), _as(dict, use["input"]), _as(str, use["id"]))
+                for use in blocks_of(content, "tool_use")
             ]
+            parent = _or_none(str, raw.get("parent_tool_use_id"))
+            return AssistantMessage(seq, raw, text_of(content), calls, parent)
+        case {"type": "user", "message": {"content": content}} if blocks_of(content, "tool_result"):
+            results = [_tool_result(block) for block in blocks_of(content, "tool_result")]
             return ToolResults(seq, raw, results)
         case {"type": "system", "subtype": "permission_denied"}:
-            return ToolDenied(seq, raw, raw["tool_name"], raw.get("message", ""))
+            return ToolDenied(seq, raw, _as(str, raw["tool_name"]), text_of(raw.get("message")))
         case {"type": "system", "subtype": "api_retry"}:
+            status = _or_none(int, raw.get("error_status"))
             delay = raw["retry_delay_ms"] / 1000
-            return ApiRetry(seq, raw, raw["attempt"], raw.get("error_status"), delay)
+            return ApiRetry(seq, raw, _as(int, raw["attempt"]), status, delay)
         case {"type": "rate_limit_event"}:
             return RateLimitEvent(seq, raw, RateLimit.from_info(raw["rate_limit_info"]))
         case {"type": "result"}:
             text = raw.get("result") or "\n".join(raw.get("errors", []))
-            return TurnEnded(seq, raw, text, bool(raw.get("is_error")), cost_of(raw))
+            return TurnEnded(seq, raw, _as(str, text), bool(raw.get("is_error")), cost_of(raw))
         case {"type": kind, "subtype": "attempt"} if kind == OUR_EVENT:
-            return AttemptStarted(seq, raw, raw["attempt"], raw["prompt"])
+            return AttemptStarted(seq, raw, _as(int, raw["attempt"]), _as(str, raw["prompt"]))
         case {"type": kind, "subtype": "command"} if kind == OUR_EVENT:
-            return CommandEnded(seq, raw, raw["purpose"], raw["name"], raw["passed"], raw["output"])
+            purpose, name, output = (_as(str, raw[key]) for key in ("purpose", "name", "output"))
+            return CommandEnded(seq, raw, purpose, name, _as(bool, raw["passed"]), output)
     return None
+
+
+def _tool_result(block: dict[str, Any]) -> ToolResult:
+    call_id = _as(str, block["tool_use_id"])
+    return ToolResult(call_id, text_of(block.get("content")), bool(block.get("is_error")))
+
+
+def _as(kind: type[T], value: object) -> T:
+    """The value, which must have the type that its field promises."""
+    if not isinstance(value, kind):
+        raise TypeError(value)
+    return value
+
+
+def _or_none(kind: type[T], value: object) -> T | None:
+    return None if value is None else _as(kind, value)

@@ -47,6 +47,5 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
 
 
 def _subject(call: events.ToolCall) -> str:
-    given = call.input if isinstance(call.input, dict) else {}
-    telling = next((given[key] for key in _TELLING_INPUTS if key in given), None)
+    telling = next((call.input[key] for key in _TELLING_INPUTS if key in call.input), None)
     return str(telling) if telling else json.dumps(call.input, ensure_ascii=False)

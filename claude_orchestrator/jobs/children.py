@@ -25,9 +25,10 @@ _TERMINATE_SECONDS = 0.2
 class Children:
     """Feeds, reads, reaps and stops child processes, without ever blocking on one."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: Child | None) -> None:
         self._readers: dict[int, Reader] = {}
-        self._running: dict[int, Child] = {}
+        # The first child runs before anyone reads it, and may be reaped before `add`.
+        self._running: dict[int, Child] = {first.pid: first} if first else {}
         self._writing: set[Child] = set()
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -42,10 +43,13 @@ class Children:
 
     def add(self, child: Child, on_stdout: Reader, on_stderr: Reader | None = None) -> Child:
         """Take charge of a child. Without `on_stderr`, both streams go to `on_stdout`."""
-        self._running[child.pid] = child
         self.watch(child.stdout, on_stdout)
         if child.stderr is not None:
             self.watch(child.stderr, on_stderr or on_stdout)
+        if child.exit_code is None:
+            self._running[child.pid] = child
+        else:
+            self._collect_last_output(child)
         return child
 
     def send(self, child: Child, data: bytes, *, last: bool = False) -> None:

@@ -58,7 +58,7 @@ class Keeper:
         self.state = self.folder.read_state()
         self.spec = self.folder.read("spec")
         self.private: dict[str, Any] = orders["private"]
-        self.children = Children()
+        self.children = Children(first if isinstance(first, Child) else None)
         self.on_message: Callable[[dict[str, Any]], None] = lambda _: None
         self.leave_background = False
         self._first = first
