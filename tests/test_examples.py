@@ -1,5 +1,6 @@
 """Each example runs as it is written."""
 
+import asyncio
 import subprocess
 import sys
 import threading
@@ -61,11 +62,15 @@ def test_the_notebook_survives_an_interrupt_and_a_new_kernel(model, tmp_path):
         kernel = AsyncKernelManager(transport="ipc", ip=str(model.home / "kernel"))
         return nbclient.NotebookClient(notebook, kernel, resources={"metadata": {"path": tmp_path}})
 
+    def execute(client):
+        # nbclient's own `execute` leaves an event loop open, which fails a later test.
+        return asyncio.run(client.async_execute(cleanup_kc=True))
+
     model.when("primes").output({"count": 25})
     model.when("Answer at once").wait_for(threading.Event())
     first = client()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(first.execute, cleanup_kc=True)
+        running = pool.submit(execute, first)
         wait_until(lambda: len(model.prompts) == 24 or running.done(), 100)
         first.km.provisioner.process.send_signal(2)
         with pytest.raises(nbclient.exceptions.CellExecutionError, match="name='comparison'"):
@@ -73,7 +78,7 @@ def test_the_notebook_survives_an_interrupt_and_a_new_kernel(model, tmp_path):
     assert job_processes() == []
 
     model.when("Answer at once").output({"count": 24})
-    cells = client().execute(cleanup_kc=True).cells
+    cells = execute(client()).cells
     assert len(model.prompts) == 24 + 10
     progress, view = (output["data"]["text/html"] for output in cells[2].outputs)
     assert "30 done" in progress and "<progress" in progress and "quick/sonnet/4" in view
