@@ -15,6 +15,8 @@ from claude_orchestrator.errors import InvalidInput
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+# Linux refuses to start a program with a longer one.
+_MAX_VARIABLE_BYTES = 131_071
 _NOUNS = {
     str: "a string",
     int: "a whole number",
@@ -66,6 +68,25 @@ def check_text(name: str, value: object, most_bytes: int) -> None:
             f"The {name} is {size:,} bytes, and the limit is {most_bytes:,}. "
             "Put the bulk in a file, and name the file instead."
         )
+
+
+def check_variables(env: abc.Mapping[str, str | None] | None) -> None:
+    """For an `env` option, where None removes a variable."""
+    check_type("env", env, abc.Mapping[str, str | None] | None)
+    for name, value in (env or {}).items():
+        if not name or "=" in name or "\0" in name + (value or ""):
+            raise InvalidInput(
+                f"env holds {name!r:.80}. A name needs no '=', and nothing may hold NUL."
+            )
+        try:
+            size = len(os.fsencode(f"{name}={value}"))
+        except UnicodeEncodeError:
+            raise InvalidInput(f"env's {name!r:.80} is not valid text. Correct it.") from None
+        if size > _MAX_VARIABLE_BYTES:
+            raise InvalidInput(
+                f"env's {name!r:.80} is {size:,} bytes, and the limit is {_MAX_VARIABLE_BYTES:,}. "
+                "Put it in a file."
+            )
 
 
 def existing_folder(name: str, path: StrPath | None) -> Path:

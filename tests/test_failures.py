@@ -126,6 +126,8 @@ def test_a_cli_that_exits_with_no_result_has_failed(repo, tmp_path, code):
         ("hi", {"disallowed_tools": ["write"]}, "Did you mean 'Write'"),
         ("hi", {"env": {"A": 1}}, "env must be"),
         ("hi", {"env": {"A=B": "c"}}, "no '='"),
+        ("hi", {"env": {"A": "\ud800"}}, "not valid text"),
+        ("hi", {"env": {"A": "x" * 131_070}}, "the limit is 131,071"),
         ("hi", {"metadata": {"a": object()}}, "JSON"),
         ("hi", {"mcp_servers": {"a": {}}}, "'command' or a 'url'"),
         ("hi", {"fork": True}, "resume"),

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder, suggest
+from claude_orchestrator.checking import (
+    StrPath,
+    check_text,
+    check_type,
+    check_variables,
+    existing_folder,
+    suggest,
+)
 from claude_orchestrator.claude.callbacks import Allow, Deny
 from claude_orchestrator.claude.events import ToolCall
 from claude_orchestrator.claude.roles import Role
@@ -85,11 +92,7 @@ def check_claude_options(options: ClaudeOptions) -> Path:
             raise InvalidInput(f"{name}={word!r:.80} is not a name. Correct it, or leave it out.")
     if (options.get("append_system_prompt") or "").strip():
         check_text("append_system_prompt", options["append_system_prompt"], MAX_PROMPT_BYTES)
-    for name, value in (options.get("env") or {}).items():
-        if not name or "=" in name or "\0" in name + (value or ""):
-            raise InvalidInput(
-                f"env holds {name!r}. A name needs no '=', and nothing may hold NUL."
-            )
+    check_variables(options.get("env"))
     _check_role(options)
     _check_tools(options)
     _check_servers(options.get("mcp_servers") or {})

@@ -12,6 +12,7 @@ from claude_orchestrator.checking import (
     check_positive,
     check_text,
     check_type,
+    check_variables,
     existing_folder,
 )
 from claude_orchestrator.claude.callbacks import check_synchronous
@@ -25,8 +26,6 @@ Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
 
 MAX_OUTPUT_BYTES = 50_000_000
-# Linux refuses to start a program with a longer one.
-_MAX_VARIABLE_BYTES = 131_071
 
 
 class ShellRunner:
@@ -59,6 +58,7 @@ class ShellRunner:
         check_positive("max_timeout", max_timeout)
         check_type("max_output_bytes", max_output_bytes, int)
         check_type("sandbox", sandbox, bool)
+        check_variables(env)
         if not 0 < max_output_bytes <= MAX_OUTPUT_BYTES:
             raise InvalidInput(
                 f"max_output_bytes must be from 1 to {MAX_OUTPUT_BYTES:,}, not {max_output_bytes}. "
@@ -68,7 +68,7 @@ class ShellRunner:
         self._cwd = existing_folder("cwd", cwd)
         self._max_timeout = max_timeout
         self._max_output_bytes = max_output_bytes
-        self._env = _checked_variables(env)
+        self._env = dict(env or {})
         self._bash = bash.find_bash()
         self._sandbox = bash.sandbox_argv(self._bash, self._cwd) if sandbox else None
 
@@ -166,22 +166,3 @@ class ShellRunner:
         inherited = bash.without_startup_code(os.environ) if self._allow_list else os.environ
         merged = {**inherited, **self._env}
         return {name: value for name, value in merged.items() if value is not None}
-
-
-def _checked_variables(env: Mapping[str, str | None] | None) -> dict[str, str | None]:
-    check_type("env", env, Mapping[str, str | None] | None)
-    for name, value in (env or {}).items():
-        if not name or "=" in name or "\0" in name + (value or ""):
-            raise InvalidInput(
-                f"env holds {name!r}. A name needs no '=', and nothing may hold NUL."
-            )
-        try:
-            size = len(os.fsencode(f"{name}={value}"))
-        except UnicodeEncodeError:
-            raise InvalidInput(f"env's {name!r:.80} is not valid text. Correct it.") from None
-        if size > _MAX_VARIABLE_BYTES:
-            raise InvalidInput(
-                f"env's {name!r:.80} is {size:,} bytes, and the limit is {_MAX_VARIABLE_BYTES:,}. "
-                "Put it in a file."
-            )
-    return dict(env or {})
