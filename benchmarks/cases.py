@@ -26,11 +26,13 @@ async def main():
 asyncio.run(main())
 """
 BATCH_SCRIPT = """
-import resource, sys, time, claude_orchestrator as co
+import re, sys, time, claude_orchestrator as co
 began, count = time.perf_counter(), int(sys.argv[1])
 batch = co.run_many(["write"] * count, permission_mode="acceptEdits", progress=False)
 assert all(outcome.status == "done" for outcome in batch)
-print((time.perf_counter() - began) / count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not getrusage, whose peak starts at that of the parent process.
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+print((time.perf_counter() - began) / count, peak)
 """
 
 
@@ -44,7 +46,9 @@ def script(model, folder):
     repo = repository(folder, 200)
 
     def python(code):
-        return lambda: subprocess.run([sys.executable, "-c", code], cwd=repo, check=True, stdout=-3)
+        return lambda: subprocess.run(
+            [sys.executable, "-c", code], cwd=repo, check=True, capture_output=True
+        )
 
     ours = "import claude_orchestrator as co; print(co.run('hello').text)"
     times = medians(python(ours), python(SDK_SCRIPT), rounds=11)
@@ -100,10 +104,11 @@ def slow_batch(model, folder):
             list(threads.map(lambda _: bare_cli(model, repo, "slow"), range(32)))
 
     def batch():
-        co.run_many(["slow"] * 32, cwd=repo, concurrency=8, progress=False)
+        outcomes = co.run_many(["slow"] * 32, cwd=repo, concurrency=8, progress=False)
+        assert all(outcome.status == "done" for outcome in outcomes)
 
     yield Figure(
-        "32 tasks of 2 s, 8 at once / a pool of bare CLIs", *medians(batch, pool, rounds=3), 1.15
+        "32 tasks of 2 s, 8 at once / a pool of bare CLIs", *medians(batch, pool, rounds=7), 1.15
     )
 
 
