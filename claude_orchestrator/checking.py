@@ -15,8 +15,9 @@ from claude_orchestrator.errors import InvalidInput
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# Linux refuses to start a program with a longer one.
+# Linux takes at most 131,072 bytes in one variable or argument.
 _MAX_VARIABLE_BYTES = 131_071
+_MAX_COMMAND_BYTES = 100_000
 _NOUNS = {
     str: "a string",
     int: "a whole number",
@@ -68,6 +69,17 @@ def check_text(name: str, value: object, most_bytes: int) -> None:
             f"The {name} is {size:,} bytes, and the limit is {most_bytes:,}. "
             "Put the bulk in a file, and name the file instead."
         )
+
+
+def check_command(name: str, command: str) -> None:
+    """For a line that bash is given as one argument."""
+    check_text(name, command, _MAX_COMMAND_BYTES)
+    if "\0" in command:
+        raise InvalidInput(f"The {name} holds a NUL, which bash cannot be given. Remove it.")
+    try:
+        os.fsencode(command)
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"The {name} is not valid text: {error}. Remove that part.") from None
 
 
 def check_variables(env: abc.Mapping[str, str | None] | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import threading
 
 import psutil
@@ -95,7 +96,7 @@ CALLER = """
 
 @pytest.mark.parametrize("how", ["plain", "fork"])
 def test_killing_the_caller_ends_the_tree(model, repo, unruly, how):
-    with python_process(CALLER, repo, how, stdin=-1) as caller:
+    with python_process(CALLER, repo, how, stdin=subprocess.PIPE) as caller:
         unruly()
         caller.kill()
         wait_until(lambda: not job_processes())
@@ -105,7 +106,7 @@ def test_killing_the_caller_ends_the_tree(model, repo, unruly, how):
 
 
 def test_ctrl_c_has_ended_the_tree_by_the_time_it_is_raised(model, repo, unruly):
-    with python_process(CALLER, repo, "plain", stdin=-1) as caller:
+    with python_process(CALLER, repo, "plain", stdin=subprocess.PIPE) as caller:
         unruly()
         caller.send_signal(signal.SIGINT)
         assert caller.stdout.readline() == "cancelled\n"

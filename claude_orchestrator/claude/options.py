@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 
 from claude_orchestrator.checking import (
     StrPath,
+    check_command,
     check_text,
     check_type,
     check_variables,
@@ -65,6 +66,11 @@ class ClaudeOptions(TypedDict, total=False):
     project_instructions: bool
     role: str | Role | None
     resume: str | None
+    fork: bool
+    worktree: bool
+    base: str | None
+    setup: str | None
+    commit_message: str | None
     permission_mode: PermissionMode | None
     tools: Sequence[str] | None
     allowed_tools: Sequence[str] | None
@@ -93,6 +99,7 @@ def check_claude_options(options: ClaudeOptions) -> Path:
     if (options.get("append_system_prompt") or "").strip():
         check_text("append_system_prompt", options["append_system_prompt"], MAX_PROMPT_BYTES)
     check_variables(options.get("env"))
+    _check_place(options)
     _check_role(options)
     _check_tools(options)
     _check_servers(options.get("mcp_servers") or {})
@@ -101,6 +108,13 @@ def check_claude_options(options: ClaudeOptions) -> Path:
             f"metadata is over {MAX_METADATA_BYTES:,} bytes. Keep the bulk in a file."
         )
     return cwd
+
+
+def check_step(name: str, command: str, options: ClaudeOptions) -> None:
+    """For a bash command that runs before or after Claude."""
+    if policy := options.get("policy"):
+        policy.check_shell(f"`{name}`")
+    check_command(f"`{name}` command", command)
 
 
 def added_folders(options: ClaudeOptions) -> list[str]:
@@ -126,9 +140,9 @@ def appended_prompt(options: ClaudeOptions) -> str | None:
     return f"{role.system_prompt}\n\n{appended or ''}".rstrip()
 
 
-def wants_worktree(options: ClaudeOptions, asked: bool | None) -> bool:
+def wants_worktree(options: ClaudeOptions) -> bool:
     """The `worktree` option, which a role that writes implies."""
-    role = role_of(options)
+    role, asked = role_of(options), options.get("worktree")
     if role is None or not role.writes:
         return bool(asked)
     if asked is False:
@@ -197,6 +211,16 @@ def _check_policy(options: ClaudeOptions, policy: Policy) -> None:
     for name, server in (options.get("mcp_servers") or {}).items():
         if server.keys() - {"type", "url", "headers"}:
             policy.check_shell(f"The MCP server {name!r}")
+
+
+def _check_place(options: ClaudeOptions) -> None:
+    for name in ("base", "setup", "commit_message"):
+        if options.get(name) is not None and not wants_worktree(options):
+            raise InvalidInput(f"`{name}` is about a worktree. Add worktree=True, or leave it out.")
+    if options.get("fork") and not options.get("resume"):
+        raise InvalidInput("`fork` copies a conversation. Name one with `resume`.")
+    if (setup := options.get("setup")) is not None:
+        check_step("setup", setup, options)
 
 
 def _check_role(options: ClaudeOptions) -> None:

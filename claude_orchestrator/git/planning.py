@@ -31,14 +31,13 @@ def plan_worktree(
 
 
 def plan_sequel(
-    earlier: Worktree,
-    *,
-    job_id: str,
-    had_work: bool,
-    title: str,
-    message: str | None = None,
+    job: store.JobFolder, *, had_work: bool, title: str, message: str | None = None
 ) -> Worktree:
-    """The folder and branch of the job `job_id` again, from whatever the branch holds now."""
+    """The folder and branch of an earlier job again, from whatever the branch holds now."""
+    spec = job.read("spec")
+    earlier = Worktree(**spec["worktree"])
+    # A batch's folder is its own, to use or remove at any time.
+    home = str(store.area("worktrees") / job.job_id) if spec.get("reuse_worktree") else earlier.home
     root, branch = Path(earlier.root), earlier.branch
     tip = commits.branch_tip(root, branch)
     if tip is None and had_work:
@@ -48,10 +47,8 @@ def plan_sequel(
     if commits.is_checked_out(root, branch):
         raise GitError(f"{branch} is checked out. Switch to another branch, so that it can move.")
     text = commit_message(message, title)
-    jobs = [*earlier.earlier, job_id]
-    return Worktree(
-        earlier.root, earlier.home, branch, earlier.base, tip or earlier.base, text, jobs
-    )
+    jobs = [*earlier.earlier, job.job_id]
+    return Worktree(earlier.root, home, branch, earlier.base, tip or earlier.base, text, jobs)
 
 
 def checked_root(cwd: Path, policy: Policy | None) -> Path:

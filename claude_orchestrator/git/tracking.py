@@ -22,6 +22,9 @@ from claude_orchestrator.jobs.bash import run_step
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.store import JobFolder
 
+# After a keeper's death, a file touched this long after its last sign of life is someone else's.
+LAST_WORK_SECONDS = 5
+
 
 def archive_of(folder: JobFolder) -> Archive:
     return Archive(folder.path / "changes")

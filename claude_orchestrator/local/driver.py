@@ -11,7 +11,7 @@ from claude_orchestrator.claude.schema import unwrapped
 from claude_orchestrator.claude.settings import config_folder
 from claude_orchestrator.claude.transcript import last_api_error
 from claude_orchestrator.claude.turn import Tally
-from claude_orchestrator.git.tracking import InPlace, InWorktree, archive_of
+from claude_orchestrator.git.tracking import LAST_WORK_SECONDS, InPlace, InWorktree, archive_of
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.scratch import delete_scratch
@@ -19,9 +19,6 @@ from claude_orchestrator.jobs.spawn import spawn
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.local import checks
 from claude_orchestrator.local.attempt import Attempt, attempt_flags
-
-# After a keeper's death, a file that was touched this long after its last event is someone else's.
-_LAST_WORK_SECONDS = 5
 
 
 def drive(keeper: Keeper) -> None:
@@ -56,7 +53,7 @@ def recover(folder: JobFolder) -> None:
     last_event = folder.events.stat().st_mtime
     record = _record(spec, tally, max(0, last_event - state["created_at"]), spec["argv"], None)
     try:
-        record["branch"] = _tracker(folder, spec).finish(last_event + _LAST_WORK_SECONDS)
+        record["branch"] = _tracker(folder, spec).finish(last_event + LAST_WORK_SECONDS)
     finally:
         folder.write("result", record)
         folder.write("state", {**state, "cost_usd": tally.cost_usd})

@@ -22,7 +22,6 @@ from claude_orchestrator.policy import Policy
 Check: TypeAlias = str | Callable[[Any], bool | str | None]
 
 DEFAULT_TIMEOUT = 3600
-MAX_COMMAND_BYTES = 100_000
 _CALLBACKS = ("on_event", "approve", "functions", "hooks")
 _NOT_INHERITED = ("resume", "fork", "detach", "verify", "images")
 _PLACE = ("cwd", "worktree", "base")
@@ -31,11 +30,6 @@ _PLACE = ("cwd", "worktree", "base")
 class RunOptions(ClaudeOptions, total=False):
     """Every option of `run` but `output`. docs/runs.md describes each."""
 
-    worktree: bool
-    base: str | None
-    setup: str | None
-    commit_message: str | None
-    fork: bool
     images: Sequence[StrPath | bytes] | None
     timeout: float | None
     idle_timeout: float | None
@@ -61,11 +55,13 @@ def checked(prompt: str, given: RunOptions) -> RunOptions:
     if role := shared.role_of(given):
         options["role"] = role
         options["append_system_prompt"] = shared.appended_prompt(given)
-        options["worktree"] = shared.wants_worktree(given, given.get("worktree"))
+        options["worktree"] = shared.wants_worktree(given)
     for name in ("timeout", "idle_timeout", "max_turns", "max_cost_usd", "attempts"):
         check_positive(name, cast("float | None", options.get(name)))
-    _check_combinations(options)
-    _check_commands(options)
+    _check_detach(options)
+    for check in checks_of(options):
+        if isinstance(check, str):
+            shared.check_step("verify", check, options)
     for function in (options.get("on_event"), options.get("approve"), *checks_of(options)):
         check_synchronous(f"The callback {getattr(function, '__name__', '')}", function)
     if len(images := options.get("images") or ()) > MAX_IMAGES:
@@ -151,12 +147,7 @@ def as_json(value: Any) -> Any:
     return value
 
 
-def _check_combinations(options: RunOptions) -> None:
-    for name in ("base", "setup", "commit_message"):
-        if options.get(name) is not None and not options.get("worktree"):
-            raise InvalidInput(f"`{name}` is about a worktree. Add worktree=True, or leave it out.")
-    if options.get("fork") and not options.get("resume"):
-        raise InvalidInput("`fork` copies a conversation. Name one with `resume`.")
+def _check_detach(options: RunOptions) -> None:
     if options.get("detach"):
         callables = [name for name in _CALLBACKS if options.get(name)]
         callables += ["verify"] if any(map(callable, checks_of(options))) else []
@@ -165,14 +156,3 @@ def _check_combinations(options: RunOptions) -> None:
                 f"detach=True cannot be used with a callable in `{callables[0]}`, which runs in "
                 "this process. Leave out one of the two; job.events() works in any process."
             )
-
-
-def _check_commands(options: RunOptions) -> None:
-    commands = [("setup", options.get("setup")), *(("verify", c) for c in checks_of(options))]
-    for name, command in commands:
-        if isinstance(command, str):
-            if policy := options.get("policy"):
-                policy.check_shell(f"`{name}`")
-            check_text(f"`{name}` command", command, MAX_COMMAND_BYTES)
-            if "\0" in command:
-                raise InvalidInput(f"The `{name}` command holds a NUL character. Remove it.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.jobs.store import JobFolder, area
+from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.local.options import RunOptions, cwd_of
 
 if TYPE_CHECKING:
@@ -28,16 +28,11 @@ def new_worktree(job_id: str, prompt: str, options: RunOptions) -> Worktree:
 def next_worktree(earlier: JobFolder, prompt: str, options: RunOptions) -> Worktree | None:
     """The worktree of a follow-up, if the earlier run had one."""
     from claude_orchestrator.git.planning import plan_sequel
-    from claude_orchestrator.git.worktree import Worktree
 
-    spec = earlier.read("spec")
-    planned = spec["worktree"]
-    if planned and spec["reuse_worktree"]:
-        # That folder belongs to a batch, which may use or remove it at any time.
-        planned["home"] = str(area("worktrees") / earlier.job_id)
-    return planned and plan_sequel(
-        Worktree(**planned),
-        job_id=earlier.job_id,
+    if not earlier.read("spec")["worktree"]:
+        return None
+    return plan_sequel(
+        earlier,
         had_work=bool(earlier.read("result")["branch"]),
         title=prompt,
         message=options.get("commit_message"),

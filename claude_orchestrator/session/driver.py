@@ -7,7 +7,7 @@ from pathlib import Path
 
 from claude_orchestrator.claude.instructions import system_prompt_flags
 from claude_orchestrator.errors import JobLost, StoreError
-from claude_orchestrator.git.tracking import InWorktree
+from claude_orchestrator.git.tracking import LAST_WORK_SECONDS, InWorktree
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.scratch import delete_scratch
 from claude_orchestrator.jobs.store import JobFolder
@@ -19,8 +19,6 @@ from claude_orchestrator.session.terminals import InPane, OnPty, pane_of
 
 # Stopped by its owner, or left by a person.
 _ORDERLY = (STOPPED, "SESSION_ENDED")
-# After a keeper's death, a file that was touched this long after the last output is not its work.
-_LAST_WORK_SECONDS = 5
 
 
 def drive(keeper: Keeper) -> None:
@@ -59,7 +57,7 @@ def recover(folder: JobFolder) -> None:
     lost = JobLost(f"The session's keeper died. To go on, use resume={state['session_id']!r}.")
     for record in folder.path.glob("requests/*/request.json"):
         entry = Entry(folder, record.parent.name, Path(spec["cwd"]))
-        entry.abandon(lost, last_output + _LAST_WORK_SECONDS)
+        entry.abandon(lost, last_output + LAST_WORK_SECONDS)
     if spec["worktree"]:
         folder.write("state", {**state, "branch": InWorktree(folder, spec["worktree"]).finish()})
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from claude_orchestrator.checking import StrPath, check_options, check_positive, check_text
+from claude_orchestrator.checking import StrPath, check_options, check_positive
 from claude_orchestrator.claude import options as shared
 from claude_orchestrator.claude.callbacks import check_synchronous
 from claude_orchestrator.claude.flags import harmless_flags
@@ -15,7 +15,6 @@ from claude_orchestrator.errors import InvalidInput
 DEFAULTS = {"rows": 40, "columns": 120, "start_timeout": 60}
 _SIZES = {"rows": (10, 500), "columns": (40, 1000)}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_MAX_SETUP_BYTES = 100_000
 
 
 class SessionOptions(ClaudeOptions, total=False):
@@ -24,11 +23,6 @@ class SessionOptions(ClaudeOptions, total=False):
     trust: bool
     name: str | None
     session_id: str | None
-    fork: bool
-    worktree: bool
-    base: str | None
-    setup: str | None
-    commit_message: str | None
     tmux: bool | str
     tmux_socket: StrPath | None
     rows: int
@@ -45,7 +39,7 @@ def checked(given: SessionOptions) -> SessionOptions:
     check_options(given, SessionOptions)
     options = given.copy()
     options["cwd"] = shared.check_claude_options(given)
-    options["worktree"] = shared.wants_worktree(given, given.get("worktree"))
+    options["worktree"] = shared.wants_worktree(given)
     options["claude_args"] = harmless_flags(given.get("claude_args") or ())
     options["resume"] = _conversation_id("resume", given.get("resume"))
     options["session_id"] = _conversation_id("session_id", given.get("session_id"))
@@ -62,7 +56,11 @@ def checked(given: SessionOptions) -> SessionOptions:
     if title is not None and not (title.strip() and title.isprintable() and len(title) <= 200):
         raise InvalidInput(f"name={title!r:.80} must be one line of 1 to 200 characters.")
     _check_combinations(options)
-    _check_commands(options)
+    if policy := options.get("policy"):
+        if options.get("trust"):
+            policy.check_trust()
+        if options.get("tmux_socket"):
+            policy.check_shell("`tmux_socket`")
     return options
 
 
@@ -76,11 +74,6 @@ def _conversation_id(name: str, value: str | None) -> str | None:
 
 
 def _check_combinations(options: SessionOptions) -> None:
-    for name in ("base", "setup", "commit_message"):
-        if options.get(name) is not None and not options["worktree"]:
-            raise InvalidInput(f"`{name}` is about a worktree. Add worktree=True, or leave it out.")
-    if options.get("fork") and not options["resume"]:
-        raise InvalidInput("`fork` copies a conversation. Name one with `resume`.")
     if options["resume"] and options["session_id"] and not options.get("fork"):
         raise InvalidInput("`session_id` names a new conversation. Leave out it or `resume`.")
     if options.get("tmux_socket") is not None and not options.get("tmux"):
@@ -90,16 +83,3 @@ def _check_combinations(options: SessionOptions) -> None:
             "detach=True cannot be used with `approve`, which runs in this process. Leave out one "
             "of the two."
         )
-
-
-def _check_commands(options: SessionOptions) -> None:
-    policy, setup = options.get("policy"), options.get("setup")
-    if setup is not None:
-        check_text("`setup` command", setup, _MAX_SETUP_BYTES)
-        if "\0" in setup:
-            raise InvalidInput("The `setup` command holds a NUL character. Remove it.")
-    if policy and options.get("trust"):
-        policy.check_trust()
-    for name in ("setup", "tmux_socket"):
-        if policy and options.get(name):
-            policy.check_shell(f"`{name}`")

@@ -9,7 +9,7 @@ from claude_orchestrator.git.planning import checked_root, plan_sequel, plan_wor
 from claude_orchestrator.git.worktree import Worktree
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.listing import JobInfo, list_jobs
-from claude_orchestrator.jobs.store import JobFolder, area
+from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.session.options import SessionOptions
 
 
@@ -21,18 +21,10 @@ def worktree_for(job_id: str, title: str, cwd: Path, options: SessionOptions) ->
         outcome = _outcome(info)
         if outcome.get("session_id") != options["resume"]:
             continue
-        spec = JobFolder.find(info.job_id).read("spec")
-        if (plan := spec["worktree"]) and plan["root"] == root:
-            if spec.get("reuse_worktree"):
-                # That folder belongs to a batch, which may use or remove it at any time.
-                plan["home"] = str(area("worktrees") / info.job_id)
-            return plan_sequel(
-                Worktree(**plan),
-                job_id=info.job_id,
-                had_work=bool(outcome.get("branch")),
-                title=title,
-                message=message,
-            )
+        earlier = JobFolder.find(info.job_id)
+        if (plan := earlier.read("spec")["worktree"]) and plan["root"] == root:
+            had_work = bool(outcome.get("branch"))
+            return plan_sequel(earlier, had_work=had_work, title=title, message=message)
     base = options.get("base")
     return plan_worktree(job_id, cwd, title=title, base=base, message=message, policy=policy)
 

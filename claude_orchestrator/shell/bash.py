@@ -12,8 +12,6 @@ from pathlib import Path
 from claude_orchestrator.errors import CliUnavailable, InvalidInput, SandboxUnavailable
 from claude_orchestrator.text import one_line
 
-# Linux takes at most 131,072 bytes in one argument.
-MAX_COMMAND_BYTES = 100_000
 _PROBE_SECONDS = 10
 # With these, bash runs code, or gives a name another meaning, before it reads the command.
 _STARTUP_VARIABLES = ("BASH_ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS")
@@ -37,15 +35,11 @@ def without_startup_code(env: Mapping[str, str]) -> dict[str, str]:
 
 def check_syntax(bash: str, command: str) -> None:
     """Have bash read the command without running it, so that no half of it is ever run."""
-    if "\0" in command:
-        raise InvalidInput("The command holds a NUL, which bash cannot be given. Remove it.")
     # A line that switches extglob on changes how the later ones are read.
     reader = [bash, "--norc", "-n", *(["-O", "extglob"] if "extglob" in command else [])]
     try:
         answer = _probe([*reader, "-c", "--", command])
         is_valid = not answer.returncode and _reads_to_the_end(reader, command)
-    except UnicodeEncodeError as error:
-        raise InvalidInput(f"The command is not valid text: {error}. Remove that part.") from None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CliUnavailable(
             f"{bash} could not be run: {one_line(str(error), 200)}. Check the installation.",

@@ -9,8 +9,8 @@ from typing import Literal
 
 from claude_orchestrator.checking import (
     StrPath,
+    check_command,
     check_positive,
-    check_text,
     check_type,
     check_variables,
     existing_folder,
@@ -79,7 +79,7 @@ class ShellRunner:
             InvalidInput: It is blank, too long or not valid bash.
             CommandNotAllowed: The allow-list does not cover all of it.
         """
-        check_text("command", command, bash.MAX_COMMAND_BYTES)
+        check_command("command", command)
         bash.check_syntax(self._bash, command)
         if self._allow_list:
             self._allow_list.check(command)

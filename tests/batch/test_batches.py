@@ -2,6 +2,7 @@
 
 import dataclasses
 import signal
+import subprocess
 import threading
 
 import pandas
@@ -108,7 +109,7 @@ def test_a_batch_that_is_killed_goes_on_where_it_stopped(model, repo, number):
     tasks = writers(model, 5)
     for stuck in (2, 3):
         model.when(f"task {stuck}.").write("half.txt", "x").wait_for(threading.Event())
-    with python_process(CALLER, cwd=repo, stderr=-2) as caller:
+    with python_process(CALLER, cwd=repo, stderr=subprocess.STDOUT) as caller:
         wait_until(lambda: len(model.requests) == 8)
         with pytest.raises(co.Busy, match="night"):
             run_many(tasks, cwd=repo, name="night", **WRITING)
@@ -317,5 +318,5 @@ def test_a_stuck_on_outcome_or_its_forked_child_holds_nothing_up(model, repo):
     """
     model.when("quick").reply("ok")
     model.when("slow").sleep(100)
-    with python_process(code, cwd=repo, stdin=-1) as caller:
+    with python_process(code, cwd=repo, stdin=subprocess.PIPE) as caller:
         assert caller.stdout.readline() == "False\n"

@@ -5,6 +5,7 @@ import gc
 import os
 import random
 import shutil
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -85,7 +86,9 @@ class Scenario:
 
     def start_and_disturb(self, folder, claude):
         if self.fault == "caller":
-            with python_process(CALLER, self.kind, folder, claude, cwd=PROJECT, stdin=-1) as caller:
+            with python_process(
+                CALLER, self.kind, folder, claude, cwd=PROJECT, stdin=subprocess.PIPE
+            ) as caller:
                 job_id = caller.stdout.readline().strip()
                 time.sleep(self.delay)
                 caller.kill()
