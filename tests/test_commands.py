@@ -6,10 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
+import psutil
 import pytest
 
-from tests.support import files_of, git, on_terminal, wait_until
+import claude_orchestrator as co
+from tests.support import files_of, git, keeper_of, on_terminal, wait_until
 
 COMMAND = [sys.executable, "-m", "claude_orchestrator"]
 
@@ -127,3 +130,16 @@ def test_the_demo_shows_the_whole_loop(command):
     assert places == sorted(places)
     passing = command("demo", "--json")["tests_pass"]
     assert passing == {"before": False, "untouched": False, "applied": True, "reverted": False}
+
+
+def test_changes_that_a_full_disk_kept_out_are_recorded_at_the_next_look(model, repo, command):
+    disk_is_full = threading.Event()
+    writing = model.when("Write").wait_for(disk_is_full).bash("seq 200000 > large.txt")
+    writing.reply("Written")
+    job = co.LocalRun.start("Write", cwd=repo, shell=True)
+    wait_until(lambda: model.prompts)
+    keeper_of(job.job_id).rlimit(psutil.RLIMIT_FSIZE, (500_000, 500_000))
+    disk_is_full.set()
+    assert wait_until(lambda: co.job_info(job.job_id).error_code) == "DISK_FULL"
+    assert command("revert", "last")[0] == "Reverted: 'large.txt'\n"
+    assert not (repo / "large.txt").exists()

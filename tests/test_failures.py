@@ -132,6 +132,8 @@ def test_a_cli_that_exits_with_no_result_has_failed(repo, tmp_path, code):
         ("hi", {"mcp_servers": {"a": {}}}, "'command' or a 'url'"),
         ("hi", {"fork": True}, "resume"),
         ("hi", {"setup": "true"}, "worktree=True"),
+        ("hi", {"setup": "a\0b", "worktree": True}, "NUL"),
+        ("hi", {"verify": "echo \ud800"}, "not valid text"),
         ("hi", {"detach": True, "on_event": print}, "on_event"),
         ("hi", {"detach": True, "verify": ["true", print]}, "verify"),
         ("hi", {"functions": [lambda x: x]}, "`def`"),

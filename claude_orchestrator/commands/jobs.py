@@ -123,12 +123,14 @@ def _job(name: str) -> Job:
 
 def _changes(name: str) -> Changes:
     from claude_orchestrator.git.changes import Changes
-    from claude_orchestrator.git.tracking import archive_of
+    from claude_orchestrator.git.tracking import archive_of, finish_late
     from claude_orchestrator.jobs.store import ENDED
 
     job = _job(name)
-    if job.state()["status"] not in ENDED:
+    state = job.state()
+    if state["status"] not in ENDED:
         raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
+    finish_late(job.folder, state["ended_at"])
     archive = archive_of(job.folder)
     if not archive.exists():
         raise GitError(
