@@ -35,7 +35,8 @@ def test_the_demo_runs_from_an_install_outside_the_checkout(tmp_path, source):
             shutil.copy(PROJECT / name, copy / name)
         git(copy, "init", "-q")
         commit_all(copy)
-        address = f"git+{copy.as_uri()}"
+        # An older pip refuses such an address without a host.
+        address = f"git+file://localhost{copy}"
     call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     call("venv/bin/pip", "install", f"claude-orchestrator-sdk[claude] @ {address}", cwd=tmp_path)
     outcome = json.loads(call("venv/bin/claude-orchestrator", "demo", "--json", cwd=tmp_path))
