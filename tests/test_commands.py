@@ -141,5 +141,25 @@ def test_changes_that_a_full_disk_kept_out_are_recorded_at_the_next_look(model, 
     keeper_of(job.job_id).rlimit(psutil.RLIMIT_FSIZE, (500_000, 500_000))
     disk_is_full.set()
     assert wait_until(lambda: co.job_info(job.job_id).error_code) == "DISK_FULL"
-    assert command("revert", "last")[0] == "Reverted: 'large.txt'\n"
+    assert command("revert", "last")[0] == f"Reverted in {repo}: 'large.txt'\n"
     assert not (repo / "large.txt").exists()
+
+
+def test_last_is_the_newest_run_of_this_repository(model, repo, command, tmp_path):
+    other = shutil.copytree(repo, tmp_path / "other")
+    model.when("Edit").write("a.txt", "new\n").reply("Edited")
+    command("run", "Edit", "--cwd", other, "--allowed-tools", "Write")
+    assert "No run was started in" in command("revert", "last", code=1)[1]
+
+    before = files_of(repo)
+    for folder in (repo, shutil.copytree(repo, repo.parent / "third")):
+        co.run("Edit", cwd=folder, permission_mode="acceptEdits")
+    co.ShellRunner(None, cwd=repo).run("true")
+    command("revert", "last")
+    assert files_of(repo) == before and (other / "a.txt").read_text() == "new\n"
+
+
+def test_advice_names_flags_and_not_python_options(command):
+    said = command("run", "hi", "--base", "main", code=2)[1]
+    assert "--base is about a worktree. Add --worktree," in said
+    assert "None" not in command("run", "hi", "--timeout", "0", code=2)[1]

@@ -10,7 +10,13 @@ import tempfile
 from collections.abc import Callable
 
 from claude_orchestrator.commands.output import Commands, add_command, print_json
-from claude_orchestrator.errors import GitError, NotSignedIn, OrchestratorError, TmuxError
+from claude_orchestrator.errors import (
+    CliUnavailable,
+    GitError,
+    NotSignedIn,
+    OrchestratorError,
+    TmuxError,
+)
 from claude_orchestrator.text import printable
 
 _OLDEST_GIT = (2, 30)
@@ -56,7 +62,10 @@ def _sign_in() -> str:
     from claude_orchestrator.claude.auth import auth_status
     from claude_orchestrator.claude.failures import SIGN_IN_ADVICE
 
-    status = auth_status()
+    try:
+        status = auth_status()
+    except CliUnavailable:
+        raise NotSignedIn("This cannot be checked without the CLI.") from None
     if not status.logged_in:
         raise NotSignedIn(f"Nobody is signed in. {SIGN_IN_ADVICE}")
     return f"{status.email or status.auth_method} (not tried against the API)"

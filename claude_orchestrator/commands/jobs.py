@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from claude_orchestrator.checking import existing_folder
 from claude_orchestrator.commands.output import (
     Commands,
     add_command,
@@ -27,7 +29,7 @@ def register(commands: Commands) -> None:
     listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
     for handler in (logs, diff, revert, apply, discard, cancel):
         parser = add_command(commands, handler.__name__, handler)
-        parser.add_argument("job", help="a job id, or 'last'")
+        parser.add_argument("job", help="a job id, or 'last' for this repository's newest run")
         if handler is logs:
             parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
 
@@ -115,10 +117,25 @@ def _job(name: str) -> Job:
     from claude_orchestrator.jobs import store
     from claude_orchestrator.jobs.job import Job
 
-    folder = next(store.newest_first(), None) if name == "last" else store.JobFolder.find(name)
-    if folder is None:
-        raise JobNotFound("There are no jobs yet. Start one with `claude-orchestrator run`.")
-    return Job(folder)
+    return Job(store.JobFolder.find(_last_here() if name == "last" else name))
+
+
+def _last_here() -> str:
+    """Never another project's job, which `revert last` would undo unseen."""
+    from claude_orchestrator.git.command import find_root
+    from claude_orchestrator.jobs.listing import newest_jobs
+
+    def place(folder: Path) -> Path:
+        return find_root(folder) or folder
+
+    here = place(existing_folder("cwd", None))
+    for info in newest_jobs():
+        if info.kind in ("local", "session") and place(Path(info.cwd)) == here:
+            return info.job_id
+    raise JobNotFound(
+        f"No run was started in {here}. Go to the run's folder, or give its id, which "
+        "`claude-orchestrator jobs` lists."
+    )
 
 
 def _changes(name: str) -> Changes:
@@ -143,7 +160,8 @@ def _changes(name: str) -> Changes:
 def _report(args: argparse.Namespace, done: str, changes: Changes) -> None:
     if args.json:
         return print_json(changes_dict(changes))
-    print(f"{done}: {name_some(file.path for file in changes.files) or 'nothing had changed'}")
+    names = name_some(file.path for file in changes.files) or "nothing"
+    print(printable(f"{done} in {changes.root}: {names}"))
     return _warn_of_uncovered(changes)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from claude_orchestrator.commands.output import (
     print_text,
     result_dict,
 )
-from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError
+from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError, name_some
 from claude_orchestrator.text import decoded, printable
 
 if TYPE_CHECKING:
@@ -67,7 +68,12 @@ def run(args: argparse.Namespace) -> None:
     for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
         options[name] = [rule for given in options[name] for rule in _rules(given)]
     prompt = _read_prompt() if args.prompt == "-" else args.prompt
-    job = LocalRun.start(prompt, progress=not (args.quiet or args.json or args.detach), **options)
+    progress = not (args.quiet or args.json or args.detach)
+    try:
+        job = LocalRun.start(prompt, progress=progress, **options)
+    except InvalidInput as error:
+        error.args = (_in_terms_of_flags(str(error)),)
+        raise
     if args.detach:
         return print_json({"job_id": job.job_id}) if args.json else print(job.job_id)
     try:
@@ -85,6 +91,13 @@ def run(args: argparse.Namespace) -> None:
     return None if args.quiet else _summarise(result)
 
 
+def _in_terms_of_flags(advice: str) -> str:
+    """The library's messages name Python options."""
+    for name in _FLAGS:
+        advice = re.sub(rf"`{name}`|\b{name}=True", f"--{name.replace('_', '-')}", advice)
+    return advice.removesuffix(" For no limit, pass None.")
+
+
 def _rules(given: str) -> list[str]:
     """Take "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
     return [given] if "(" in given else given.replace(",", " ").split()
@@ -100,6 +113,8 @@ def _read_prompt() -> str:
 def _summarise(result: RunResult[Any]) -> None:
     files = result.changes.files if result.changes else []
     lines = [f"  {file.status:9}{file.path}" for file in files]
+    if result.changes and result.changes.uncovered:
+        lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
     if denied := sorted({call.name for call in result.permission_denials}):
         lines.append(f"Denied: {', '.join(denied)}. See --permission-mode and --allowed-tools.")
     if result.branch:

@@ -37,7 +37,7 @@ def list_jobs(limit: int | None = None, *, kind: Kind | None = None) -> list[Job
     check_type("limit", limit, int | None)
     check_positive("limit", limit)
     check_type("kind", kind, Kind | None)
-    return list(itertools.islice((i for i in _infos() if kind in (None, i.kind)), limit))
+    return list(itertools.islice((i for i in newest_jobs() if kind in (None, i.kind)), limit))
 
 
 def job_info(job_id: str) -> JobInfo:
@@ -45,7 +45,7 @@ def job_info(job_id: str) -> JobInfo:
     return _info(Job(store.JobFolder.find(job_id)).state())
 
 
-def _infos() -> Iterator[JobInfo]:
+def newest_jobs() -> Iterator[JobInfo]:
     for folder in store.newest_first():
         try:
             yield _info(Job(folder).state())
