@@ -14,6 +14,14 @@ import psutil
 
 CALL_COST = 0.0008
 PROJECT = Path(__file__).parents[1]
+_MATHS = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("maths")
+@server.tool()
+def double(n: int) -> int: return 2 * n
+server.run()
+"""
+MATHS_SERVER = {"command": sys.executable, "args": ["-c", _MATHS]}
 
 
 def git(root, *arguments):

@@ -111,7 +111,7 @@ def test_doctor_says_how_to_mend_each_thing(model, command, tmp_path):
     (tmp_path / "git").symlink_to(shutil.which("git"))
     assert "warn tmux" in command("doctor", PATH=str(tmp_path))[0]
     out, _ = command("doctor", code=1, ANTHROPIC_API_KEY="", PATH="/nowhere")
-    assert "claude auth login" in out and "Install git" in out
+    assert f"`{model.claude} auth login`" in out and "Install git" in out
     assert "CLAUDE_BIN names" in command("doctor", code=1, CLAUDE_BIN="/nowhere")[0]
 
 

@@ -182,3 +182,9 @@ def test_every_error_pickles_and_survives_the_store():
             assert (type(copy), str(copy), vars(copy)) == (kind, "why", vars(error))
         assert getattr(co, kind.__name__) is kind
         assert issubclass(kind, TimeoutError) == (kind is co.WaitTimeout)
+
+
+def test_a_prompt_past_the_models_context_says_so(model, repo):
+    with pytest.raises(co.ApiError, match="does not fit the model's context"):
+        run("some word " * 600_000, cwd=repo)
+    assert model.requests == []

@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import datetime
 import json
-import sys
 import threading
 from typing import Literal, NotRequired, TypedDict
 
@@ -13,7 +12,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Allow, Deny, Hook, LocalRun, run
-from tests.support import job_processes, sent, wait_until
+from tests.support import MATHS_SERVER, job_processes, sent, wait_until
 
 pytestmark = pytest.mark.contract
 
@@ -279,13 +278,17 @@ def test_an_agent_has_its_own_prompt_and_tools(model, repo):
 
 
 def test_a_named_mcp_server_can_be_called(model, repo):
-    code = (
-        "from mcp.server.mcpserver import MCPServer\nserver = MCPServer('s')\n"
-        "@server.tool()\ndef double(n: int) -> int: return 2 * n\nserver.run()"
-    )
     model.when("call").tool("mcp__maths__double", n=21)
-    servers = {"maths": {"command": sys.executable, "args": ["-c", code]}}
+    servers = {"maths": MATHS_SERVER}
     assert "42" in tool_results(run("call", cwd=repo, mcp_servers=servers))[0].text
+
+
+def test_a_named_mcp_server_that_does_not_start_fails_the_run(model, repo):
+    model.when("call").reply("There is no such tool")
+    for server in ({"command": "no-such-server"}, {"type": "http", "url": f"{model.url}/none"}):
+        with pytest.raises(co.CliFailed, match="'db' did not start") as raised:
+            run("call", cwd=repo, mcp_servers={"db": server})
+        assert raised.value.code == "MCP_SERVER_FAILED"
 
 
 def test_images_reach_the_model_from_paths_and_bytes(model, repo):

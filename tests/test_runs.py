@@ -11,7 +11,15 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import LocalRun, run
-from tests.support import CALL_COST, job_folder, python_process, sent, stand_in, wait_until
+from tests.support import (
+    CALL_COST,
+    MATHS_SERVER,
+    job_folder,
+    python_process,
+    sent,
+    stand_in,
+    wait_until,
+)
 
 
 def test_a_result_tells_what_was_said_spent_and_changed(model, repo):
@@ -221,7 +229,7 @@ def test_model_effort_and_env_reach_the_cli(model, repo, monkeypatch):
     monkeypatch.setenv("DROPPED", "there")
     model.when("env").bash('echo "$ADDED/${DROPPED-gone}" > out').reply("ok")
     env = {"ADDED": "s3cr3t-value", "DROPPED": None}
-    server = {"command": "true", "env": {"KEY": "other-secret"}}
+    server = {**MATHS_SERVER, "env": {"KEY": "other-secret"}}
     options = {"model": "claude-sonnet-5-6", "effort": "low", "mcp_servers": {"s": server}}
     result = run("env", cwd=repo.parent, shell=True, env=env, **options)
     assert (repo.parent / "out").read_text() == "s3cr3t-value/gone\n"

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from claude_orchestrator import errors
+from claude_orchestrator.claude.locate import typed_name
 from claude_orchestrator.jobs.job import parse_line
 from claude_orchestrator.text import printable
 
@@ -111,7 +112,8 @@ def cloud_failure(doing: str, said: str, exit_code: int | None) -> errors.Orches
     reason = plain(said).strip()[-2000:] or f"It gave no reason (exit code {exit_code})."
     message, words = f"The CLI could not {doing}: {reason}\n", " ".join(reason.split())
     if _SIGNED_OUT.search(words):
-        return errors.NotSignedIn(f"{message}Run `claude auth login`; an API key is not enough.")
+        advice = f"Run `{typed_name()} auth login`; an API key is not enough."
+        return errors.NotSignedIn(message + advice)
     if "Session not found" in words:
         return errors.SessionNotFound(f"{message}Check the id, and who is signed in.")
     if "is archived" in words:

@@ -16,6 +16,7 @@ from claude_orchestrator.claude.dialogs import (
     squeezed,
     trust_key,
 )
+from claude_orchestrator.claude.locate import typed_name
 from claude_orchestrator.claude.status import Status
 from claude_orchestrator.errors import Busy, DeadlineExceeded, SessionError
 from claude_orchestrator.text import printable
@@ -96,8 +97,8 @@ class Console:
 
         if not self.wait(ready, timeout):
             raise DeadlineExceeded(
-                f"The CLI was not ready for a prompt after {timeout:g} s. Run `claude` in that "
-                f"folder to see why, or allow it longer. {self.shown()}"
+                f"The CLI was not ready for a prompt after {timeout:g} s. Run `{typed_name()}` in "
+                f"that folder to see why, or allow it longer. {self.shown()}"
             )
 
     def refuse_dialog(self) -> None:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from claude_orchestrator.claude.locate import typed_name
 from claude_orchestrator.errors import NotTrusted, OrchestratorError, SessionError
 from claude_orchestrator.text import printable
 
@@ -52,12 +53,12 @@ class Dialog:
         if self.kind == "trust":
             return NotTrusted(
                 "The CLI asks whether this folder is trusted. Pass trust=True if it is, or run "
-                f"`claude` there once and answer. It shows:\n{shown}",
+                f"`{typed_name()}` there once and answer. It shows:\n{shown}",
                 screen=self.screen,
             )
         return SessionError(
-            f"{_ADVICE[self.kind]} No key was sent to it. Run `claude` in that folder once, and "
-            f"answer it there. It shows:\n{shown}",
+            f"{_ADVICE[self.kind]} No key was sent to it. Run `{typed_name()}` in that folder "
+            f"once, and answer it there. It shows:\n{shown}",
             code="STARTUP_DIALOG",
             dialog=self.kind,
             screen=self.screen,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from claude_orchestrator import errors
+from claude_orchestrator.claude.locate import typed_name
 from claude_orchestrator.claude.turn import Tally
 
-SIGN_IN_ADVICE = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
 _MESSAGE_CHARACTERS = 2000
 
 
@@ -58,9 +59,12 @@ def api_failure(
     if status == 403:
         return errors.ApiError(f"{said} Check what the account may use.", status=status)
     if status == 401 or cause in ("no_credential", "authentication_failed"):
-        return errors.NotSignedIn(f"{said} {SIGN_IN_ADVICE}", status=status)
+        return errors.NotSignedIn(f"{said} {sign_in_advice()}", status=status)
     if status in (429, 529) or cause in ("rate_limit", "overloaded"):
         return errors.RateLimited(f"{said} Try again later, or run fewer at once.", status=status)
+    if cause == "prompt_too_long" or said.startswith("Prompt is too long"):
+        advice = "It does not fit the model's context. Put the bulk in a file, and name the file."
+        return errors.ApiError(f"{said} {advice}", status=status)
     if status in (400, 404, 413):
         return errors.ApiError(f"{said} Check the model's name and the prompt.", status=status)
     return errors.ApiError(f"{said} Check the connection, and try again.", status=status)
@@ -76,12 +80,22 @@ def hopeless_retry(event: dict[str, Any]) -> errors.ApiError | None:
     return None
 
 
-def spawn_failed(error: OSError) -> errors.CliUnavailable:
-    return errors.CliUnavailable(
-        f"{error.filename} could not be started: {error.strerror}. Run `claude-orchestrator "
-        "doctor` to check the installation.",
-        code="CLI_SPAWN_FAILED",
-    )
+def failed_server(event: dict[str, Any], wanted: Collection[str]) -> errors.CliFailed | None:
+    """The CLI goes on without a server that does not start, and Claude would lack its tools."""
+    servers = event.get("mcp_servers") if wanted and event.get("subtype") == "init" else None
+    for server in servers if isinstance(servers, list) else ():
+        match server:
+            case {"name": str(name), "status": "failed" | "needs-auth" as why} if name in wanted:
+                return errors.CliFailed(
+                    f"The MCP server {name!r} did not start ({why}), so the run was stopped. Check "
+                    "its entry in `mcp_servers`, and try its command or address by itself.",
+                    code="MCP_SERVER_FAILED",
+                )
+    return None
+
+
+def sign_in_advice() -> str:
+    return f"Run `{typed_name()} auth login`, or set ANTHROPIC_API_KEY."
 
 
 def _said(result: dict[str, Any]) -> str:

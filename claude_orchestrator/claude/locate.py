@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.checking import StrPath
-from claude_orchestrator.claude.failures import spawn_failed
 from claude_orchestrator.errors import CliUnavailable, DeadlineExceeded
 
 # The first version with `--restricted` and with prompts that are taken as plain text.
@@ -57,6 +58,22 @@ def locate(chosen: StrPath | None = None) -> str:
     if found is None:
         raise CliUnavailable(f"The Claude Code CLI was not found. {INSTALL_ADVICE}")
     return found
+
+
+def typed_name() -> str:
+    """What a person types to start the CLI. The copy of the `claude` extra is not on PATH."""
+    with contextlib.suppress(CliUnavailable):
+        if (path := locate()) != _executable("claude"):
+            return shlex.quote(path)
+    return "claude"
+
+
+def spawn_failed(error: OSError) -> CliUnavailable:
+    return CliUnavailable(
+        f"{error.filename} could not be started: {error.strerror}. Run `claude-orchestrator "
+        "doctor` to check the installation.",
+        code="CLI_SPAWN_FAILED",
+    )
 
 
 def bundled_cli() -> str | None:

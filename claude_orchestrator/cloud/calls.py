@@ -10,7 +10,7 @@ from typing import Any
 
 from claude_orchestrator.claude.call import CliCall
 from claude_orchestrator.claude.cloud_output import plain
-from claude_orchestrator.claude.failures import spawn_failed
+from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.errors import DeadlineExceeded
 from claude_orchestrator.git.command import REDIRECTING_VARIABLES
 from claude_orchestrator.jobs import store

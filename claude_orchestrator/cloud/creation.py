@@ -8,7 +8,7 @@ from pathlib import Path
 from claude_orchestrator import errors
 from claude_orchestrator.claude.cloud_output import Creation, cloud_failure, read_creation
 from claude_orchestrator.claude.dialogs import ENTER, Dialog, find_dialog, squeezed, trust_key
-from claude_orchestrator.claude.failures import spawn_failed
+from claude_orchestrator.claude.locate import spawn_failed, typed_name
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call
 from claude_orchestrator.jobs.keeper import Keeper
@@ -135,7 +135,7 @@ class _Creation:
         key = trust_key(dialog.screen)
         if key is None or self._keys_sent >= _MOST_KEYS:
             raise errors.NotTrusted(
-                "The CLI's trust dialog could not be answered. Run `claude` once in "
+                f"The CLI's trust dialog could not be answered. Run `{typed_name()}` once in "
                 f"{self._keeper.state['cwd']}, and answer it there.",
                 screen=dialog.screen,
             )

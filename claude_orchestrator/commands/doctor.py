@@ -60,14 +60,14 @@ def _cli() -> str:
 
 def _sign_in() -> str:
     from claude_orchestrator.claude.auth import auth_status
-    from claude_orchestrator.claude.failures import SIGN_IN_ADVICE
+    from claude_orchestrator.claude.failures import sign_in_advice
 
     try:
         status = auth_status()
     except CliUnavailable:
         raise NotSignedIn("This cannot be checked without the CLI.") from None
     if not status.logged_in:
-        raise NotSignedIn(f"Nobody is signed in. {SIGN_IN_ADVICE}")
+        raise NotSignedIn(f"Nobody is signed in. {sign_in_advice()}")
     return f"{status.email or status.auth_method} (not tried against the API)"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from claude_orchestrator.claude import protocol
-from claude_orchestrator.claude.failures import hopeless_retry
+from claude_orchestrator.claude.failures import failed_server, hopeless_retry
 from claude_orchestrator.claude.turn import Tally
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded
 from claude_orchestrator.jobs.bash import OUR_EVENT
@@ -44,6 +44,7 @@ class Attempt:
         self._keeper = keeper
         self._tally = tally
         self._lines = LineSplitter()
+        self._server_failure: CliFailed | None = None
         self._last_heard = time.monotonic()
 
     def run(self, prompt: str, images: Sequence[dict[str, Any]]) -> None:
@@ -64,6 +65,9 @@ class Attempt:
         finally:
             keeper.children.stop(self.child, said_enough=self._has_answered)
             self._read(b"")
+        if self._server_failure:
+            # A quick answer may have come in before the halt was seen.
+            raise self._server_failure
 
     def _has_answered(self) -> bool:
         return self._tally.last_result is not None and not self._tally.background
@@ -110,7 +114,10 @@ class Attempt:
                 self._tally.add(event)
                 if self._tally.session_id != self._keeper.state.get("session_id"):
                     self._keeper.note(session_id=self._tally.session_id)
-                if error := hopeless_retry(event):
+                self._server_failure = self._server_failure or failed_server(
+                    event, self._keeper.spec["servers"]
+                )
+                if error := self._server_failure or hopeless_retry(event):
                     self._keeper.halt(error)
 
     def _pass_on(self, request_id: object, request: object) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import errors
-from claude_orchestrator.claude.failures import api_failure, spawn_failed, turn_failure
+from claude_orchestrator.claude.failures import api_failure, turn_failure
+from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.schema import unwrapped
 from claude_orchestrator.claude.settings import config_folder
 from claude_orchestrator.claude.transcript import last_api_error

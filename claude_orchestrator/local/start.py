@@ -145,6 +145,7 @@ def _driver_spec(options: RunOptions, handlers: Handlers) -> dict[str, Any]:
             for check in checks_of(options)
         ],
         "schema": handlers.schema,
+        "servers": list(options.get("mcp_servers") or ()),
         "hooks": handlers.hooks.registration,
         "serves_cli": any(options.get(name) for name in ("approve", "functions", "hooks")),
         "detach": options.get("detach", False),

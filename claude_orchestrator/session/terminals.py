@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from claude_orchestrator.claude.failures import spawn_failed
+from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.errors import TmuxError
 from claude_orchestrator.jobs import tree
 from claude_orchestrator.jobs.keeper import Keeper
