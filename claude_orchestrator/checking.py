@@ -17,6 +17,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 # Linux takes at most 131,072 bytes in one variable or argument.
 _MAX_VARIABLE_BYTES = 131_071
+_MAX_VARIABLES_BYTES = 1_000_000
 _MAX_COMMAND_BYTES = 100_000
 _NOUNS = {
     str: "a string",
@@ -29,12 +30,15 @@ _NOUNS = {
 }
 
 
-def check_options(options: abc.Mapping[str, Any], declared: type) -> None:
-    """Raise InvalidInput unless every option is a key of the TypedDict, and of its type."""
+def check_options(options: abc.Mapping[str, Any], declared: type, *also: str) -> None:
+    """Raise InvalidInput unless every option is a key of the TypedDict, and of its type.
+
+    `also` names the function's own parameters, for which a misspelt option may be meant.
+    """
     hints = _hints(declared)
     for name, value in options.items():
         if name not in hints:
-            raise InvalidInput(f"Unknown option {name!r}. {suggest(name, hints)}")
+            raise InvalidInput(f"Unknown option {name!r}. {suggest(name, {*hints, *also})}")
         check_type(name, value, hints[name])
 
 
@@ -85,6 +89,7 @@ def check_command(name: str, command: str) -> None:
 def check_variables(env: abc.Mapping[str, str | None] | None) -> None:
     """For an `env` option, where None removes a variable."""
     check_type("env", env, abc.Mapping[str, str | None] | None)
+    total = 0
     for name, value in (env or {}).items():
         if not name or "=" in name or "\0" in name + (value or ""):
             raise InvalidInput(
@@ -99,6 +104,12 @@ def check_variables(env: abc.Mapping[str, str | None] | None) -> None:
                 f"env's {name!r:.80} is {size:,} bytes, and the limit is {_MAX_VARIABLE_BYTES:,}. "
                 "Put it in a file."
             )
+        total += size
+    if total > _MAX_VARIABLES_BYTES:
+        raise InvalidInput(
+            f"env is {total:,} bytes in all, and the limit is {_MAX_VARIABLES_BYTES:,}. "
+            "Put the bulk in files."
+        )
 
 
 def existing_folder(name: str, path: StrPath | None) -> Path:

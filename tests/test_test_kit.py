@@ -48,6 +48,8 @@ def test_the_longest_match_wins_and_each_prompt_is_counted_once(model, repo):
     assert model.prompts == ["data.py", "a.py"]
     with pytest.raises(co.InvalidInput, match="usage_limit"):
         model.when("x").fail("nonsense")
+    with pytest.raises(co.InvalidInput, match="JSON data"):
+        model.when("x").output({"folder": repo})
 
 
 def test_it_is_a_messages_api_for_any_client(model):

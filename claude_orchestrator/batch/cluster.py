@@ -27,7 +27,10 @@ _log = logging.getLogger("claude_orchestrator")
 def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
     """On a worker every task runs in a worktree, and nothing of this machine's disk is there."""
     if not all(hasattr(client, name) for name in ("scatter", "scheduler_info")):
-        raise InvalidInput(f"cluster must be a dask.distributed.Client, not {client!r:.80}.")
+        raise InvalidInput(
+            f"cluster must be a dask.distributed.Client, not {client!r:.80}. Install the `dask` "
+            "extra, and pass Client(address)."
+        )
     fitted = []
     for plan in plans:
         if local := [name for name in ("resume", "add_dirs") if plan.options.get(name)]:

@@ -110,7 +110,7 @@ def _name_for(prompt: str) -> str:
 
 
 def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
-    check_options(task.options, RunOptions)
+    check_options(task.options, RunOptions, "output")
     options = shared | task.options
     options["metadata"] = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
     if shared.get("policy") and options.get("policy") != shared["policy"]:

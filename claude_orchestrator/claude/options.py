@@ -22,6 +22,7 @@ from claude_orchestrator.claude.callbacks import Allow, Deny
 from claude_orchestrator.claude.events import ToolCall
 from claude_orchestrator.claude.roles import Role
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
+from claude_orchestrator.jobs.bash_probe import check_syntax, find_bash
 from claude_orchestrator.policy import Policy
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
@@ -115,6 +116,7 @@ def check_step(name: str, command: str, options: ClaudeOptions) -> None:
     if policy := options.get("policy"):
         policy.check_shell(f"`{name}`")
     check_command(f"`{name}` command", command)
+    check_syntax(f"`{name}` command", command, find_bash())
 
 
 def added_folders(options: ClaudeOptions) -> list[str]:

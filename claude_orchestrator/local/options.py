@@ -46,7 +46,7 @@ class RunOptions(ClaudeOptions, total=False):
 
 def checked(prompt: str, given: RunOptions) -> RunOptions:
     """The options with their folders made absolute. Raises unless the run may start."""
-    check_options(given, RunOptions)
+    check_options(given, RunOptions, "output")
     check_text("prompt", prompt, shared.MAX_PROMPT_BYTES)
     options = given.copy()
     options["cwd"] = shared.check_claude_options(given)
@@ -120,7 +120,7 @@ def from_store(stored: Mapping[str, Any], given: RunOptions) -> RunOptions:
 
 def inherited(earlier: RunOptions, given: RunOptions) -> RunOptions:
     """The options of a follow-up."""
-    check_options(given, RunOptions)
+    check_options(given, RunOptions, "output")
     if earlier.get("policy") and given.get("policy", earlier["policy"]) != earlier["policy"]:
         raise PolicyRefused("A follow-up cannot replace the policy. Leave `policy` out.")
     for name in ("resume", *(_PLACE if earlier.get("worktree") else ())):

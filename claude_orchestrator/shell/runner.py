@@ -17,6 +17,7 @@ from claude_orchestrator.checking import (
 )
 from claude_orchestrator.claude.callbacks import check_synchronous
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs.bash_probe import check_syntax, find_bash, without_startup_code
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.shell import bash
 from claude_orchestrator.shell.guard import AllowList
@@ -69,7 +70,7 @@ class ShellRunner:
         self._max_timeout = max_timeout
         self._max_output_bytes = max_output_bytes
         self._env = dict(env or {})
-        self._bash = bash.find_bash()
+        self._bash = find_bash()
         self._sandbox = bash.sandbox_argv(self._bash, self._cwd) if sandbox else None
 
     def check(self, command: str) -> None:
@@ -80,7 +81,7 @@ class ShellRunner:
             CommandNotAllowed: The allow-list does not cover all of it.
         """
         check_command("command", command)
-        bash.check_syntax(self._bash, command)
+        check_syntax("command", command, self._bash)
         if self._allow_list:
             self._allow_list.check(command)
 
@@ -163,6 +164,6 @@ class ShellRunner:
         return str(existing_folder("cwd", typed if typed[0] == "~" else Path(self._cwd, typed)))
 
     def _environment(self) -> dict[str, str]:
-        inherited = bash.without_startup_code(os.environ) if self._allow_list else os.environ
+        inherited = without_startup_code(os.environ) if self._allow_list else os.environ
         merged = {**inherited, **self._env}
         return {name: value for name, value in merged.items() if value is not None}

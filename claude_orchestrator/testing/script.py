@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -137,6 +138,12 @@ class Script:
         return self
 
     def _answer(self, block: dict[str, Any]) -> Self:
+        try:
+            json.dumps(block)
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(
+                f"A script takes only JSON data: {error}. Use dicts, lists, strings and numbers."
+            ) from None
         self.steps[-1].blocks.append(block)
         self.steps.append(Step())
         return self

@@ -1,0 +1,67 @@
+"""Finding bash, and asking it about a command before any job starts."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+
+from claude_orchestrator.errors import CliUnavailable, InvalidInput
+from claude_orchestrator.text import one_line
+
+_PROBE_SECONDS = 10
+# With these, bash runs code, or gives a name another meaning, before it reads the command.
+_STARTUP_VARIABLES = ("BASH_ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS")
+
+
+def find_bash() -> str:
+    found = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if found is None:
+        raise CliUnavailable("bash was not found. Install it, or add its folder to PATH.")
+    return os.path.abspath(found)
+
+
+def without_startup_code(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.startswith(_STARTUP_VARIABLES)}
+
+
+def check_syntax(name: str, command: str, bash: str) -> None:
+    """Have bash read the command without running it, so that no half of it is ever run."""
+    # A line that switches extglob on changes how the later ones are read.
+    reader = [bash, "--norc", "-n", *(["-O", "extglob"] if "extglob" in command else [])]
+    try:
+        answer = probe([*reader, "-c", "--", command])
+        is_valid = not answer.returncode and _reads_to_the_end(reader, command)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CliUnavailable(
+            f"{bash} could not be run: {one_line(str(error), 200)}. Check the installation.",
+            code="CLI_SPAWN_FAILED",
+        ) from error
+    if not is_valid:
+        reason = one_line(answer.stderr.replace(f"{bash}: -c: ", ""), 300) or "bash gave up on it"
+        raise InvalidInput(
+            f"The {name} has a syntax error ({reason}). Correct it; nothing was run.",
+            code="COMMAND_SYNTAX",
+        )
+
+
+def probe(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        argv,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=_PROBE_SECONDS,
+        env=without_startup_code(os.environ),
+        cwd="/",
+    )
+
+
+def _reads_to_the_end(reader: list[str], command: str) -> bool:
+    """At a mistake inside [[ ]], bash stops reading and exits with 0, at times without a word."""
+    if "[[" not in command:
+        return True
+    last_line = f"# {os.urandom(8).hex()}"
+    return last_line in probe([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr
