@@ -91,6 +91,6 @@ class Gate:
 
     def _budget_spent(self) -> BudgetExceeded:
         return BudgetExceeded(
-            f"The batch has used {dollars(self._spent)} of its {dollars(self._budget)}. Call it "
-            "again with the same name and a higher max_total_cost_usd to go on."
+            f"The batch has used {dollars(self._spent)} of its {dollars(self._budget)}. Raise "
+            "max_total_cost_usd."
         )

@@ -11,7 +11,7 @@ from claude_orchestrator.batch.ledger import Entry, Status
 from claude_orchestrator.batch.legs import failed_attempts, results_of
 from claude_orchestrator.batch.progress import known_cost
 from claude_orchestrator.errors import OrchestratorError, error_from_dict
-from claude_orchestrator.local.result import RunResult, Usage
+from claude_orchestrator.local.result import RunResult, Usage, denied_tools
 from claude_orchestrator.text import dollars
 
 # An experiment's own labels for these are what its author wants to group by.
@@ -81,6 +81,7 @@ class Outcome:
             **{name: result and getattr(result, name) for name in figures},
             **{name: result and getattr(result.usage, name) for name in tokens},
             "files_changed": len(result.changes.files) if result and result.changes else None,
+            "denied": result and (denied_tools(result) or None),
             "branch": self.branch,
             "reused": self.reused,
             "error_code": error.get("code"),

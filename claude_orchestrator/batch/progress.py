@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from claude_orchestrator.batch.ledger import Entry
+from claude_orchestrator.batch.legs import results_of
 from claude_orchestrator.display.progress import Frame, open_display
 from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.local.result import denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
 
 _ORDER = ("done", "failed", "skipped", "cancelled", "running", "pending")
@@ -43,7 +45,10 @@ class BatchProgress:
             )
             count = f"[{self._ended}/{self._to_run}]"
             cost = dollars(known_cost([entry]))
-            self._display.log(f"{count} {entry.status} {one_line(entry.name, 60)} ({cost}){why}")
+            line = f"{count} {entry.status} {one_line(entry.name, 60)} ({cost}){why}"
+            if denied := denied_tools(*results_of(entry)):
+                line += f" Denied: {one_line(denied)}. See permission_mode and allowed_tools."
+            self._display.log(line)
 
     def show(self, closed_until: float) -> None:
         timing = self._time_left()
@@ -77,4 +82,4 @@ class BatchProgress:
 
 
 def resume_advice(name: str) -> str:
-    return f"What is done is kept. To go on, make the same call with name={name!r}."
+    return f"What is done is kept. To go on, call again with name={name!r}."

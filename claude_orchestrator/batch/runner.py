@@ -162,7 +162,8 @@ class Runner:
             try:
                 share = self._gate.enter()
             except errors.OrchestratorError as reason:
-                cut_short: Status = "failed" if entry.status == "running" else "skipped"
+                has_begun = entry.status == "running" or entry.paused
+                cut_short: Status = "failed" if has_begun else "skipped"
                 entry.end("cancelled" if self._cancelled.is_set() else cut_short, reason)
                 return None
             error = self._run_leg(plan, entry, lane, share)

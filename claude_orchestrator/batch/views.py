@@ -14,6 +14,7 @@ from claude_orchestrator.claude.events import CommandEnded
 from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.local.result import denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ def _detail(entry: Entry) -> report.TaskDetail:
         "branch": outcome.branch,
         "model": result and result.model,
         "attempts": result and result.attempts,
+        "denied": result and (denied_tools(result) or None),
         "job": result and result.job_id,
         "cost": "not fully reported" if outcome.job_ids and outcome.cost_usd is None else None,
         "worker deaths": outcome.worker_deaths or None,

@@ -111,12 +111,14 @@ def _read_prompt() -> str:
 
 
 def _summarise(result: RunResult[Any]) -> None:
+    from claude_orchestrator.local.result import denied_tools
+
     files = result.changes.files if result.changes else []
     lines = [f"  {file.status:9}{file.path}" for file in files]
     if result.changes and result.changes.uncovered:
         lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
-    if denied := sorted({call.name for call in result.permission_denials}):
-        lines.append(f"Denied: {', '.join(denied)}. See --permission-mode and --allowed-tools.")
+    if denied := denied_tools(result):
+        lines.append(f"Denied: {denied}. See --permission-mode and --allowed-tools.")
     if result.branch:
         lines.append(f"The work is on {result.branch}.")
     if files:

@@ -96,7 +96,8 @@ class RunResult(Generic[T_co]):
 
     def __repr__(self) -> str:
         spent = f"cost {dollars(self.cost_usd)}, {duration_text(self.duration)}"
-        return f"<RunResult {self.job_id}: {one_line(self.text, 50)!r}, {spent}>"
+        denied = f", denied {names}" if (names := one_line(denied_tools(self))) else ""
+        return f"<RunResult {self.job_id}: {one_line(self.text, 50)!r}, {spent}{denied}>"
 
     def _repr_html_(self) -> str:
         from claude_orchestrator.local.views import result_view
@@ -111,6 +112,11 @@ class RunResult(Generic[T_co]):
         from claude_orchestrator.local.run import LocalRun
 
         return LocalRun(JobFolder(self._folder), options=self._options)
+
+
+def denied_tools(*results: RunResult[Any]) -> str:
+    """Their names, for people. A denial fails no run, so every summary shows them."""
+    return ", ".join(sorted({call.name for r in results for call in r.permission_denials}))
 
 
 def result_from(

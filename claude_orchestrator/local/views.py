@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from claude_orchestrator import markup
 from claude_orchestrator.display.lines import describe
+from claude_orchestrator.local.result import RunResult, denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
 
 if TYPE_CHECKING:
-    from claude_orchestrator.local.result import RunResult
     from claude_orchestrator.local.run import LocalRun
 
 _LINES_SHOWN = 10
@@ -25,7 +25,7 @@ def result_view(result: RunResult[Any]) -> markup.Html:
         "attempts": result.attempts if result.attempts > 1 else None,
         "model": result.model,
         "branch": result.branch,
-        "denied": ", ".join(sorted({call.name for call in result.permission_denials})) or None,
+        "denied": denied_tools(result) or None,
     }
     said = result.text if result.output is None else pprint.pformat(result.output)
     parts = [markup.block(said)]

@@ -182,11 +182,20 @@ def test_the_budget_is_overshot_by_at_most_one_call_for_each_running_task(model,
         script.read("a.txt")
     budget = 7.5 * CALL_COST
     options = {"concurrency": 3, "max_total_cost_usd": budget, "progress": False}
-    batch = run_many(["task"] * 6, cwd=repo, **options)
+    batch = run_many(["task"] * 6, cwd=repo, name="n", **options)
     assert batch.cost_usd == pytest.approx(len(model.requests) * CALL_COST)
     assert budget <= batch.cost_usd <= budget + 3 * CALL_COST
     assert statuses(batch) == ["failed"] * 3 + ["skipped"] * 3
     assert isinstance(batch.stopped_by, co.BudgetExceeded)
+    again = run_many(["task"] * 6, cwd=repo, name="n", **options)
+    assert statuses(again) == ["failed"] * 3 + ["skipped"] * 3
+
+
+def test_denied_tools_show_in_every_summary(model, repo, tmp_path, capsys):
+    batch = run_many(writers(model, 1), cwd=repo)
+    assert "Denied: Write. See permission_mode" in capsys.readouterr().err
+    assert batch.to_dicts()[0]["denied"] == "Write" and "denied Write" in repr(batch[0].result)
+    assert "<td>denied</td>" in batch.report(tmp_path / "report.html").read_text()
 
 
 def test_a_dear_task_gets_the_budget_that_cheap_ones_leave(model, repo):
