@@ -106,10 +106,11 @@ def test_what_was_ignored_at_the_start_is_what_is_left_out(repo, by_shell):
         "echo hidden > .gitignore; echo x > hidden; mkdir build; echo > build/x; mv my.key moved"
     )
     assert changes.files == [FileChange(".gitignore", "modified"), FileChange("hidden", "added")]
-    assert changes.uncovered == ["moved"]
+    assert changes.uncovered == ["moved", "my.key"]
     changes.revert()
     assert (repo / ".env").read_text() == "SECRET=1\n"
     assert (repo / "moved").exists() and not (repo / "hidden").exists()
+    assert by_shell("echo SECRET=2 > .env; echo > build/y").uncovered == [".env"]
 
 
 def test_nested_repositories_are_named_and_left_alone(repo, by_shell):

@@ -62,6 +62,13 @@ class Baseline(NamedTuple):
         store.write_atomically(_file(archive), marshal.dumps(fields, _MARSHAL_VERSION))
 
 
+def touched_ignored(baseline: Baseline) -> list[str]:
+    """The ignored files, such as `.env`, that are changed or gone. No folder is looked into."""
+    root = Path(baseline.root)
+    changed = (path for path, was in baseline.ignored.items() if _identity(root / path) != was)
+    return [path for path in changed if not os.path.isdir(root / path)]
+
+
 def has_baseline(archive: Archive) -> bool:
     return _file(archive).exists()
 

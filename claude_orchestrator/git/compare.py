@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from claude_orchestrator.git.baseline import Baseline
+from claude_orchestrator.git.baseline import Baseline, touched_ignored
 from claude_orchestrator.git.command import Git, nul_joined
 from claude_orchestrator.git.versions import Archive, Edit, Manifest, Version
 from claude_orchestrator.git.walk import (
@@ -51,6 +51,7 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
             continue
         if edit.before != edit.after:
             edits.append(edit)
+    uncovered.update(touched_ignored(baseline))
     commits = commits_between(Git(root), baseline.head, "HEAD") if root.is_dir() else []
     archive.write(Manifest(baseline.root, edits, commits, sorted(uncovered)))
 
