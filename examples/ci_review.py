@@ -3,6 +3,7 @@
 python ci_review.py origin/main
 """
 
+import argparse
 import sys
 from dataclasses import dataclass
 from typing import Literal
@@ -18,8 +19,12 @@ class Finding:
     problem: str
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("base", help="the ref that the branch is compared with")
+base = parser.parse_args().base
+
 result = run(
-    f"Review what `git diff {sys.argv[1]}...HEAD` shows. Report only real defects.",
+    f"Review what `git diff {base}...HEAD` shows. Report only real defects.",
     role="reviewer",
     # The branch's own CLAUDE.md was written by whoever wrote the branch.
     project_instructions=False,

@@ -3,6 +3,7 @@
 python implement_and_review.py "Add a --verbose flag"
 """
 
+import argparse
 import sys
 from dataclasses import dataclass
 
@@ -15,7 +16,10 @@ class Review:
     comments: str
 
 
-task = sys.argv[1]
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("task")
+task = parser.parse_args().task
+
 work = run(task, role="implementer", max_cost_usd=5)
 for round_number in (1, 2, 3):
     if not work.branch:
