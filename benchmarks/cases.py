@@ -38,8 +38,17 @@ print((time.perf_counter() - began) / count, peak)
 
 def one_run(model, folder):
     repo = repository(folder, 200)
-    times = medians(lambda: co.run("hello", cwd=repo), lambda: bare_cli(model, repo), rounds=31)
-    yield Figure("One run, 200 files / bare claude -p", *times, 1.15)
+    # Our defaults offer fewer tools and load no settings, which saves the CLI some time.
+    argv = co.run("hello", cwd=repo).argv
+    narrowing = [flag for flag in argv if flag.startswith(("--restricted", "--strict", "--tools"))]
+    ours, bare, narrowed = medians(
+        lambda: co.run("hello", cwd=repo),
+        lambda: bare_cli(model, repo),
+        lambda: bare_cli(model, repo, "hello", *narrowing),
+        rounds=31,
+    )
+    yield Figure("One run, 200 files / bare claude -p", ours, bare, 1.15)
+    yield Figure("One run, 200 files / claude -p with our restrictions", ours, narrowed)
 
 
 def script(model, folder):
@@ -51,8 +60,11 @@ def script(model, folder):
         )
 
     ours = "import claude_orchestrator as co; print(co.run('hello').text)"
-    times = medians(python(ours), python(SDK_SCRIPT), rounds=11)
+    *times, loading = medians(
+        python(ours), python(SDK_SCRIPT), python("import claude_agent_sdk"), rounds=11
+    )
     yield Figure("A whole one-run script / the official SDK", *times, 0.25)
+    yield Figure("Only importing the official SDK / its whole script", loading, times[1])
 
 
 def session_turn(model, folder):

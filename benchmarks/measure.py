@@ -11,14 +11,16 @@ class Figure:
     work: str
     ours: float
     theirs: float
-    target: float
+    target: float | None = None
     unit: str = "s"
 
     def __str__(self):
         ratio = self.ours / self.theirs
-        verdict = "met" if ratio <= self.target else "MISSED"
         values = f"{self.ours:.4g} / {self.theirs:.4g} {self.unit}"
-        return f"{self.work:58} {values:24} {ratio:5.2f}  target {self.target:<5} {verdict}"
+        line = f"{self.work:58} {values:24} {ratio:5.2f}"
+        if self.target is None:
+            return line
+        return f"{line}  target {self.target:<5} {'met' if ratio <= self.target else 'MISSED'}"
 
 
 def medians(*works, rounds):

@@ -69,7 +69,7 @@ def test_failures_have_codes(model, command):
 def test_a_patch_is_exact_and_a_branch_can_be_discarded(model, repo, command):
     model.when("work").bash(r"printf '\0\377' > binary; printf '\351\n' > a.txt").reply("ok")
     command("run", "work", "--worktree", "--shell")
-    patch = subprocess.check_output([*COMMAND, "diff", "last"])
+    patch = subprocess.check_output([*COMMAND, "diff", "last"], cwd=repo)
     subprocess.run(["git", "apply"], input=patch, cwd=repo, check=True)
     assert ((repo / "binary").read_bytes(), (repo / "a.txt").read_bytes()) == (b"\0\xff", b"\xe9\n")
     assert command("discard", "last", "--json")["branch"].startswith("claude-run/")
@@ -78,7 +78,9 @@ def test_a_patch_is_exact_and_a_branch_can_be_discarded(model, repo, command):
 
 def test_ctrl_c_still_gives_a_script_the_result(model, repo):
     model.when("slow").sleep(100)
-    with subprocess.Popen([*COMMAND, "run", "slow", "--json"], cwd=repo, stdout=-1) as process:
+    with subprocess.Popen(
+        [*COMMAND, "run", "slow", "--json"], cwd=repo, stdout=subprocess.PIPE
+    ) as process:
         wait_until(lambda: model.prompts)
         process.send_signal(signal.SIGINT)
         said = json.loads(process.communicate()[0])

@@ -195,7 +195,7 @@ def test_denied_tools_show_in_every_summary(model, repo, tmp_path, capsys):
     batch = run_many(writers(model, 1), cwd=repo)
     assert "Denied: Write. See permission_mode" in capsys.readouterr().err
     assert batch.to_dicts()[0]["denied"] == "Write" and "denied Write" in repr(batch[0].result)
-    assert "<td>denied</td>" in batch.report(tmp_path / "report.html").read_text()
+    assert ">denied</td>" in batch.report(tmp_path / "report.html").read_text()
 
 
 def test_a_dear_task_gets_the_budget_that_cheap_ones_leave(model, repo):
