@@ -18,7 +18,9 @@ def test_an_untrusted_folder_is_an_error_and_stays_untrusted(repo, model):
 
 
 def test_trust_is_accepted_and_the_repositorys_hooks_run_only_if_asked(repo, model):
-    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}
+    # A CLI that is signed out may exit before its start hook has run. It waits for its end hook.
+    hook = {"type": "command", "command": "touch hooked", "timeout": 60}
+    hooks = {event: [{"hooks": [hook]}] for event in ("SessionStart", "SessionEnd")}
     (repo / ".claude").mkdir()
     (repo / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
     for options in ({"trust": True}, {"load_settings": True}):
