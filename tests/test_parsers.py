@@ -30,6 +30,30 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=5),
     max_leaves=12,
 )
+TYPES = [
+    "system",
+    "assistant",
+    "user",
+    "result",
+    "stream_event",
+    "rate_limit_event",
+    "orchestrator",
+]
+SUBTYPES = [
+    "init",
+    "success",
+    "api_retry",
+    "permission_denied",
+    "attempt",
+    "command",
+    "task_started",
+]
+EVENTS = st.builds(
+    lambda fields, kind, subtype: {**fields, "type": kind, "subtype": subtype},
+    st.dictionaries(WORDS, JSON, max_size=8),
+    st.sampled_from(TYPES),
+    st.sampled_from(SUBTYPES),
+)
 ODD_VALUES = [None, True, -1, 10**400, float("nan"), "", "\x1b[2J", [], [1], {}, {"text": 1}]
 
 
@@ -88,7 +112,8 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
                 assert_handled([raw, samples[-1]])
 
 
-@given(st.lists(st.dictionaries(WORDS, JSON, max_size=8), max_size=4))
+@settings(max_examples=300)
+@given(st.lists(EVENTS | st.dictionaries(WORDS, JSON, max_size=8), max_size=4))
 def test_any_events_are_handled(events):
     assert_handled(events)
 
