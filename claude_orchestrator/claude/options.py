@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,8 @@ MAX_METADATA_BYTES = 64_000
 _TOOL_RULE = re.compile(r"[\w*-]+(\((?!.*\).*[,\s])[^\0]*\))?", re.DOTALL)
 _LEAVES_CWD = re.compile(r"\(\s*(//|~)|\.\.")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# A batch's tasks share their commands, and each check starts a bash.
+_check_syntax_once = functools.lru_cache(maxsize=16)(check_syntax)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def check_step(name: str, command: str, options: ClaudeOptions) -> None:
     if policy := options.get("policy"):
         policy.check_shell(f"`{name}`")
     check_command(f"`{name}` command", command)
-    check_syntax(f"`{name}` command", command, find_bash())
+    _check_syntax_once(f"`{name}` command", command, find_bash())
 
 
 def added_folders(options: ClaudeOptions) -> list[str]:
