@@ -15,6 +15,7 @@ from pathlib import Path
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import CliUnavailable, DeadlineExceeded
+from claude_orchestrator.jobs.probe import probe
 
 # The first version with `--restricted` and with prompts that are taken as plain text.
 OLDEST_VERSION = (2, 1, 248)
@@ -99,16 +100,7 @@ def ask_cli(
 ) -> subprocess.CompletedProcess[str]:
     """Run a short command of the CLI that starts no work, such as `auth status`."""
     try:
-        return subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-            env=env,
-            cwd="/",
-        )
+        return probe(argv, timeout, env)
     except subprocess.TimeoutExpired:
         raise DeadlineExceeded(
             f"`{' '.join(argv)}` gave no answer in {timeout:g} s. Try it in a terminal."

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping
 
 from claude_orchestrator.errors import CliUnavailable, InvalidInput
+from claude_orchestrator.jobs.probe import probe
 from claude_orchestrator.text import one_line
 
 _PROBE_SECONDS = 10
@@ -31,7 +32,7 @@ def check_syntax(name: str, command: str, bash: str) -> None:
     # A line that switches extglob on changes how the later ones are read.
     reader = [bash, "--norc", "-n", *(["-O", "extglob"] if "extglob" in command else [])]
     try:
-        answer = probe([*reader, "-c", "--", command])
+        answer = probe_bash([*reader, "-c", "--", command])
         is_valid = not answer.returncode and _reads_to_the_end(reader, command)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CliUnavailable(
@@ -46,17 +47,8 @@ def check_syntax(name: str, command: str, bash: str) -> None:
         )
 
 
-def probe(argv: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        argv,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=_PROBE_SECONDS,
-        env=without_startup_code(os.environ),
-        cwd="/",
-    )
+def probe_bash(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    return probe(argv, _PROBE_SECONDS, without_startup_code(os.environ))
 
 
 def _reads_to_the_end(reader: list[str], command: str) -> bool:
@@ -64,4 +56,4 @@ def _reads_to_the_end(reader: list[str], command: str) -> bool:
     if "[[" not in command:
         return True
     last_line = f"# {os.urandom(8).hex()}"
-    return last_line in probe([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr
+    return last_line in probe_bash([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from claude_orchestrator.errors import InvalidInput, SandboxUnavailable
-from claude_orchestrator.jobs.bash_probe import probe
+from claude_orchestrator.jobs.bash_probe import probe_bash
 from claude_orchestrator.text import one_line
 
 
@@ -33,7 +33,7 @@ def sandbox_argv(bash: str, writable: Path) -> list[str]:
     # /run holds the sockets of the system's services, which a read-only mount does not close.
     argv += ["--tmpfs", "/run", "--bind", str(writable), str(writable), "--remount-ro", "/run"]
     try:
-        answer = probe([*argv, "--", bash, "--norc", "-c", ":"])
+        answer = probe_bash([*argv, "--", bash, "--norc", "-c", ":"])
         reason = answer.returncode and (answer.stderr or f"exit code {answer.returncode}")
     except (OSError, subprocess.TimeoutExpired) as error:
         reason = str(error)
