@@ -238,8 +238,13 @@ def test_a_self_restart_goes_on_once_a_person_approves_the_server(
     claude.send("upgrade")
     wait_until(lambda: "waiting for an answer" in log.read_text())
     assert "until a person approves" in sent(model) and model.prompts == ["upgrade"]
-    tmux("send-keys", "Up", "Up")
-    wait_until(lambda: "\u276f Use this MCP server" in claude.capture())
-    tmux("send-keys", "Enter")
+
+    def is_approved():
+        # A new dialog ignores Enter and moves back to "Continue", so both keys go in one write.
+        if "\u276f Continue without" in claude.capture():
+            tmux("send-keys", "Home", "Enter")
+        return "is ready in conversation" in log.read_text()
+
+    wait_until(is_approved)
     finished(log, "restart")
     wait_until(lambda: "pong from the new server" in sent(model))
