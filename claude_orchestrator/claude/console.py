@@ -10,6 +10,8 @@ from typing import Protocol
 from claude_orchestrator.claude import keys
 from claude_orchestrator.claude.dialogs import (
     ENTER,
+    KEY_SECONDS,
+    STILL_SECONDS,
     Dialog,
     find_dialog,
     input_box,
@@ -26,8 +28,6 @@ from claude_orchestrator.text import printable
 Wait = Callable[[Callable[[], object], float | None], bool]
 
 _REDRAW_SECONDS = 1.0
-# A dialog is judged once it has stood still this long: it may be half drawn, or not yet listening.
-_STILL_SECONDS = 0.2
 # Two presses of Ctrl-C in quick succession end the CLI.
 _BETWEEN_CLEARS_SECONDS = 1.2
 _PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
@@ -76,23 +76,23 @@ class Console:
 
     def await_ready(self, *, trust: bool, timeout: float | None) -> None:
         """Wait for the input box, accepting the trust dialog if told to, and no other."""
-        seen, seen_since, answered = "", 0.0, ""
+        seen, act_at = "", 0.0
 
         def ready() -> bool:
-            nonlocal seen, seen_since, answered
+            nonlocal seen, act_at
             screen = self.terminal.screen()
             if input_box(screen) is not None:
                 return self.status() is not None
             if screen != seen:
-                seen, seen_since = screen, time.monotonic()
-            still = time.monotonic() - seen_since
-            if still >= _STILL_SECONDS and screen != answered and (dialog := find_dialog(screen)):
+                seen, act_at = screen, time.monotonic() + STILL_SECONDS
+            if time.monotonic() >= act_at and (dialog := find_dialog(screen)):
                 if not (trust and dialog.kind == "trust"):
                     raise dialog.error()
                 if not (key := trust_key(screen)):
                     raise Dialog("unknown", screen).error()
                 self.terminal.write(key)
-                answered = screen
+                # If the first Enter is only late, a second would answer the next dialog.
+                act_at = float("inf") if key == ENTER else time.monotonic() + KEY_SECONDS
             return False
 
         if not self.wait(ready, timeout):

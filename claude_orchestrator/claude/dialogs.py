@@ -14,6 +14,11 @@ Kind = Literal["trust", "api_key", "mcp_server", "settings_error", "onboarding",
 
 UP, DOWN, ENTER = b"\x1b[A", b"\x1b[B", b"\r"
 POINTER = "\u276f"
+# A dialog is judged once it has stood still this long. It is drawn in several writes, and for up
+# to 0.25 s it ignores Enter, after which its pointer goes back to the default row.
+STILL_SECONDS = 0.4
+# A key that has changed nothing by then was lost or undone.
+KEY_SECONDS = 2.0
 # Matched with all spaces removed, since a narrow terminal wraps anywhere.
 _TITLES: dict[Kind, tuple[str, ...]] = {
     "trust": (

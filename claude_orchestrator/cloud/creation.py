@@ -7,7 +7,17 @@ from pathlib import Path
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.cloud_output import Creation, cloud_failure, read_creation
-from claude_orchestrator.claude.dialogs import ENTER, Dialog, find_dialog, squeezed, trust_key
+from claude_orchestrator.claude.dialogs import (
+    DOWN,
+    ENTER,
+    KEY_SECONDS,
+    STILL_SECONDS,
+    UP,
+    Dialog,
+    find_dialog,
+    squeezed,
+    trust_key,
+)
 from claude_orchestrator.claude.locate import spawn_failed, typed_name
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call
@@ -17,9 +27,6 @@ from claude_orchestrator.terminal.screen import Screen
 
 # Large, so that no line that we need is wrapped or scrolls away.
 _ROWS, _COLUMNS = 100, 400
-# A dialog is drawn before it listens, and in several writes.
-_SETTLE_SECONDS = 0.25
-_KEY_SECONDS = 2.0
 _MOST_KEYS = 6
 
 
@@ -104,7 +111,7 @@ class _Creation:
         if self._found.session_id or self._child.exit_code is not None:
             return True
         silence, idle_timeout = time.monotonic() - self._last_output, self._spec["idle_timeout"]
-        dialog = find_dialog(self._shown) if silence >= _SETTLE_SECONDS else None
+        dialog = find_dialog(self._shown) if silence >= STILL_SECONDS else None
         if dialog and self._is_real(dialog):
             self._answer(dialog)
         elif idle_timeout and silence >= idle_timeout:
@@ -124,15 +131,15 @@ class _Creation:
 
     def _answer(self, dialog: Dialog) -> None:
         sent_at, sent_to, sent = self._last_key
-        unchanged = dialog.screen == sent_to
+        unchanged, key = dialog.screen == sent_to, trust_key(dialog.screen)
         # After Enter, the dialog may stay on the screen while the CLI is at work below it.
-        if sent == ENTER and dialog.kind == "trust" and not unchanged:
+        # But if its pointer has left "Yes", the Enter was ignored.
+        if sent == ENTER and dialog.kind == "trust" and not unchanged and key not in (UP, DOWN):
             return
-        if unchanged and time.monotonic() - sent_at < _KEY_SECONDS:
+        if unchanged and time.monotonic() - sent_at < KEY_SECONDS:
             return
         if not (dialog.kind == "trust" and self._spec["trust"]):
             raise dialog.error()
-        key = trust_key(dialog.screen)
         if key is None or self._keys_sent >= _MOST_KEYS:
             raise errors.NotTrusted(
                 f"The CLI's trust dialog could not be answered. Run `{typed_name()}` once in "

@@ -7,6 +7,7 @@ import pytest
 
 from claude_orchestrator import CloudSession, Policy, errors, list_jobs
 from claude_orchestrator.testing import ScriptedCloud
+from tests.menus import NEW_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import files_of, git, job_processes, python_process, stand_in, wait_until
 
 
@@ -170,6 +171,14 @@ def test_only_a_detached_creation_outlives_its_caller(cloud, repo):
     cloud.pause(False)
     detached.wait()
     assert [made.description for made in cloud.sessions] == ["Detach: True"]
+
+
+@pytest.mark.parametrize(("undone", "pressed"), UNDONE_KEYS)
+def test_trust_is_accepted_though_the_dialog_undoes_a_key(cloud, tmp_path, undone, pressed):
+    claude, keys = behind_menus(tmp_path, os.environ["CLAUDE_BIN"], NEW_TRUST, undone=undone)
+    session = CloudSession.start("Fix it", repo="acme/app", trust=True, claude=claude, timeout=30)
+    assert session.wait().session_id == cloud.sessions[0].session_id
+    assert keys.read_bytes() == pressed
 
 
 def test_a_policy_bounds_folders_trust_and_usage(cloud, repo):

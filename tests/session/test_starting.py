@@ -1,5 +1,6 @@
 """Options, start-up dialogs and the policy."""
 
+import functools
 import json
 import os
 import tempfile
@@ -22,38 +23,13 @@ from claude_orchestrator import (
     TmuxError,
     list_jobs,
 )
+from tests.menus import NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import job_processes, sent, stand_in
-
-# Shows each menu until Enter, notes every key, and then becomes the real CLI.
-MENUS = """
-import tty
-tty.setraw(0)
-for title, rows in {menus!r}:
-    chosen = 0
-    while True:
-        lines = [title] + [(" \\u276f " if n == chosen else "   ") + r for n, r in enumerate(rows)]
-        os.write(1, "\\r\\n".join(["\\x1b[2J\\x1b[H", *lines, "Enter to confirm"]).encode())
-        key = os.read(0, 9999)
-        with open({keys!r}, "ab") as file: file.write(key)
-        if key == b"\\r": break
-        chosen += {{b"\\x1b[B": 1, b"\\x1b[A": -1}}[key]
-    assert rows[chosen].count("Yes")
-os.execv({real!r}, [{real!r}, *sys.argv[1:]])
-"""
-OLD_TRUST = ("Do you trust the files in this folder?", ["1. Yes, proceed", "2. No, exit"])
-NEW_TRUST = ("Quick safety check: Is this a project?", ["No, exit", "Yes, I trust this folder"])
 
 
 @pytest.fixture
 def menus(tmp_path, model):
-    def make(*shown):
-        keys = tmp_path / "keys"
-        keys.write_bytes(b"")
-        return stand_in(
-            tmp_path, MENUS.format(menus=shown, keys=str(keys), real=model.claude)
-        ), keys
-
-    return make
+    return functools.partial(behind_menus, tmp_path, model.claude)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +120,13 @@ def test_a_prompt_waits_for_two_dialogs_with_either_row_first(start, menus, mode
     assert session.status == "starting"
     assert session.ask("hello").text == "Done"
     assert (keys.read_bytes(), model.prompts) == (b"\r\x1b[B\r", ["hello"])
+
+
+@pytest.mark.parametrize(("undone", "pressed"), UNDONE_KEYS)
+def test_trust_is_accepted_though_the_dialog_undoes_a_key(start, menus, undone, pressed):
+    claude, keys = menus(NEW_TRUST, undone=undone)
+    assert start(claude=claude, trust=True, start_timeout=30).status == "idle"
+    assert keys.read_bytes() == pressed
 
 
 def test_a_real_second_dialog_fails_the_waiting_request(repo, model):
