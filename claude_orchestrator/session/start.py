@@ -93,6 +93,9 @@ def _interactive_invocation(options: SessionOptions) -> Invocation:
     call.flags += extra
     if name := options.get("name"):
         call.flags.append(f"--name={name}")
+    if options.get("load_settings") and options.get("tools") is None:
+        # Prompts are taken while servers still start. --strict-mcp-config withholds this tool.
+        call.tools.append("WaitForMcpServers")
     suggests = any(flag.startswith("--prompt-suggestions") for flag in extra)
     inherited = {key: value for key, value in call.env.items() if key not in _NOT_INHERITED}
     call.env = inherited if suggests else _NO_SIDE_CALLS | inherited

@@ -24,7 +24,7 @@ from claude_orchestrator import (
     list_jobs,
 )
 from tests.menus import NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
-from tests.support import job_processes, sent, stand_in
+from tests.support import MATHS_SERVER, job_processes, sent, stand_in, wait_until
 
 
 @pytest.fixture
@@ -173,6 +173,22 @@ def test_options_reach_the_cli(start, model, repo):
         start(resume=chosen)
     with pytest.raises(InvalidInput, match="exists"):
         start(session_id=chosen)
+
+
+def test_claude_can_wait_for_a_server_that_is_still_starting(start, model, tmp_path):
+    go = tmp_path / "go"
+    gate = f'until [ -e {go} ]; do sleep 0.05; done; exec "$@"'
+    arguments = ["-c", gate, "sh", MATHS_SERVER["command"], *MATHS_SERVER["args"]]
+    model.when("call").tool("WaitForMcpServers").tool("mcp__maths__double", n=21).reply("Called")
+    servers = {"maths": {"command": "sh", "args": arguments}}
+    request = start(mcp_servers=servers, load_settings=True).submit("call")
+    offered = {tool["name"] for tool in wait_until(lambda: model.requests)[0]["tools"]}
+    assert {"WaitForMcpServers", "mcp__maths__double"} & offered == {"WaitForMcpServers"}
+    go.touch()
+    assert request.wait().text == "Called"
+    blocks = [block for message in model.requests[-1]["messages"] for block in message["content"]]
+    waited, doubled = (block for block in blocks if "tool_use_id" in block)
+    assert not waited.get("is_error") and "42" in json.dumps(doubled["content"])
 
 
 def test_a_tiny_terminal_a_long_name_and_an_odd_temporary_folder(
