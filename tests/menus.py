@@ -5,8 +5,8 @@ from tests.support import stand_in
 DOWN, ENTER = b"\x1b[B", b"\r"
 OLD_TRUST = ("Do you trust the files in this folder?", ["1. Yes, proceed", "2. No, exit"])
 NEW_TRUST = ("Quick safety check: Is this a project?", ["No, exit", "Yes, I trust this folder"])
-# The key that a dialog undoes, and all the keys that it then takes to accept.
-UNDONE_KEYS = [(DOWN, DOWN + DOWN + ENTER), (ENTER, DOWN + ENTER + DOWN + ENTER)]
+# The keys that a dialog undoes, and all the keys that it then takes to accept.
+UNDONE_KEYS = [([DOWN], DOWN + DOWN + ENTER), ([ENTER], DOWN + ENTER + DOWN + ENTER)]
 
 _PROGRAM = """
 import termios, tty
@@ -19,7 +19,7 @@ for title, rows in {menus!r}:
         os.write(1, "\\r\\n".join(["\\x1b[2J\\x1b[H", *lines, "Enter to confirm"]).encode())
         key = os.read(0, 9999)
         with open({keys!r}, "ab") as file: file.write(key)
-        if key == undone: chosen, undone = 0, None
+        if undone and key == undone[0]: chosen, undone = 0, undone[1:]
         elif key == b"\\r": break
         else: chosen += {{b"\\x1b[B": 1, b"\\x1b[A": -1}}[key]
     assert rows[chosen].count("Yes")
@@ -29,10 +29,10 @@ os.execv({real!r}, [{real!r}, *sys.argv[1:]])
 """
 
 
-def behind_menus(folder, real, *menus, undone=None):
+def behind_menus(folder, real, *menus, undone=()):
     """A program that shows each menu until Enter and then becomes `real`, and its file of keys.
 
-    The first press of the key `undone` only puts the pointer back on the first row.
+    The keys in `undone`, one after another, only put the pointer back on the first row.
     """
     keys = folder / "keys"
     keys.write_bytes(b"")

@@ -10,16 +10,14 @@ from typing import Protocol
 from claude_orchestrator.claude import keys
 from claude_orchestrator.claude.dialogs import (
     ENTER,
-    KEY_SECONDS,
     STILL_SECONDS,
-    Dialog,
     find_dialog,
     input_box,
     squeezed,
-    trust_key,
 )
 from claude_orchestrator.claude.locate import typed_name
 from claude_orchestrator.claude.status import Status
+from claude_orchestrator.claude.trust import TrustKeys
 from claude_orchestrator.errors import Busy, DeadlineExceeded, SessionError
 from claude_orchestrator.text import printable
 
@@ -76,7 +74,7 @@ class Console:
 
     def await_ready(self, *, trust: bool, timeout: float | None) -> None:
         """Wait for the input box, accepting the trust dialog if told to, and no other."""
-        seen, act_at = "", 0.0
+        trust_keys, seen, act_at = TrustKeys(trust=trust), "", 0.0
 
         def ready() -> bool:
             nonlocal seen, act_at
@@ -85,14 +83,9 @@ class Console:
                 return self.status() is not None
             if screen != seen:
                 seen, act_at = screen, time.monotonic() + STILL_SECONDS
-            if time.monotonic() >= act_at and (dialog := find_dialog(screen)):
-                if not (trust and dialog.kind == "trust"):
-                    raise dialog.error()
-                if not (key := trust_key(screen)):
-                    raise Dialog("unknown", screen).error()
+            dialog = find_dialog(screen) if time.monotonic() >= act_at else None
+            if dialog and (key := trust_keys.next(dialog)):
                 self.terminal.write(key)
-                # If the first Enter is only late, a second would answer the next dialog.
-                act_at = float("inf") if key == ENTER else time.monotonic() + KEY_SECONDS
             return False
 
         if not self.wait(ready, timeout):

@@ -7,18 +7,9 @@ from pathlib import Path
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.cloud_output import Creation, cloud_failure, read_creation
-from claude_orchestrator.claude.dialogs import (
-    DOWN,
-    ENTER,
-    KEY_SECONDS,
-    STILL_SECONDS,
-    UP,
-    Dialog,
-    find_dialog,
-    squeezed,
-    trust_key,
-)
-from claude_orchestrator.claude.locate import spawn_failed, typed_name
+from claude_orchestrator.claude.dialogs import STILL_SECONDS, Dialog, find_dialog, squeezed
+from claude_orchestrator.claude.locate import spawn_failed
+from claude_orchestrator.claude.trust import TrustKeys
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call
 from claude_orchestrator.jobs.keeper import Keeper
@@ -27,7 +18,6 @@ from claude_orchestrator.terminal.screen import Screen
 
 # Large, so that no line that we need is wrapped or scrolls away.
 _ROWS, _COLUMNS = 100, 400
-_MOST_KEYS = 6
 
 
 def create(keeper: Keeper) -> None:
@@ -50,8 +40,7 @@ class _Creation:
         self._found = Creation(None, None, [])
         self._warnings: dict[str, None] = {}
         self._last_output = time.monotonic()
-        self._keys_sent = 0
-        self._last_key = (0.0, "", b"")
+        self._trust_keys = TrustKeys(trust=self._spec["trust"])
         keeper.check()
         try:
             child = spawn_on_pty(
@@ -112,8 +101,8 @@ class _Creation:
             return True
         silence, idle_timeout = time.monotonic() - self._last_output, self._spec["idle_timeout"]
         dialog = find_dialog(self._shown) if silence >= STILL_SECONDS else None
-        if dialog and self._is_real(dialog):
-            self._answer(dialog)
+        if dialog and self._is_real(dialog) and (key := self._trust_keys.next(dialog)):
+            self._keeper.children.send(self._child, key)
         elif idle_timeout and silence >= idle_timeout:
             raise errors.DeadlineExceeded(
                 f"The CLI printed nothing for {idle_timeout:g} s, and was stopped. Raise "
@@ -128,27 +117,6 @@ class _Creation:
         description = squeezed(self._spec["description"])
         quotes_one = find_dialog(f"> {self._spec['description']}") is not None
         return not (quotes_one and description[-200:] in squeezed(dialog.screen))
-
-    def _answer(self, dialog: Dialog) -> None:
-        sent_at, sent_to, sent = self._last_key
-        unchanged, key = dialog.screen == sent_to, trust_key(dialog.screen)
-        # After Enter, the dialog may stay on the screen while the CLI is at work below it.
-        # But if its pointer has left "Yes", the Enter was ignored.
-        if sent == ENTER and dialog.kind == "trust" and not unchanged and key not in (UP, DOWN):
-            return
-        if unchanged and time.monotonic() - sent_at < KEY_SECONDS:
-            return
-        if not (dialog.kind == "trust" and self._spec["trust"]):
-            raise dialog.error()
-        if key is None or self._keys_sent >= _MOST_KEYS:
-            raise errors.NotTrusted(
-                f"The CLI's trust dialog could not be answered. Run `{typed_name()}` once in "
-                f"{self._keeper.state['cwd']}, and answer it there.",
-                screen=dialog.screen,
-            )
-        self._keeper.children.send(self._child, key)
-        self._keys_sent += 1
-        self._last_key = (time.monotonic(), dialog.screen, key)
 
     def _read(self, *, ended: bool = False) -> None:
         self._unread, self._shown = False, self._screen.text().strip("\n")

@@ -23,7 +23,7 @@ from claude_orchestrator import (
     TmuxError,
     list_jobs,
 )
-from tests.menus import NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
+from tests.menus import ENTER, NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import MATHS_SERVER, job_processes, sent, stand_in, wait_until
 
 
@@ -127,6 +127,20 @@ def test_trust_is_accepted_though_the_dialog_undoes_a_key(start, menus, undone, 
     claude, keys = menus(NEW_TRUST, undone=undone)
     assert start(claude=claude, trust=True, start_timeout=30).status == "idle"
     assert keys.read_bytes() == pressed
+
+
+def test_enter_is_not_pressed_again_while_it_may_only_be_late(start, menus):
+    claude, keys = menus(OLD_TRUST, undone=[ENTER])
+    with pytest.raises(DeadlineExceeded, match="Do you trust"):
+        start(claude=claude, trust=True, start_timeout=6)
+    assert keys.read_bytes() == ENTER
+
+
+def test_a_trust_dialog_that_never_yields_is_given_up(start, menus):
+    claude, keys = menus(NEW_TRUST, undone=[ENTER] * 10)
+    with pytest.raises(NotTrusted, match="could not be answered"):
+        start(claude=claude, trust=True)
+    assert keys.read_bytes().count(ENTER) == 3
 
 
 def test_a_real_second_dialog_fails_the_waiting_request(repo, model):
