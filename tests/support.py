@@ -22,6 +22,21 @@ def double(n: int) -> int: return 2 * n
 server.run()
 """
 MATHS_SERVER = {"command": sys.executable, "args": ["-c", _MATHS]}
+# Starts at once, since it imports no MCP library.
+PING_SERVER = """
+import json, sys
+for line in sys.stdin:
+    call = json.loads(line)
+    result = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                       "serverInfo": {"name": "late", "version": "1"}},
+        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "pong from the new server"}]},
+    }.get(call["method"])
+    if "id" in call:
+        outcome = {"result": result} if result else {"error": {"code": -32601, "message": "No"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": call["id"], **outcome}), flush=True)
+"""
 
 
 def git(root, *arguments):

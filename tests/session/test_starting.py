@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import sys
 import tempfile
 import uuid
 
@@ -24,7 +25,7 @@ from claude_orchestrator import (
     list_jobs,
 )
 from tests.menus import ENTER, NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
-from tests.support import MATHS_SERVER, job_processes, sent, stand_in, wait_until
+from tests.support import PING_SERVER, job_processes, sent, stand_in, wait_until
 
 
 @pytest.fixture
@@ -192,17 +193,21 @@ def test_options_reach_the_cli(start, model, repo):
 def test_claude_can_wait_for_a_server_that_is_still_starting(start, model, tmp_path):
     go = tmp_path / "go"
     gate = f'until [ -e {go} ]; do sleep 0.05; done; exec "$@"'
-    arguments = ["-c", gate, "sh", MATHS_SERVER["command"], *MATHS_SERVER["args"]]
-    model.when("call").tool("WaitForMcpServers").tool("mcp__maths__double", n=21).reply("Called")
-    servers = {"maths": {"command": "sh", "args": arguments}}
+    arguments = ["-c", gate, "sh", sys.executable, "-c", PING_SERVER]
+    model.when("call").tool("WaitForMcpServers").tool("mcp__late__ping").reply("Called")
+    servers = {"late": {"command": "sh", "args": arguments}}
     request = start(mcp_servers=servers, load_settings=True).submit("call")
     offered = {tool["name"] for tool in wait_until(lambda: model.requests)[0]["tools"]}
-    assert {"WaitForMcpServers", "mcp__maths__double"} & offered == {"WaitForMcpServers"}
+    assert {"WaitForMcpServers", "mcp__late__ping"} & offered == {"WaitForMcpServers"}
     go.touch()
     assert request.wait().text == "Called"
     blocks = [block for message in model.requests[-1]["messages"] for block in message["content"]]
-    waited, doubled = (block for block in blocks if "tool_use_id" in block)
-    assert not waited.get("is_error") and "42" in json.dumps(doubled["content"])
+    waited, pinged = (block for block in blocks if "tool_use_id" in block)
+    assert not waited.get("is_error") and "pong" in json.dumps(pinged["content"])
+
+
+def test_tools_leaves_out_the_wait_for_servers(start):
+    assert "--tools=Read" in start(tools=["Read"], load_settings=True).argv
 
 
 def test_a_tiny_terminal_a_long_name_and_an_odd_temporary_folder(

@@ -18,22 +18,7 @@ from claude_orchestrator import (
     TmuxController,
     TmuxError,
 )
-from tests.support import sent, wait_until
-
-SERVER = """
-import json, sys
-for line in sys.stdin:
-    call = json.loads(line)
-    result = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
-                       "serverInfo": {"name": "late", "version": "1"}},
-        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "pong from the new server"}]},
-    }.get(call["method"])
-    if "id" in call:
-        outcome = {"result": result} if result else {"error": {"code": -32601, "message": "No"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": call["id"], **outcome}), flush=True)
-"""
+from tests.support import PING_SERVER, sent, wait_until
 
 
 def command(*arguments):
@@ -125,7 +110,7 @@ def test_claude_restarts_itself_and_finds_a_new_server(socket, trusted, model, m
     monkeypatch.setenv("ENABLE_TOOL_SEARCH", "false")
     claude = TmuxController("claude", socket)
     claude.launch(["--permission-mode=manual", "--allowedTools", "Bash", "mcp__late"], cwd=trusted)
-    add = shlex.join([model.claude, "mcp", "add", "late", "--", sys.executable, "-c", SERVER])
+    add = shlex.join([model.claude, "mcp", "add", "late", "--", sys.executable, "-c", PING_SERVER])
     model.when("upgrade").bash(add).bash("claude-orchestrator self restart").reply("Going down")
     model.when("use it").tool("mcp__late__ping").reply("Used")
     old, session_id, log = cli_of(model, claude), claude.session_id, claude.log_path
@@ -213,7 +198,7 @@ def test_a_prompt_that_a_hook_blocks_is_reported_and_not_left_behind(blocking_ho
 
 
 def add_project_server(repo):
-    servers = {"late": {"command": sys.executable, "args": ["-c", SERVER]}}
+    servers = {"late": {"command": sys.executable, "args": ["-c", PING_SERVER]}}
     (repo / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
 
 
