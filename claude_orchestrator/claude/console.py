@@ -26,6 +26,8 @@ from claude_orchestrator.text import printable
 Wait = Callable[[Callable[[], object], float | None], bool]
 
 _REDRAW_SECONDS = 1.0
+# How long to wait for what the CLI is expected to show by itself: a dialog, or text in the box.
+_APPEAR_SECONDS = 3.0
 # Two presses of Ctrl-C in quick succession end the CLI.
 _BETWEEN_CLEARS_SECONDS = 1.2
 _PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
@@ -47,6 +49,8 @@ class Console:
         self._read = read
         self._status: Status | None = None
         self._cleared_at = float("-inf")
+        self._room_made_at = 0.0
+        self._draft = ""
 
     def status(self) -> Status | None:
         """The latest that the CLI has said; None before it is ready."""
@@ -104,15 +108,27 @@ class Console:
                 code="DIALOG_OPEN",
             )
 
+    def await_listening(self) -> None:
+        """If a dialog is open, wait until it takes keys. The status tells of it before that."""
+        if self.lasted("waiting") >= 0:
+            self.wait(lambda: self.box() is None or self.lasted("waiting") < 0, _APPEAR_SECONDS)
+            self.wait(lambda: False, STILL_SECONDS)
+
     def make_room(self) -> None:
         """Have an empty box. The CLI itself brings a stashed draft back after our Enter."""
+        self._room_made_at = time.time()
+        if self._draft:
+            # After text that starts with "/", it comes back only as the CLI turns idle.
+            self.wait(self.box, _REDRAW_SECONDS)
+            self._draft = ""
         if self.box() == "":
             return
         self.wait(lambda: self.box() is not None, _REDRAW_SECONDS)
         if draft := self.box():
             self.terminal.write(keys.STASH)
             # What does not go away is the CLI's own suggestion, which typing replaces.
-            self.wait(lambda: self.box() != draft, _REDRAW_SECONDS)
+            if self.wait(lambda: self.box() != draft, _REDRAW_SECONDS):
+                self._draft = draft
         left = self.box()
         if left is None or left.startswith("!"):
             raise SessionError(
@@ -126,15 +142,35 @@ class Console:
         self.refuse_dialog()
         self.terminal.write(keys.pasted(text) + ENTER)
 
+    def take_back_blocked(self, prompt: str) -> None:
+        """The CLI puts a blocked prompt back into the box, where it would pass for a draft."""
+
+        def is_back() -> bool:
+            # Status and screen may both still be those from before our Enter.
+            idle_again = 0 <= self.lasted("idle") < time.time() - self._room_made_at
+            return idle_again and self.box() not in (None, "", self._draft)
+
+        self.wait(is_back, _APPEAR_SECONDS)
+        # In someone else's turn, Ctrl-C would interrupt it.
+        if self.lasted("idle") >= 0:
+            self.take_back(prompt)
+
     def take_back(self, prompt: str) -> None:
-        """Empty the box if it holds this prompt, as it does after an early interrupt."""
+        """Empty the box if it holds this prompt and no draft, as after an early interrupt."""
+        ours = _as_shown(prompt)
 
         def holds_it() -> bool:
-            text = squeezed(self.box() or "")
-            return bool(text) and (text in squeezed(prompt) or "[Pastedtext#" in text)
+            text = _as_shown(self.box() or "")
+            if not text or (self._draft and text.startswith(_as_shown(self._draft))):
+                return False
+            return text in ours or "[Pastedtext#" in text
 
         if holds_it():
             self.wait(lambda: time.monotonic() - self._cleared_at > _BETWEEN_CLEARS_SECONDS, None)
             self.terminal.write(keys.CLEAR)
             self.wait(lambda: not holds_it(), _REDRAW_SECONDS)
             self._cleared_at = time.monotonic()
+
+
+def _as_shown(text: str) -> str:
+    return squeezed(keys.without_invisibles(text))

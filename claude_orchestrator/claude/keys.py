@@ -38,7 +38,7 @@ def checked_prompt(text: str, cwd: Path) -> str:
     """Like `typable`, and raises if the CLI would act on the text in place of passing it on."""
     text = typable("prompt", text)
     # The CLI drops invisible characters, so they must not hide a command from us.
-    visible = "".join(c for c in text if c.isascii() or unicodedata.category(c) != "Cf").strip()
+    visible = without_invisibles(text).strip()
     check_text("prompt", visible, MAX_TYPED_BYTES)
     word = visible.split(maxsplit=1)[0]
     if (word.startswith("/") and word.count("/") == 1) or visible.lower() in _EXIT_WORDS:
@@ -73,6 +73,10 @@ def needs_editor(text: str) -> bool:
 def canonical(text: str) -> str:
     """The text without the differences that no reader can see."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def without_invisibles(text: str) -> str:
+    return "".join(c for c in text if c.isascii() or unicodedata.category(c) != "Cf")
 
 
 def _names_something(mention: str, cwd: Path) -> bool:

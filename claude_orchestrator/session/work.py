@@ -135,10 +135,12 @@ class Work:
             monitor.delivery = None
         if delivery.turn:
             return delivery.turn
-        error = delivery.refusal or _not_accepted(monitor, "the prompt")
-        if not delivery.refusal:
-            # With its hooks silenced, the CLI may be working on it all the same.
-            escape(monitor)
+        if delivery.refusal:
+            monitor.console.take_back_blocked(text)
+            raise delivery.refusal
+        error = _not_accepted(monitor, "the prompt")
+        # With its hooks silenced, the CLI may be working on it all the same.
+        escape(monitor)
         monitor.console.take_back(text)
         raise error
 

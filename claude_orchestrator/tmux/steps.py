@@ -30,7 +30,6 @@ from claude_orchestrator.tmux.starting import await_answer, start_cli
 Outcome = Literal["done", "scheduled", "unneeded"]
 
 _CONFIRM_SECONDS, _EXIT_SECONDS, _START_SECONDS = 30, 15, 60
-_REDRAW_SECONDS = 1
 _MAX_LOG_BYTES = 1_000_000
 
 
@@ -106,9 +105,7 @@ class Steps:
                 code="PROMPT_NOT_ACCEPTED",
             )
         if refusal := transcript.hook_refusal(entries):
-            # The CLI puts it back into the box, where it would pass for a person's draft.
-            console.wait(console.box, _REDRAW_SECONDS)
-            console.take_back(message)
+            console.take_back_blocked(message)
             raise refusal
         self._note(f"the CLI took the prompt {one_line(message)!r}")
 

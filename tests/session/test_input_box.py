@@ -1,0 +1,66 @@
+"""What is left in the CLI's input box: a person's draft, and nothing of ours."""
+
+import pytest
+
+from claude_orchestrator import SessionError
+from claude_orchestrator.claude import keys
+from claude_orchestrator.claude.console import Console
+from claude_orchestrator.claude.dialogs import ENTER, input_box
+from tests.support import wait_until
+
+
+@pytest.mark.parametrize("prompt", ["zero\u200bwidth", "a\tzero\u200bwidth", "a secret"])
+def test_a_prompt_that_is_held_back_does_not_join_later_text(
+    start_anywhere, blocking_hooks, model, prompt
+):
+    session = start_anywhere(load_settings=True)
+    with pytest.raises(SessionError):
+        session.ask(prompt)
+    session.send("hello")
+    assert wait_until(lambda: model.prompts) == ["hello"]
+
+
+@pytest.mark.parametrize("draft", ["a", "one\ntwo\nthree\nfour\nfive\nsix"])
+def test_a_draft_is_not_cleared_with_a_prompt_that_is_held_back(start, model, draft):
+    session = start()
+    session.send(draft, enter=False)
+    wait_until(lambda: input_box(session.screen()) in ("a", "[Pasted text #1 +5 lines]"))
+    with pytest.raises(SessionError, match="altered"):
+        session.ask("a zero\u200bwidth")
+    session.send("")
+    assert draft in wait_until(lambda: model.prompts)[0]
+
+
+def test_a_draft_outlasts_prompts_that_start_like_a_command(start_anywhere, model):
+    session = start_anywhere()
+    session.send("half typed", enter=False)
+    wait_until(lambda: input_box(session.screen()) == "half typed")
+    prompts = ["/etc/hosts is a file", "/etc/ssl is a folder", "Thanks"]
+    for prompt in prompts:
+        session.ask(prompt)
+    assert model.prompts == prompts
+    wait_until(lambda: input_box(session.screen()) == "half typed")
+
+
+class LateBox:
+    """Brings a stashed draft back a few looks late, which the real CLI does too rarely to test."""
+
+    def __init__(self, draft):
+        self.draft, self.coming, self.written = draft, [draft], []
+
+    def write(self, data):
+        self.written.append(data)
+        self.coming = [""] if data == keys.STASH else ["", "", "", self.draft]
+
+    def screen(self):
+        text = self.coming.pop(0) if len(self.coming) > 1 else self.coming[0]
+        return f"───\n\u276f {text}\n───"
+
+
+def test_a_draft_that_comes_back_late_is_set_aside_again():
+    box = LateBox("half typed")
+    console = Console(box, lambda: None, lambda until, _: any(until() for _ in range(10)))
+    for _ in range(2):
+        console.make_room()
+        console.enter("/etc/hosts")
+    assert box.written == [keys.STASH, keys.pasted("/etc/hosts") + ENTER] * 2
