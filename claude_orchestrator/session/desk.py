@@ -38,6 +38,7 @@ class Desk:
         self._work: Work | None = None
         self._entry: Entry | None = None
         self._queue: list[tuple[Order, Callable[[Monitor, Order], object]]] = []
+        self._keys_in_turn: list[Order] = []
         self._checkout = contextlib.ExitStack()
         self._alarm: threading.Timer | None = None
         (keeper.folder.path / "answers").mkdir()
@@ -45,7 +46,7 @@ class Desk:
 
     def serve(self, monitor: Monitor) -> None:
         """Carry out orders until the session ends, which it does by raising."""
-        monitor.on_tick = self._publish
+        monitor.on_tick = lambda: self._tick(monitor)
         self._cancel_alarm()
         while True:
             monitor.wait(lambda: self._queue)
@@ -146,10 +147,17 @@ class Desk:
             )
         if self._work:
             # They may be the answer to a dialog that the turn is waiting at.
-            self.monitor.terminal.write((order["keys"] + order["enter"]).encode())
-            self._answer(order, value=None)
+            self._keys_in_turn.append(order)
         else:
             self._queue.append((order, self._send))
+
+    def _tick(self, monitor: Monitor) -> None:
+        self._publish()
+        if self._keys_in_turn:
+            order = self._keys_in_turn.pop(0)
+            monitor.console.await_listening()
+            monitor.terminal.write((order["keys"] + order["enter"]).encode())
+            self._answer(order, value=None)
 
     def _ask(self, monitor: Monitor, _: Order) -> None:
         work, entry = self._work, self._entry
@@ -174,6 +182,7 @@ class Desk:
 
     def _send(self, monitor: Monitor, order: Order) -> None:
         """Let the CLI take the keys in, so that what comes next sees their effect."""
+        monitor.console.await_listening()
         terminal, before = monitor.terminal, monitor.terminal.screen()
         if order["keys"]:
             terminal.write(order["keys"].encode())

@@ -53,10 +53,6 @@ def test_a_detached_or_tmux_session_is_taken_over_by_another_process(trusted, mo
     release.set()
     (session,) = Session.list()
     assert session.job_id == job_id
-    if how == "tmux":
-        wait_until(lambda: session.status in ("waiting", "idle"))
-        if session.status == "waiting":
-            session.send("")
     assert session.request(request_id).wait().text == "Worked"
     assert "sleep" in [process.name() for process in job_processes()]
     with pytest.raises(InvalidInput, match="no request"):

@@ -88,8 +88,19 @@ def test_a_permission_waits_for_them_and_compact_approves_nothing(
         session.compact()
     assert not (repo / "new.txt").exists()
     wait_until(lambda: "1. Yes" in session.screen())
+    # A new dialog ignores keys. Spare ones end up in the box, so nothing may be typed after this.
     wait_until(lambda: person("send-keys", "1") or request.status != "waiting")
     assert [change.path for change in request.wait().changes.files] == ["new.txt"]
+
+
+@pytest.mark.parametrize("keys", [{"text": ""}, {"text": "1", "paste": False, "enter": False}])
+def test_send_answers_a_dialog_that_has_only_just_opened(start_in_tmux, model, keys):
+    model.when("write").write("new.txt", "x").reply("Written")
+    session = start_in_tmux()
+    request = session.submit("write")
+    wait_until(lambda: request.status == "waiting")
+    session.send(**keys)
+    assert [change.path for change in request.wait(30).changes.files] == ["new.txt"]
 
 
 def test_their_escape_interrupts_and_closing_the_pane_ends_it(start_in_tmux, model, person):
