@@ -87,13 +87,18 @@ def job_processes(store=None):
 
 
 def keeper_of(job_id):
-    return next(p for p in job_processes() if _is_keeper(p) and job_id in p.cmdline())
+    return next(p for p in job_processes() if _is_keeper(p) and job_id in argv_of(p))
+
+
+def argv_of(process):
+    """Empty if the process has ended since it was listed."""
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()
+    return []
 
 
 def _is_keeper(process):
-    with contextlib.suppress(psutil.Error):
-        return any("claude_orchestrator.jobs.boot" in word for word in process.cmdline())
-    return False
+    return any("claude_orchestrator.jobs.boot" in word for word in argv_of(process))
 
 
 def job_folder(job_id):

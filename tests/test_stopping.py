@@ -12,6 +12,7 @@ import claude_orchestrator as co
 from claude_orchestrator import LocalRun, run
 from tests.support import (
     CALL_COST,
+    argv_of,
     job_processes,
     keeper_of,
     python_process,
@@ -140,7 +141,7 @@ def test_a_lost_job_does_not_claim_what_the_user_did_long_afterwards(model, repo
 def test_a_killed_cli_is_a_failure_of_unknown_cost(model, repo, unruly):
     job = LocalRun.start("work", cwd=repo, shell=True)
     unruly()
-    next(p for p in keeper_of(job.job_id).children() if p.cmdline()[0] == model.claude).kill()
+    next(p for p in keeper_of(job.job_id).children() if argv_of(p)[:1] == [model.claude]).kill()
     with pytest.raises(co.CliFailed, match="signal 9") as raised:
         job.wait()
     assert raised.value.result.cost_usd is None

@@ -19,7 +19,15 @@ from claude_orchestrator import (
     SessionError,
     run,
 )
-from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
+from tests.support import (
+    argv_of,
+    git,
+    job_folder,
+    job_processes,
+    keeper_of,
+    python_process,
+    wait_until,
+)
 
 OWNER = """
 import json, sys, time
@@ -54,7 +62,7 @@ def test_a_detached_or_tmux_session_is_taken_over_by_another_process(trusted, mo
     (session,) = Session.list()
     assert session.job_id == job_id
     assert session.request(request_id).wait().text == "Worked"
-    assert "sleep" in [process.name() for process in job_processes()]
+    wait_until(lambda: ["sleep", "100"] in map(argv_of, job_processes()))
     with pytest.raises(InvalidInput, match="no request"):
         session.request("../..")
     session.stop()
