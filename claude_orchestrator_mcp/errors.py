@@ -48,6 +48,7 @@ _RECOVERY = {
     "SESSION_REPO_UNKNOWN": "Call again with repo='owner/name'.",
     "SESSION_ENDED": "Call claude_interactive_start, with resume_claude_session_id to go on.",
     "NOT_READY": "Nothing was sent. Call claude_interactive_wait, then call again.",
+    "DIALOG_CLOSED": "Nothing was sent. claude_interactive_tail shows what is there now.",
     "DIALOG_OPEN": "claude_interactive_tail shows it; claude_interactive_send with Escape ends it.",
     "PROMPT_REFUSED": "Reword the prompt, or use claude_run_local, which takes any text.",
     "REQUEST_NOT_FOUND": "claude_interactive_read shows the session's last_request.",

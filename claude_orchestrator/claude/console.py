@@ -51,6 +51,7 @@ class Console:
         self._cleared_at = float("-inf")
         self._room_made_at = 0.0
         self._draft = ""
+        self._drawn_dialog, self._drawn_at = 0.0, 0.0
 
     def status(self) -> Status | None:
         """The latest that the CLI has said; None before it is ready."""
@@ -108,11 +109,21 @@ class Console:
                 code="DIALOG_OPEN",
             )
 
-    def await_listening(self) -> None:
-        """If a dialog is open, wait until it takes keys. The status tells of it before that."""
-        if self.lasted("waiting") >= 0:
-            self.wait(lambda: self.box() is None or self.lasted("waiting") < 0, _APPEAR_SECONDS)
-            self.wait(lambda: False, STILL_SECONDS)
+    def open_dialog(self) -> float | None:
+        """When the dialog that is open began, which tells it from the next."""
+        status = self.status()
+        return status.since if status and status.activity == "waiting" else None
+
+    def is_listening(self) -> bool:
+        """False while a dialog is too new for keys. Ask often, so that its drawing is seen."""
+        if (dialog := self.open_dialog()) is None:
+            return True
+        if dialog != self._drawn_dialog:
+            # The status tells of a dialog before it takes the place of the box.
+            if time.time() - dialog < _APPEAR_SECONDS and self.box() is not None:
+                return False
+            self._drawn_dialog, self._drawn_at = dialog, time.monotonic()
+        return time.monotonic() - self._drawn_at >= STILL_SECONDS
 
     def make_room(self) -> None:
         """Have an empty box. The CLI itself brings a stashed draft back after our Enter."""
@@ -157,6 +168,8 @@ class Console:
 
     def take_back(self, prompt: str) -> None:
         """Empty the box if it holds this prompt and no draft, as after an early interrupt."""
+        if self._draft and not prompt.lstrip().startswith("/"):
+            return  # The draft is back in the box, though it may have scrolled out of sight.
         ours = _as_shown(prompt)
 
         def holds_it() -> bool:
@@ -173,4 +186,6 @@ class Console:
 
 
 def _as_shown(text: str) -> str:
-    return squeezed(keys.without_invisibles(text))
+    """What is left of a text in any box on any screen. Terminals differ on emoji and marks."""
+    composed = keys.canonical(keys.without_invisibles(text))
+    return squeezed("".join(c for c in composed if c.isascii() or c.isalnum()))

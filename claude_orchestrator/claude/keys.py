@@ -20,6 +20,10 @@ _TO_LAST_WORD = re.compile(r".*\w", re.ASCII)
 _SMALL_PASTE = re.compile(r"[^\n]{1,300}\n?|\n")
 _ALTERED_BY_PASTE = re.compile(r"\A!|\t|\.(png|jpe?g|gif|webp)\b", re.IGNORECASE)
 _MOST_PASTES = 20
+# Unicode's default-ignorable characters outside the category Cf: fillers and selectors.
+_IGNORABLE = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]"
+)
 
 
 def typable(name: str, text: str) -> str:
@@ -76,7 +80,8 @@ def canonical(text: str) -> str:
 
 
 def without_invisibles(text: str) -> str:
-    return "".join(c for c in text if c.isascii() or unicodedata.category(c) != "Cf")
+    kept = "".join(c for c in text if c.isascii() or unicodedata.category(c) != "Cf")
+    return _IGNORABLE.sub("", kept)
 
 
 def _names_something(mention: str, cwd: Path) -> bool:

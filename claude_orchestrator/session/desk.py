@@ -38,7 +38,7 @@ class Desk:
         self._work: Work | None = None
         self._entry: Entry | None = None
         self._queue: list[tuple[Order, Callable[[Monitor, Order], object]]] = []
-        self._keys_in_turn: list[Order] = []
+        self._held_keys: list[Order] = []
         self._checkout = contextlib.ExitStack()
         self._alarm: threading.Timer | None = None
         (keeper.folder.path / "answers").mkdir()
@@ -145,19 +145,28 @@ class Desk:
             raise SessionError(
                 "The CLI is not ready for keys yet. Call wait_idle() first.", code="NOT_READY"
             )
-        if self._work:
-            # They may be the answer to a dialog that the turn is waiting at.
-            self._keys_in_turn.append(order)
-        else:
-            self._queue.append((order, self._send))
+        self._held_keys.append({**order, "dialog": self.monitor.console.open_dialog()})
 
     def _tick(self, monitor: Monitor) -> None:
         self._publish()
-        if self._keys_in_turn:
-            order = self._keys_in_turn.pop(0)
-            monitor.console.await_listening()
+        if monitor.console.is_listening():
+            while self._held_keys:
+                self._release_keys(monitor, self._held_keys.pop(0))
+
+    def _release_keys(self, monitor: Monitor, order: Order) -> None:
+        if order["dialog"] not in (None, monitor.console.open_dialog()):
+            error = SessionError(
+                "The dialog closed before it took keys, so nothing was typed. Look at the screen "
+                "before you send them again.",
+                code="DIALOG_CLOSED",
+            )
+            self._answer(order, error=error.to_dict())
+        elif self._work:
+            # They may be the answer to a dialog that the turn is waiting at.
             monitor.terminal.write((order["keys"] + order["enter"]).encode())
             self._answer(order, value=None)
+        else:
+            self._queue.append((order, self._send))
 
     def _ask(self, monitor: Monitor, _: Order) -> None:
         work, entry = self._work, self._entry
@@ -182,7 +191,6 @@ class Desk:
 
     def _send(self, monitor: Monitor, order: Order) -> None:
         """Let the CLI take the keys in, so that what comes next sees their effect."""
-        monitor.console.await_listening()
         terminal, before = monitor.terminal, monitor.terminal.screen()
         if order["keys"]:
             terminal.write(order["keys"].encode())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from claude_orchestrator.claude.failures import api_failure
-from claude_orchestrator.claude.keys import canonical
+from claude_orchestrator.claude.keys import canonical, without_invisibles
 from claude_orchestrator.claude.status import Status
 from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
 from claude_orchestrator.session.hooks import Payload
@@ -118,4 +118,4 @@ def stop_failure(payload: Payload) -> OrchestratorError:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[\W_]", "", canonical(text))
+    return re.sub(r"[\W_]", "", canonical(without_invisibles(text)))

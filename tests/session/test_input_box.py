@@ -8,27 +8,41 @@ from claude_orchestrator.claude.console import Console
 from claude_orchestrator.claude.dialogs import ENTER, input_box
 from tests.support import wait_until
 
+ODD_LETTERS = "e\u0301 a\ufe00b\u034fc\u3164d \U0001f468\u200d\U0001f469\u200d\U0001f467 end"
 
-@pytest.mark.parametrize("prompt", ["zero\u200bwidth", "a\tzero\u200bwidth", "a secret"])
+
+@pytest.mark.parametrize("prompt", [ODD_LETTERS, "a\tzero\u200bwidth", "a secret"])
 def test_a_prompt_that_is_held_back_does_not_join_later_text(
     start_anywhere, blocking_hooks, model, prompt
 ):
     session = start_anywhere(load_settings=True)
-    with pytest.raises(SessionError):
+    with pytest.raises(SessionError, match=r"altered|blocked"):
         session.ask(prompt)
     session.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
 
 
-@pytest.mark.parametrize("draft", ["a", "one\ntwo\nthree\nfour\nfive\nsix"])
-def test_a_draft_is_not_cleared_with_a_prompt_that_is_held_back(start, model, draft):
-    session = start()
+@pytest.mark.parametrize(
+    ("draft", "prompt"),
+    [
+        ("one\ntwo\nthree\nfour\nfive\nsix", "zero\u200bwidth"),
+        ("half typed", "zero\u200bwidth\n" * 30),
+        ("half typed", "/etc/shadow is a secret"),
+    ],
+    ids=["placeholder", "scrolled", "slash"],
+)
+def test_a_draft_is_not_lost_with_a_prompt_that_is_held_back(
+    start, blocking_hooks, model, draft, prompt
+):
+    session = start(load_settings=True)
     session.send(draft, enter=False)
-    wait_until(lambda: input_box(session.screen()) in ("a", "[Pasted text #1 +5 lines]"))
-    with pytest.raises(SessionError, match="altered"):
-        session.ask("a zero\u200bwidth")
+    wait_until(lambda: input_box(session.screen()) in (draft, "[Pasted text #1 +5 lines]"))
+    with pytest.raises(SessionError, match=r"altered|blocked"):
+        session.ask(prompt)
+    session.ask("hello")
+    wait_until(lambda: input_box(session.screen()))
     session.send("")
-    assert draft in wait_until(lambda: model.prompts)[0]
+    assert draft in wait_until(lambda: model.prompts[1:])[0]
 
 
 def test_a_draft_outlasts_prompts_that_start_like_a_command(start_anywhere, model):

@@ -44,6 +44,7 @@ REFUSED = [
     "/exit",
     " \n/clear now",
     "\u200b/exit",
+    "\ufe00\u3164/exit",
     "exit",
     "Quit ",
     "a\x1b[201~\r!touch m",

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from claude_orchestrator import Busy, Cancelled, CliFailed
+from claude_orchestrator import Busy, Cancelled, CliFailed, SessionError
 from tests.support import wait_until
 
 
@@ -101,6 +101,26 @@ def test_send_answers_a_dialog_that_has_only_just_opened(start_in_tmux, model, k
     wait_until(lambda: request.status == "waiting")
     session.send(**keys)
     assert [change.path for change in request.wait(30).changes.files] == ["new.txt"]
+
+
+def test_keys_for_a_dialog_that_has_closed_are_not_typed(start_in_tmux, model):
+    model.when("write").write("new.txt", "x").reply("Written")
+    answer = threading.Semaphore(0)
+    session = start_in_tmux(approve=lambda _: not answer.acquire(timeout=60))
+
+    def refusal():
+        """None if the dialog did not close in the moment for which send() waits."""
+        request = session.submit("write")
+        wait_until(lambda: request.status == "waiting")
+        threading.Timer(0.1, answer.release).start()
+        try:
+            return session.send("\x1b[B", paste=False, enter=False)
+        except SessionError as error:
+            return error
+        finally:
+            request.wait(30)
+
+    assert wait_until(refusal).code == "DIALOG_CLOSED"
 
 
 def test_their_escape_interrupts_and_closing_the_pane_ends_it(start_in_tmux, model, person):
