@@ -48,7 +48,8 @@ class Console:
         self.wait = wait
         self._read = read
         self._status: Status | None = None
-        self._cleared_at = float("-inf")
+        # The console before this one, perhaps in another process, may just have cleared the box.
+        self._cleared_at = time.monotonic()
         self._room_made_at = 0.0
         self._draft = ""
         self._drawn_dialog, self._drawn_at = 0.0, 0.0

@@ -189,10 +189,12 @@ def test_a_cli_that_does_not_own_the_pane_cannot_restart_it(claude, model, trust
 
 
 def test_a_prompt_that_a_hook_blocks_is_reported_and_not_left_behind(blocking_hooks, claude, model):
-    with pytest.raises(SessionError, match="Not 42") as raised:
-        claude.send("a secret")
-    assert raised.value.code == "PROMPT_BLOCKED"
-    assert "\u276f\xa0a secret" not in claude.capture()
+    # Each is cleared with Ctrl-C, and two presses in quick succession would end the CLI.
+    for _ in range(3):
+        with pytest.raises(SessionError, match="Not 42") as raised:
+            claude.send("a secret")
+        assert raised.value.code == "PROMPT_BLOCKED"
+        assert "\u276f\xa0a secret" not in claude.capture()
     claude.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
 
