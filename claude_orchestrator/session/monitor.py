@@ -9,7 +9,7 @@ from typing import Any
 
 from claude_orchestrator.claude.console import Console
 from claude_orchestrator.claude.settings import config_folder
-from claude_orchestrator.claude.status import SETTLED_SECONDS, Activity, read_status
+from claude_orchestrator.claude.status import SURELY_SETTLED_SECONDS, Activity, read_status
 from claude_orchestrator.claude.transcript import Transcript
 from claude_orchestrator.errors import CliFailed, OrchestratorError, SessionError
 from claude_orchestrator.jobs.keeper import Keeper
@@ -54,7 +54,8 @@ class Monitor:
             self.turn = None
         if status and status.activity == "waiting":
             return "waiting"
-        if self.turn or self.console.lasted("idle") < (SETTLED_SECONDS if self._has_queue else 0):
+        patience = SURELY_SETTLED_SECONDS if self._has_queue else 0
+        if self.turn or self.console.lasted("idle") < patience:
             return "working"
         self._has_queue = False
         return "idle"

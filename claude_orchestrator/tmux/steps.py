@@ -14,7 +14,7 @@ from typing import Literal, TypedDict
 
 from claude_orchestrator.claude import transcript
 from claude_orchestrator.claude.flags import lasting_command
-from claude_orchestrator.claude.status import SETTLED_SECONDS
+from claude_orchestrator.claude.status import SETTLED_SECONDS, SURELY_SETTLED_SECONDS
 from claude_orchestrator.errors import (
     CliUnavailable,
     DeadlineExceeded,
@@ -58,7 +58,8 @@ class Steps:
         action, outcome = self._plan["action"], True
         try:
             self._note(f"waiting for the turn to end in pane {self._resident.pane.id}")
-            self._await_idle()
+            # Text that comes too early is queued, but a restart would cut a turn short.
+            self._await_idle(SURELY_SETTLED_SECONDS if action == "restart" else SETTLED_SECONDS)
             if action == "restart":
                 self._restart()
             elif action == "compact":
@@ -71,9 +72,9 @@ class Steps:
         self._note("finished")
         return "done" if outcome else "unneeded"
 
-    def _await_idle(self) -> None:
+    def _await_idle(self, seconds: float = SETTLED_SECONDS) -> None:
         console = self._resident.console
-        self._wait(lambda: console.lasted("idle") >= SETTLED_SECONDS, "The turn had not ended")
+        self._wait(lambda: console.lasted("idle") >= seconds, "The turn had not ended")
 
     def _seconds_left(self) -> float | None:
         timeout = self._plan["timeout"]
