@@ -51,6 +51,14 @@ def is_prompt(entry: Entry) -> bool:
     return False
 
 
+def is_reply(entry: Entry) -> bool:
+    """Whether Claude has said or done something, and not only thought."""
+    match entry:
+        case {"type": "assistant", "message": {"content": [*_, {"type": "text" | "tool_use"}]}}:
+            return True
+    return False
+
+
 def hook_refusal(entries: list[Entry]) -> SessionError | None:
     """The error for a prompt that one of the user's hooks kept from the model."""
     for entry in entries:

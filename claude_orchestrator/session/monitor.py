@@ -50,7 +50,7 @@ class Monitor:
 
     def activity(self) -> Activity:
         status = self.console.status()
-        if self.turn and self.turn.is_over(status):
+        if self.turn and self.turn.is_over(status) and not self._is_coming_back(self.turn):
             self.turn = None
         if status and status.activity == "waiting":
             return "waiting"
@@ -88,6 +88,12 @@ class Monitor:
         self._keeper.halt(reason)
         return reason
 
+    def _is_coming_back(self, turn: Turn) -> bool:
+        """A prompt that is interrupted before any reply returns to the box, up to 0.6 s late."""
+        if turn.end or turn.superseded or self.console.lasted("idle") > SURELY_SETTLED_SECONDS:
+            return False
+        return not (turn.has_reply() or self.console.box())
+
     def _ending(self) -> OrchestratorError:
         code = self.terminal.exit_code or 0
         resume = f"resume={self._keeper.state['session_id']!r}"
@@ -124,8 +130,8 @@ class Monitor:
             delivery.refusal = delivery.judge(received, other_turn_runs=self.turn is not None)
             if delivery.refusal:
                 return {"decision": "block", "reason": str(delivery.refusal)}
-            delivery.turn = self.turn = Turn(payload.get("prompt_id"))
-        self.turn = self.turn or Turn(payload.get("prompt_id"))
+            delivery.turn = self.turn = Turn(payload.get("prompt_id"), self.transcript())
+        self.turn = self.turn or Turn(payload.get("prompt_id"), self.transcript())
         return {}
 
     def _on_permission(self, payload: Payload, answer: Answer) -> None:

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from claude_orchestrator.claude.failures import api_failure
 from claude_orchestrator.claude.keys import canonical, without_invisibles
 from claude_orchestrator.claude.status import Status
+from claude_orchestrator.claude.transcript import Transcript, is_reply
 from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
 from claude_orchestrator.session.hooks import Payload
 
@@ -24,16 +25,19 @@ class Turn:
     """A prompt that the CLI has accepted, from us or from a person.
 
     Attributes:
+        record: The transcript from the prompt on.
         end: The payload of the Stop or StopFailure that ends it, so far.
         superseded: Another turn has followed it with no idleness in between.
         escaped: We have pressed Escape.
     """
 
     prompt_id: object
+    record: Transcript
     began: float = field(default_factory=time.time)
     end: Payload | None = None
     superseded: bool = False
     escaped: bool = False
+    _has_reply: bool = False
 
     def take_end(self, payload: Payload) -> None:
         """A Stop hook that blocks, or work in the background, makes a turn end more than once."""
@@ -50,6 +54,10 @@ class Turn:
 
     def is_answered(self) -> bool:
         return self.end is not None and not self._has_background_work()
+
+    def has_reply(self) -> bool:
+        self._has_reply = self._has_reply or any(map(is_reply, self.record.news()))
+        return self._has_reply
 
     def is_over(self, status: Status | None) -> bool:
         if self.superseded or self.failure():

@@ -72,10 +72,10 @@ class Work:
             if time.monotonic() - looked_at > _LOOK_SECONDS:
                 looked_at = time.monotonic()
                 self.stop_reason = self.stop_reason or self._dead_end(monitor)
-            return turn.is_over(monitor.console.status())
+            return monitor.turn is not turn
 
         self._wait(monitor, over)
-        if self.stop_reason and not turn.is_over(monitor.console.status()):
+        if self.stop_reason and monitor.turn is turn:
             escape(monitor)
         if failure := turn.failure():
             raise failure

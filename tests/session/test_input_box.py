@@ -1,5 +1,7 @@
 """What is left in the CLI's input box: a person's draft, and nothing of ours."""
 
+import json
+
 import pytest
 
 from claude_orchestrator import SessionError
@@ -20,6 +22,19 @@ def test_a_prompt_that_is_held_back_does_not_join_later_text(
         session.ask(prompt)
     session.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
+
+
+def test_a_prompt_that_is_interrupted_in_a_hook_does_not_join_the_next(start_anywhere, trusted):
+    slow = "! grep -q 'be slow' || { trap '' TERM; touch began; sleep 5; }"
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": slow}]}]}
+    (trusted / ".claude").mkdir()
+    (trusted / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    session = start_anywhere(load_settings=True)
+    request = session.submit("be slow")
+    wait_until(lambda: (trusted / "began").exists() and request.status == "working")
+    session.interrupt()
+    assert session.ask("next").text == "Done"
+    assert (request.status, input_box(session.screen())) == ("interrupted", "")
 
 
 @pytest.mark.parametrize(
