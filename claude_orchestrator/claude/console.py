@@ -30,6 +30,7 @@ _REDRAW_SECONDS = 1.0
 _APPEAR_SECONDS = 3.0
 # Two presses of Ctrl-C in quick succession end the CLI.
 _BETWEEN_CLEARS_SECONDS = 1.2
+_TRUNCATION = re.compile(r"\[\.\.\.Truncatedtext#.*?\]")
 _PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
 # The line that stands in for the spinner; a prompt or a reply starts with another mark.
 _REJECTED = re.compile(r"^[^\s\u25cf\u23fa\u276f] 401 .*retrying in .*attempt (?!1/)\d+/", re.M)
@@ -163,27 +164,30 @@ class Console:
             return idle_again and self.box() not in (None, "", self._draft)
 
         self.wait(is_back, _APPEAR_SECONDS)
-        # In someone else's turn, Ctrl-C would interrupt it.
-        if self.lasted("idle") >= 0:
+        # Otherwise the draft is back too, though it may have scrolled out of sight.
+        if not self._draft or prompt.lstrip().startswith("/"):
             self.take_back(prompt)
 
     def take_back(self, prompt: str) -> None:
         """Empty the box if it holds this prompt and no draft, as after an early interrupt."""
-        if self._draft and not prompt.lstrip().startswith("/"):
-            return  # The draft is back in the box, though it may have scrolled out of sight.
-        ours = _as_shown(prompt)
-
-        def holds_it() -> bool:
-            text = _as_shown(self.box() or "")
-            if not text or (self._draft and text.startswith(_as_shown(self._draft))):
-                return False
-            return text in ours or "[Pastedtext#" in text
-
-        if holds_it():
-            self.wait(lambda: time.monotonic() - self._cleared_at > _BETWEEN_CLEARS_SECONDS, None)
+        if not self._holds(prompt):
+            return
+        self.wait(lambda: time.monotonic() - self._cleared_at > _BETWEEN_CLEARS_SECONDS, None)
+        # A person may have acted meanwhile, and in their turn Ctrl-C would interrupt it.
+        if self._holds(prompt) and self.lasted("idle") >= 0:
             self.terminal.write(keys.CLEAR)
-            self.wait(lambda: not holds_it(), _REDRAW_SECONDS)
+            self.wait(lambda: not self._holds(prompt), _REDRAW_SECONDS)
             self._cleared_at = time.monotonic()
+
+    def _holds(self, prompt: str) -> bool:
+        box = self.box() or ""
+        text, ours = _as_shown(box), _as_shown(prompt)
+        if not box or (self._draft and text.startswith(_as_shown(self._draft))):
+            return False
+        if text and "\n" in box:
+            # Of a long prompt, the box shows only some lines.
+            return all(part in ours for part in _TRUNCATION.split(text))
+        return text == ours
 
 
 def _as_shown(text: str) -> str:

@@ -37,15 +37,17 @@ class Work:
         self._keeper = keeper
         self._timeout = timeout
         self._began = time.monotonic()
+        self._has_box = False
 
     def interrupt(self) -> None:
         self.stop_reason = self.stop_reason or interrupted()
 
     def must_stop(self) -> bool:
         if self._timeout is not None and time.monotonic() - self._began >= self._timeout:
+            what = "The turn was interrupted" if self._has_box else "The request was still queued"
             self.stop_reason = self.stop_reason or DeadlineExceeded(
-                f"The turn was interrupted at its timeout of {self._timeout:g} s. The session can "
-                "be used again; raise `timeout` if the work needs longer."
+                f"{what} at its timeout of {self._timeout:g} s. The session can be used again; "
+                "raise `timeout` if the work needs longer."
             )
         return self.stop_reason is not None
 
@@ -55,6 +57,7 @@ class Work:
         self._wait(monitor, lambda: monitor.activity() == "idle")
         if self.must_stop() and self.stop_reason:
             raise self.stop_reason
+        self._has_box = True
         monitor.console.make_room()
 
     def ask(self, monitor: Monitor, entry: Entry) -> str:
@@ -80,8 +83,11 @@ class Work:
         if failure := turn.failure():
             raise failure
         if not turn.is_answered():
-            monitor.console.take_back(text)
-            raise self.stop_reason or hook_refusal(record.news()) or interrupted()
+            if refusal := hook_refusal(record.news()):
+                monitor.console.take_back_blocked(text)
+            else:
+                monitor.console.take_back(text)
+            raise self.stop_reason or refusal or interrupted()
         return turn.text()
 
     def compact(self, monitor: Monitor, instructions: str) -> bool:

@@ -58,9 +58,10 @@ class Steps:
         action, outcome = self._plan["action"], True
         try:
             self._note(f"waiting for the turn to end in pane {self._resident.pane.id}")
-            # Text that comes too early is queued, but a restart would cut a turn short.
-            self._await_idle(SURELY_SETTLED_SECONDS if action == "restart" else SETTLED_SECONDS)
+            self._await_idle()
             if action == "restart":
+                # Text that comes too early is queued, but a restart would cut a turn short.
+                self._await_idle(SURELY_SETTLED_SECONDS)
                 self._restart()
             elif action == "compact":
                 outcome = self._compact()
@@ -74,7 +75,10 @@ class Steps:
 
     def _await_idle(self, seconds: float = SETTLED_SECONDS) -> None:
         console = self._resident.console
-        self._wait(lambda: console.lasted("idle") >= seconds, "The turn had not ended")
+        self._wait(lambda: console.lasted("idle") >= 0, "The turn had not ended")
+        self._wait(
+            lambda: console.lasted("idle") >= seconds, f"The CLI had not idled for {seconds:g} s"
+        )
 
     def _seconds_left(self) -> float | None:
         timeout = self._plan["timeout"]

@@ -1,6 +1,7 @@
 """What is left in the CLI's input box: a person's draft, and nothing of ours."""
 
 import json
+import threading
 
 import pytest
 
@@ -22,6 +23,52 @@ def test_a_prompt_that_is_held_back_does_not_join_later_text(
         session.ask(prompt)
     session.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
+
+
+def interrupt_after(session, model, prompt, meanwhile=lambda: None):
+    model.when(prompt[:20]).wait_for(threading.Event())
+    session.submit(prompt)
+    wait_until(lambda: model.prompts)
+    meanwhile()
+    session.interrupt()
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["\U0001f44d", "a long line " * 100, "word " * 4000, "a line\n" * 3000],
+    ids=["emoji", "wrapped", "long", "tall"],
+)
+def test_an_interrupted_prompt_does_not_join_later_text(start_anywhere, model, prompt):
+    session = start_anywhere()
+    interrupt_after(session, model, prompt)
+    session.send("hello")
+    assert wait_until(lambda: model.prompts[1:]) == ["hello"]
+
+
+def test_an_interrupted_prompt_is_cleared_once_the_draft_is_deleted(start, model):
+    def delete_draft():
+        wait_until(lambda: input_box(session.screen()) == "half")
+        session.send("\x15", enter=False, paste=False)
+        wait_until(lambda: not input_box(session.screen()))
+
+    session = start()
+    session.send("half", enter=False)
+    wait_until(lambda: input_box(session.screen()) == "half")
+    interrupt_after(session, model, "hang", delete_draft)
+    session.send("hello")
+    assert wait_until(lambda: model.prompts[1:]) == ["hello"]
+
+
+@pytest.mark.parametrize("draft", ["tests", "one\ntwo\nthree\nfour\nfive\nsix"])
+def test_a_draft_from_during_the_turn_outlasts_an_interrupt(start, model, draft):
+    def type_draft():
+        session.send(draft, enter=False)
+        wait_until(lambda: input_box(session.screen()))
+
+    session = start()
+    interrupt_after(session, model, "run the tests", type_draft)
+    session.send("")
+    assert draft in wait_until(lambda: model.prompts[1:])[0]
 
 
 def test_a_prompt_that_is_interrupted_in_a_hook_does_not_join_the_next(start_anywhere, trusted):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from claude_orchestrator import Busy, Cancelled, CliFailed, SessionError
+from claude_orchestrator import Busy, Cancelled, CliFailed, DeadlineExceeded, SessionError
 from tests.support import wait_until
 
 
@@ -33,6 +33,8 @@ def test_their_turn_between_two_of_ours_confuses_neither(start_in_tmux, model, p
     first.wait()
     person.say(session, "theirs")
     wait_until(lambda: "theirs" in model.prompts)
+    with pytest.raises(DeadlineExceeded, match="still queued"):
+        session.ask("too impatient", timeout=0.1)
     second = session.submit("second")
     assert (second.status, session.status) == ("queued", "working")
     release.set()
