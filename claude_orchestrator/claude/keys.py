@@ -69,6 +69,15 @@ def bracketed(text: str) -> bytes:
     return b"\x1b[200~" + text.encode() + b"\x1b[201~"
 
 
+def begins_turn(typed: str) -> bool:
+    """Whether Enter after these keys should set the CLI to work. A slash command need not."""
+    text = re.sub(r"\x1b\[20[01]~", "", typed)
+    if _CONTROL.search(text) or text.endswith("\\") or not text.strip():
+        return False
+    word = text.split(maxsplit=1)[0]
+    return not (word.startswith("/") and word.count("/") == 1)
+
+
 def needs_editor(text: str) -> bool:
     """Whether pasting would alter the text, or be slow."""
     return bool(_ALTERED_BY_PASTE.search(text)) or len(_SMALL_PASTE.findall(text)) > _MOST_PASTES

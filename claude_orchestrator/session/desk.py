@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.claude import keys
 from claude_orchestrator.errors import Busy, Cancelled, OrchestratorError, SessionError
 from claude_orchestrator.git.applying import holding_checkout
 from claude_orchestrator.git.command import find_root
@@ -25,6 +26,8 @@ Order = dict[str, Any]
 STOPPED = "SESSION_STOPPED"
 # Raw keys need not cause anything that can be waited for, so these waits may simply run out.
 _ECHO_SECONDS, _ENTER_SECONDS = 0.3, 0.5
+# A prompt should begin a turn, and wait_idle() must not return before it has.
+_PROMPT_SECONDS = 5.0
 
 
 class Desk:
@@ -192,15 +195,15 @@ class Desk:
     def _send(self, monitor: Monitor, order: Order) -> None:
         """Let the CLI take the keys in, so that what comes next sees their effect."""
         terminal, before = monitor.terminal, monitor.terminal.screen()
+        is_prompt = keys.begins_turn((monitor.console.box() or "") + order["keys"])
         if order["keys"]:
             terminal.write(order["keys"].encode())
             monitor.wait(lambda: terminal.screen() != before, _ECHO_SECONDS)
         if order["enter"]:
             activity = monitor.activity()
             terminal.write(order["enter"].encode())
-            monitor.wait(
-                lambda: terminal.has_ended() or monitor.activity() != activity, _ENTER_SECONDS
-            )
+            seconds = _PROMPT_SECONDS if is_prompt and activity == "idle" else _ENTER_SECONDS
+            monitor.wait(lambda: terminal.has_ended() or monitor.activity() != activity, seconds)
         self._publish()
 
     def _end_request(self, entry: Entry, error: OrchestratorError | None, text: str = "") -> None:

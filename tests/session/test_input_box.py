@@ -3,6 +3,7 @@
 import json
 import threading
 
+import psutil
 import pytest
 
 from claude_orchestrator import SessionError
@@ -23,6 +24,20 @@ def test_a_prompt_that_is_held_back_does_not_join_later_text(
         session.ask(prompt)
     session.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
+
+
+@pytest.mark.parametrize("pieces", [["hello"], ["hel", "lo"], ["hello", ""]])
+def test_wait_idle_waits_for_a_sent_prompt_that_the_cli_is_slow_to_take(start, model, pieces):
+    session = start()
+    for piece in pieces[:-1]:
+        session.send(piece, enter=False)
+        wait_until(lambda: input_box(session.screen()))
+    cli = psutil.Process(session.pid)
+    cli.suspend()
+    threading.Timer(1.5, cli.resume).start()
+    session.send(pieces[-1])
+    session.wait_idle()
+    assert model.prompts == ["hello"]
 
 
 def interrupt_after(session, model, prompt, meanwhile=lambda: None):
