@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 
@@ -78,7 +79,10 @@ def spawn(model):
     started = []
     yield lambda cwd, **env: started.append(Cli(model, cwd, **env)) or started[-1]
     for cli in started:
-        cli.process.close(force=True)
+        # close() alone allows a killed process only 0.1 s to end.
+        cli.process.kill(signal.SIGKILL)
+        cli.process.wait()
+        cli.process.close()
 
 
 def test_hooks_and_the_status_file(spawn, trusted, model):
