@@ -13,9 +13,10 @@ import psutil
 
 import claude_orchestrator as co
 from benchmarks.measure import Figure, bare_cli, git, medians, repository
-from claude_orchestrator.git.tracking import InPlace
-from claude_orchestrator.git.versions import Archive
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.state import State, new_job_id
+from claude_orchestrator.workspace.versions import Archive
+from claude_orchestrator.workspace.workspace import InPlace
 
 SDK_SCRIPT = """
 import asyncio, claude_agent_sdk as sdk
@@ -81,10 +82,10 @@ def tracking(model, folder):
 
     def track():
         archive = Archive(folder / "changes")
-        tracker = InPlace(archive, repo)
-        tracker.begin()
+        workspace = InPlace(archive, repo, repo)
+        workspace.prepare()
         (repo / "package0/module1.py").write_text(f"edited = {time.time()}\n")
-        tracker.finish()
+        workspace.finish()
         shutil.rmtree(archive.folder)
 
     ours, status = medians(track, lambda: git(repo, "status"), rounds=9)
@@ -141,15 +142,15 @@ def large_batch(model, folder):
 
 
 def listing(model, folder):
-    state = store.JobFolder.find(co.run("hello", cwd=folder).job_id).read_state()
+    state = store.JobFolder.find(co.run("hello", cwd=folder).job_id).read_state(State)
 
     def lister(count):
         home = mock.patch.dict(os.environ, CLAUDE_ORCHESTRATOR_HOME=str(folder / str(count)))
         with home:
-            for job_id in (store.new_job_id() for _ in range(count)):
+            for job_id in (new_job_id() for _ in range(count)):
                 draft = store.JobFolder(store.area("drafts") / job_id)
                 draft.path.mkdir()
-                draft.write("state", {**state, "job_id": job_id})
+                draft.write("state", state.replace(job_id=job_id))
                 store.publish(draft.path, job_id)
         return home(lambda: [co.list_jobs(20) for _ in range(20)])
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import math
+import json
 import os
+import sys
 import types
 import typing
 from collections import abc
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.text import brief
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -19,6 +20,8 @@ StrPath: TypeAlias = str | os.PathLike[str]
 _MAX_VARIABLE_BYTES = 131_071
 _MAX_VARIABLES_BYTES = 1_000_000
 _MAX_COMMAND_BYTES = 100_000
+# Deeper data would meet Python's limit on recursion somewhere on its way to the store.
+_MAX_DEPTH = 200
 _NOUNS = {
     str: "a string",
     int: "a whole number",
@@ -30,28 +33,24 @@ _NOUNS = {
 }
 
 
-def check_options(options: abc.Mapping[str, Any], declared: type, *also: str) -> None:
-    """Raise InvalidInput unless every option is a key of the TypedDict, and of its type.
-
-    `also` names the function's own parameters, for which a misspelt option may be meant.
-    """
-    hints = _hints(declared)
-    for name, value in options.items():
-        if name not in hints:
-            raise InvalidInput(f"Unknown option {name!r}. {suggest(name, {*hints, *also})}")
-        check_type(name, value, hints[name])
-
-
 def check_type(name: str, value: object, hint: Any) -> None:
-    if not _fits(value, hint):
-        raise InvalidInput(f"{name} must be {_describe(hint)}, not {value!r:.80}.")
+    if not fits(value, hint):
+        raise InvalidInput(f"{name} must be {describe(hint)}, not {brief(value)}.")
 
 
 def check_positive(name: str, value: float | None) -> None:
     """For limits and timeouts, where None means that there is none."""
     check_type(name, value, float | None)
-    if value is not None and not (math.isfinite(value) and value > 0):
-        raise InvalidInput(f"{name} must be above zero, not {value}. For no limit, pass None.")
+    if value is not None and not 0 < value <= sys.float_info.max:
+        raise InvalidInput(
+            f"{name} must be above zero, not {brief(value)}. For no limit, pass None."
+        )
+
+
+def check_limit(limit: int | None) -> None:
+    """For the length of a list that is asked for."""
+    check_type("limit", limit, int | None)
+    check_positive("limit", limit)
 
 
 def check_wait(timeout: float | None) -> None:
@@ -73,6 +72,39 @@ def check_text(name: str, value: object, most_bytes: int) -> None:
             f"The {name} is {size:,} bytes, and the limit is {most_bytes:,}. "
             "Put the bulk in a file, and name the file instead."
         )
+
+
+def check_size(name: str, data: object, most_bytes: int) -> None:
+    """For JSON data: refuse what is too deep or surely too large, before any slow step sees it."""
+    level, room = [data], most_bytes
+    for _ in range(_MAX_DEPTH + 1):
+        inner: list[object] = []
+        for item in level:
+            if isinstance(item, str | list | tuple | dict | abc.Mapping):
+                room -= len(item)
+                if room < 0:
+                    raise _too_large(name, most_bytes)
+                if not isinstance(item, str):
+                    inner += item if isinstance(item, list | tuple) else [*item, *item.values()]
+        if not (level := inner):
+            return
+    raise InvalidInput(f"{name} is nested over {_MAX_DEPTH} deep, or holds itself. Flatten it.")
+
+
+def json_text(name: str, data: abc.Mapping[str, Any], most_bytes: int) -> str:
+    """The data as JSON. Raises InvalidInput if it is none, or is too large or deep."""
+    check_size(name, data, most_bytes)
+    try:
+        text = json.dumps(dict(data), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"{name} must be JSON data: {error}.") from None
+    if len(text) > most_bytes:
+        raise _too_large(name, most_bytes)
+    return text
+
+
+def _too_large(name: str, most_bytes: int) -> InvalidInput:
+    return InvalidInput(f"{name} is over the limit of {most_bytes:,} bytes. Make it smaller.")
 
 
 def check_command(name: str, command: str) -> None:
@@ -133,40 +165,43 @@ def suggest(word: str, known: abc.Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(choices)}."
 
 
-@functools.cache
-def _hints(declared: type) -> dict[str, Any]:
-    return typing.get_type_hints(declared)
+def choices_of(hint: Any) -> tuple[Any, ...]:
+    """The members of a union, or else the type itself."""
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def fits(value: Any, hint: Any) -> bool:
+    if type(value) is hint:
+        return True
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (Any, object):
         return True
     if origin in (typing.Union, types.UnionType):
-        return any(_fits(value, choice) for choice in arguments)
+        return any(fits(value, choice) for choice in arguments)
     if origin is Literal:
         return any(type(value) is type(choice) and value == choice for choice in arguments)
     if origin in (int, float):
         return isinstance(value, int | origin) and not isinstance(value, bool)
     if not isinstance(value, origin):
         return False
-    if origin in (abc.Sequence, abc.Collection):
+    if origin in (abc.Sequence, abc.Collection, list):
         is_text = isinstance(value, str | bytes)
-        return not is_text and all(_fits(item, arguments[0]) for item in value)
-    if origin is abc.Mapping:
-        return all(_fits(k, arguments[0]) and _fits(v, arguments[1]) for k, v in value.items())
+        return not is_text and all(fits(item, arguments[0]) for item in value)
+    if origin in (abc.Mapping, dict):
+        return all(fits(k, arguments[0]) and fits(v, arguments[1]) for k, v in value.items())
     return True
 
 
-def _describe(hint: Any) -> str:
+def describe(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        return " or ".join(dict.fromkeys(map(_describe, arguments)))
+        return " or ".join(dict.fromkeys(map(describe, arguments)))
     if origin is Literal:
         return " or ".join(map(repr, arguments))
-    if origin in (abc.Sequence, abc.Collection):
-        return f"a list (each item {_describe(arguments[0])})"
-    if origin is abc.Mapping:
-        values = "" if arguments[1] is Any else f", each value {_describe(arguments[1])}"
-        return f"a dict (each key {_describe(arguments[0])}{values})"
+    if origin in (abc.Sequence, abc.Collection, list):
+        return f"a list (each item {describe(arguments[0])})"
+    if origin in (abc.Mapping, dict):
+        values = "" if arguments[1] is Any else f", each value {describe(arguments[1])}"
+        return f"a dict (each key {describe(arguments[0])}{values})"
     return _NOUNS.get(origin) or f"of type {origin.__name__}"

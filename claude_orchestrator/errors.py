@@ -245,7 +245,9 @@ def error_from_dict(record: dict[str, Any], result: Any = None) -> OrchestratorE
     kind = globals().get(record["type"])
     if not (isinstance(kind, type) and issubclass(kind, OrchestratorError)):
         kind = OrchestratorError
-    return kind(record["message"], code=record["code"], result=result, **record["details"])
+    error = kind(record["message"], code=record["code"], result=result)
+    error.details = dict(record["details"])
+    return error
 
 
 def name_some(names: Iterable[str], most: int = 10) -> str:

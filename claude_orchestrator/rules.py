@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder, suggest
-from claude_orchestrator.claude.settings import config_folder
+from claude_orchestrator.claude.start.settings import config_folder
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import decoded
 

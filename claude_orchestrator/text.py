@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
+import reprlib
+from typing import Any
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,6 +19,21 @@ def one_line(text: str, width: int = 80) -> str:
     """The start of the text as one printable line of at most `width` characters."""
     line = printable(" ".join(text.lstrip()[: width * 4].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def brief(value: object) -> str:
+    """A short `repr` for a message, which is quick however large or deep the value is."""
+    return f"{value[:80]!r:.80}" if isinstance(value, str) else reprlib.repr(value)[:80]
+
+
+def parse_line(line: bytes) -> dict[str, Any]:
+    """A line of JSON as a dict. One that is no JSON object is passed on as text."""
+    text = line.decode(errors="replace")
+    try:
+        event = json.loads(text)
+    except (ValueError, RecursionError):
+        event = None
+    return event if isinstance(event, dict) else {"type": "non_json", "line": text}
 
 
 class Tail:

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import claude_orchestrator as co
 from claude_orchestrator import FileChange, run
-from claude_orchestrator.git import baseline
-from claude_orchestrator.git.tracking import InPlace
-from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.workspace import baseline
+from claude_orchestrator.workspace.versions import Archive
+from claude_orchestrator.workspace.workspace import InPlace
 from tests.support import commit_all, files_of, git, wait_until
 
 
@@ -243,12 +243,12 @@ def test_revert_and_apply_are_exact_for_any_checkout_and_any_edits(committed, di
         let_stamps_age(root)
         before = files_of(root)
         archive = Archive(Path(folder, "changes"))
-        tracker = InPlace(archive, root)
-        tracker.begin()
+        workspace = InPlace(archive, root, root)
+        workspace.prepare()
         for edit in work:
             perform(root, *edit)
         after = files_of(root)
-        tracker.finish()
+        workspace.finish()
         changes = co.Changes(archive.folder)
         assert changes.uncovered == []
         changes.revert()

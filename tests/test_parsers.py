@@ -7,15 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import claude_orchestrator as co
-from claude_orchestrator.claude.events import typed_event
-from claude_orchestrator.claude.failures import hopeless_retry, turn_failure
-from claude_orchestrator.claude.schema import cli_schema
-from claude_orchestrator.claude.settings import user_settings
-from claude_orchestrator.claude.turn import Tally
+from claude_orchestrator.claude.options.schema import cli_schema
+from claude_orchestrator.claude.start.settings import user_settings
+from claude_orchestrator.claude.stream.events import typed_event
+from claude_orchestrator.claude.stream.failures import hopeless_retry, turn_failure
+from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.display.lines import describe
-from claude_orchestrator.git.commits import ref_word
-from claude_orchestrator.jobs.job import parse_line
-from claude_orchestrator.text import LineSplitter, Tail, one_line, printable
+from claude_orchestrator.text import LineSplitter, Tail, one_line, parse_line, printable
+from claude_orchestrator.workspace.commits import ref_word
 from tests.support import git
 
 CHUNKS = st.lists(st.binary(min_size=1) | st.just(b"\n"))
@@ -80,15 +79,15 @@ def reshaped(value):
 
 
 def assert_handled(events):
-    tally = Tally()
+    turn = Turn()
     for raw in events:
-        tally.add(raw)
+        turn.add(raw)
         event = typed_event(1, raw)
         assert event.raw is raw
         assert "\x1b" not in (describe(event) or "") + (describe(event, whole=True) or "")
         assert isinstance(hopeless_retry(raw), co.ApiError | None)
-    assert isinstance(turn_failure(tally, 0, ""), co.OrchestratorError | None)
-    assert tally.cost_usd is None or tally.cost_usd >= 0
+    assert isinstance(turn_failure(turn, 0, ""), co.OrchestratorError | None)
+    assert turn.cost_usd is None or turn.cost_usd >= 0
 
 
 def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo, model):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import Policy, plan_usage
+from claude_orchestrator.claude.account.usage import check_usage, usage_in
 from claude_orchestrator.claude.call import CliCall
-from claude_orchestrator.claude.usage import check_usage, usage_in
 from claude_orchestrator.errors import CliFailed, InvalidInput, UsageLimit
 from tests.support import stand_in
 

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack, cast
+from typing import Annotated, Any, Literal, Self, Unpack, cast
 
 from claude_orchestrator.batch import resuming
 from claude_orchestrator.batch.cluster import Cluster, plans_for_cluster
@@ -21,38 +21,55 @@ from claude_orchestrator.batch.runner import Runner, Settings
 from claude_orchestrator.batch.task import Task, plans_for
 from claude_orchestrator.checking import (
     StrPath,
-    check_options,
-    check_positive,
     check_type,
     check_wait,
     existing_folder,
 )
-from claude_orchestrator.claude.callbacks import check_synchronous
+from claude_orchestrator.claude.options.callbacks import synchronous
 from claude_orchestrator.errors import (
     Busy,
     InvalidInput,
     JobNotFound,
     OrchestratorError,
+    StoreError,
     WaitTimeout,
-    error_from_dict,
 )
-from claude_orchestrator.git.commits import delete_branch
-from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.local.options import RunOptions
+from claude_orchestrator.headless.options import RunOptions
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.deadline import poll
+from claude_orchestrator.options import Option, check_options, options_of, parsed, positive
 from claude_orchestrator.text import dollars
+from claude_orchestrator.workspace.commits import delete_branch
 
 
 class BatchOptions(RunOptions, total=False):
-    """A batch's own options, and the run options that its tasks share. See docs/batches.md."""
+    """A batch's own options, and the run options that its tasks share."""
 
     name: str | None
-    concurrency: int
-    max_total_cost_usd: float | None
-    on_usage_limit: Literal["stop", "wait"]
-    retry_failed: bool
-    on_outcome: Callable[[Outcome], object] | None
+    """The name by which a later call goes on with the batch. It belongs to the repository that
+    holds `cwd`, and one process at a time runs it. By default one is made up."""
+
+    concurrency: Annotated[int, Option(default=4, parse=positive)]
+    """How many tasks run at once. The default is 4."""
+
+    max_total_cost_usd: Annotated[float | None, Option(parse=positive)]
+    """The budget for all tasks, over all calls with this name."""
+
+    on_usage_limit: Annotated[Literal["stop", "wait"], Option(default="stop")]
+    """`"stop"`, the default, or `"wait"`: sleep until the limit lifts, and go on."""
+
+    retry_failed: Annotated[bool, Option(default=False)]
+    """Also run the tasks that failed in an earlier call."""
+
+    on_outcome: Annotated[Callable[[Outcome], object] | None, Option(parse=synchronous)]
+    """A function that is given each outcome, reused ones too, one at a time, in a thread. If it
+    raises, the batch stops."""
+
     cluster: Any
+    """A `dask.distributed.Client` on whose workers the tasks run."""
+
     output: Any
+    """The type of each task's `output`, as for `run`."""
 
 
 def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Batch:
@@ -78,22 +95,23 @@ class Batch:
     @classmethod
     def start(cls, tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Self:
         """`run_many` without the wait. Every task is checked before the first one starts."""
-        _check(options)
-        own = ("progress", *(BatchOptions.__optional_keys__ - RunOptions.__optional_keys__))
-        shared = cast(RunOptions, {k: v for k, v in options.items() if k not in own})
-        plans = plans_for(tasks, options.get("output"), shared)
-        if (client := options.get("cluster")) is not None:
+        check_options(options, BatchOptions)
+        own = options_of(BatchOptions).keys() - options_of(RunOptions).keys()
+        values = parsed({k: v for k, v in options.items() if k in own}, BatchOptions)
+        if values["name"] == "":
+            raise InvalidInput("The batch's name is empty. Give it one, or leave `name` out.")
+        shared = cast(RunOptions, {k: v for k, v in options.items() if k not in {"progress", *own}})
+        plans = plans_for(tasks, values["output"], shared)
+        if (client := values["cluster"]) is not None:
             plans = plans_for_cluster(plans, client)
-        name = (
-            options.get("name") or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        )
+        name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         ledger = Ledger(name, existing_folder("cwd", options.get("cwd")))
         batch = cls(ledger, {plan.name: plan.output for plan in plans}.get)
-        on_outcome = options.get("on_outcome") or (lambda _: None)
+        on_outcome = values["on_outcome"] or (lambda _: None)
         settings = Settings(
-            concurrency=options.get("concurrency", 4),
-            budget=options.get("max_total_cost_usd"),
-            wait_for_limit=options.get("on_usage_limit") == "wait",
+            concurrency=values["concurrency"],
+            budget=values["max_total_cost_usd"],
+            wait_for_limit=values["on_usage_limit"] == "wait",
             progress=options.get("progress", True),
             on_end=lambda entry: on_outcome(batch._outcome(copy.deepcopy(entry))),
         )
@@ -102,9 +120,9 @@ class Batch:
             ledger.cancel_request.unlink(missing_ok=True)
             resuming.forget_if_discarded(ledger)
             bases = resuming.take_bases(ledger, plans)
-            entries = resuming.open_entries(ledger, plans, options.get("retry_failed", False))
+            entries = resuming.open_entries(ledger, plans, values["retry_failed"])
             ledger.update(order=[plan.name for plan in plans], ended_at=None, stopped=None)
-            if options.get("name"):
+            if values["name"]:
                 ledger.keep.touch()
             place = Here(ledger.key) if client is None else Cluster(client, ledger)
             pairs = list(zip(plans, entries, strict=True))
@@ -117,7 +135,7 @@ class Batch:
         """Read a batch that any process started. It runs nothing. `output` types its values."""
         check_type("name", name, str)
         ledger = Ledger(name, existing_folder("cwd", cwd))
-        if not (ledger.exists() and "order" in ledger.read()):
+        if not (ledger.exists() and ledger.read().order is not None):
             raise JobNotFound(
                 f"There is no batch {name!r} for {ledger.root}. Check the name, and pass the "
                 "`cwd` that the batch was started with."
@@ -135,8 +153,8 @@ class Batch:
     @property
     def stopped_by(self) -> OrchestratorError | None:
         """Why the latest call ended before all its tasks had run."""
-        record = self._ledger.read().get("stopped")
-        return error_from_dict(record) if record else None
+        stored = self._ledger.read().stopped
+        return stored.rebuilt() if stored else None
 
     @property
     def cost_usd(self) -> float:
@@ -146,11 +164,12 @@ class Batch:
     def wait(self, timeout: float | None = None) -> Self:
         """Return the batch once it has ended. Raises WaitTimeout if `timeout` passes first."""
         check_wait(timeout)
-        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not self._runner.ended.is_set() if self._runner else self.running:
-            if time.monotonic() >= give_up:
-                raise WaitTimeout(f"The batch {self.name!r} is still running. Wait again.")
-            (self._runner.ended.wait if self._runner else time.sleep)(locks.POLL_SECONDS)
+        if self._runner:
+            ended = poll(self._runner.ended.is_set, timeout, pause=self._runner.ended.wait)
+        else:
+            ended = poll(lambda: not self.running, timeout)
+        if not ended:
+            raise WaitTimeout(f"The batch {self.name!r} is still running. Wait again.")
         if self._runner and self._runner.error:
             raise self._runner.error
         return self
@@ -191,20 +210,21 @@ class Batch:
         from claude_orchestrator.batch.views import write_report
 
         check_type("path", path, StrPath | None)
-        return write_report(Path(path or "batch-report.html").expanduser(), self, self._entries())
+        target = Path(path or "batch-report.html").expanduser()
+        return write_report(target, self.name, self.stopped_by, self._entries())
 
     def __iter__(self) -> Iterator[Outcome]:
         return map(self._outcome, self._entries())
 
     def __len__(self) -> int:
-        return len(self._ledger.read()["order"])
+        return len(self._order())
 
     def __contains__(self, name: object) -> bool:
-        return name in self._ledger.read()["order"]
+        return name in self._order()
 
     def __getitem__(self, key: str | int) -> Outcome:
         """A task by its name, or by its place."""
-        order = self._ledger.read()["order"]
+        order = self._order()
         if isinstance(key, str) and key not in order:
             raise KeyError(key)
         return self._outcome(self._entries([key if isinstance(key, str) else order[key]])[0])
@@ -219,33 +239,39 @@ class Batch:
             self._runner.cancel()
 
     def __repr__(self) -> str:
-        entries = self._entries()
+        try:
+            entries = self._stored(self._order())
+        except StoreError:
+            return f"<Batch {self.name!r}: damaged>"
+        lost = ", lost" if self._is_lost(entries) else ""
         counts = counts_text(entry.status for entry in entries)
-        return f"<Batch {self.name!r}: {counts}, cost {dollars(known_cost(entries))}>"
+        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(known_cost(entries))}>"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from claude_orchestrator.batch.views import batch_view
 
-        return batch_view(self)
+        entries = self._stored(self._order())
+        if self._is_lost(entries):
+            return None  # The notebook then shows `repr`.
+        return batch_view(self.name, list(map(self._outcome, entries)), known_cost(entries))
+
+    def _order(self) -> list[str]:
+        return self._ledger.read().order or []
+
+    def _stored(self, names: list[str]) -> list[Entry]:
+        return list(map(self._ledger.entry, names))
+
+    def _is_lost(self, entries: list[Entry]) -> bool:
+        return any(entry.status == "running" for entry in entries) and not self.running
 
     def _entries(self, names: list[str] | None = None) -> list[Entry]:
-        found = filter(None, map(self._ledger.entry, names or self._ledger.read()["order"]))
-        entries = list(found)
+        names = names or self._order()
+        entries = self._stored(names)
         if any(entry.status == "running" for entry in entries):
             # With the lock in hand, nobody can be running those tasks any more.
             with contextlib.suppress(Busy), self._ledger.holding(wait=0):
-                fresh = filter(None, (self._ledger.entry(entry.name) for entry in entries))
-                return list(map(resuming.settle, fresh))
+                return list(map(resuming.settle, self._stored(names)))
         return entries
 
     def _outcome(self, entry: Entry) -> Outcome:
         return Outcome(entry, self._output_of(entry.name))
-
-
-def _check(options: BatchOptions) -> None:
-    check_options(options, BatchOptions)
-    check_positive("concurrency", options.get("concurrency"))
-    check_positive("max_total_cost_usd", options.get("max_total_cost_usd"))
-    check_synchronous("on_outcome", options.get("on_outcome"))
-    if options.get("name") == "":
-        raise InvalidInput("The batch's name is empty. Give it one, or leave `name` out.")

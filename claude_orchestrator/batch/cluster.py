@@ -14,12 +14,11 @@ from claude_orchestrator.batch.here import LOOK_SECONDS
 from claude_orchestrator.batch.ledger import Ledger, Leg
 from claude_orchestrator.batch.legs import Order
 from claude_orchestrator.batch.resuming import base_ref
-from claude_orchestrator.batch.task import Plan
+from claude_orchestrator.batch.task import Plan, in_worktree
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
-from claude_orchestrator.git.bundles import make_bundle, receive_bundle
-from claude_orchestrator.git.versions import Archive
 from claude_orchestrator.jobs import store
-from claude_orchestrator.local.options import RunOptions, cwd_of
+from claude_orchestrator.workspace.bundles import make_bundle, receive_bundle
+from claude_orchestrator.workspace.versions import Archive
 
 _log = logging.getLogger("claude_orchestrator")
 
@@ -33,14 +32,14 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
         )
     fitted = []
     for plan in plans:
-        if local := [name for name in ("resume", "add_dirs") if plan.options.get(name)]:
+        if local := [name for name in ("resume", "add_dirs") if getattr(plan.config, name)]:
             raise InvalidInput(f"`{local[0]}` names something that workers lack. Leave it out.")
         images = [
             image if isinstance(image, bytes) else Path(image).expanduser().read_bytes()
-            for image in plan.options.get("images") or ()
+            for image in plan.config.images
         ]
-        options: RunOptions = {**plan.options, "worktree": True, "images": images}
-        fitted.append(dataclasses.replace(plan, options=options))
+        config = in_worktree(plan.config).replace(images=images)
+        fitted.append(dataclasses.replace(plan, config=config))
     return fitted
 
 
@@ -124,8 +123,7 @@ def _install(order: Order, returned: worker.Returned) -> None:
                 raise OrchestratorError(f"{returned.worker} sent a file named {name!r}.")
             (draft.path / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             (draft.path / name).write_bytes(content)
-    cwd = str(cwd_of(order.options))
-    draft.write("state", {**draft.read_state(), "cwd": cwd, "worker": returned.worker})
+    draft.update_state(cwd=str(order.config.cwd), worker=returned.worker)
     archive = Archive(draft.path / "changes")
     if archive.exists():
         archive.write(archive.read()._replace(root=order.worktree.root))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +10,10 @@ from typing import Any, Protocol
 from claude_orchestrator.batch.ledger import Leg
 from claude_orchestrator.batch.legs import Order
 from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTimeout
-from claude_orchestrator.git.commits import ref_word
-from claude_orchestrator.git.worktree import remove_worktree
+from claude_orchestrator.headless.run import LocalRun, start_run
 from claude_orchestrator.jobs import store
-from claude_orchestrator.local.run import LocalRun, watched
-from claude_orchestrator.local.start import start_run
+from claude_orchestrator.workspace.commits import ref_word
+from claude_orchestrator.workspace.worktree import remove_worktree
 
 LOOK_SECONDS = 0.1
 
@@ -44,17 +42,15 @@ class Here:
             home = self._worktrees / f"{self._key}-{lane}-{ref_word('', worktree.root)}"
             # A lane has one worktree at a time, even if its tasks are in several repositories.
             self._remove(f"{self._key}-{lane}-*", but=home)
-            worktree = dataclasses.replace(worktree, home=str(home))
-        folder = start_run(
+            worktree = worktree.replace(home=str(home))
+        return start_run(
             order.prompt,
             order.output,
-            order.options,
+            order.config,
+            job_id=order.job_id,
             worktree=worktree,
             reuse_worktree=True,
-            job_id=order.job_id,
-            inheritable=order.inheritable,
         )
-        return watched(folder, order.options, order.output)
 
     def close(self) -> None:
         self._remove(f"{self._key}-*")

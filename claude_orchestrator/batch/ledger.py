@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError
-from claude_orchestrator.git.command import find_root
+from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError, StoreError
+from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.local.run import LocalRun
+from claude_orchestrator.jobs.state import FORMAT, State, StoredError
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace.git import find_root
 
 Status = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
 
@@ -66,7 +70,7 @@ class Entry:
     limits: str
     metadata: dict[str, Any]
     status: Status = "pending"
-    error: dict[str, Any] | None = None
+    error: StoredError | None = None
     final: bool = False
     paused: bool = False
     reused: bool = False
@@ -81,11 +85,16 @@ class Entry:
         return self.superseded_usd + sum(leg.charged for leg in self.legs)
 
     @property
+    def is_damaged(self) -> bool:
+        """Whether this stands in for a record that cannot be read."""
+        return not self.work
+
+    @property
     def present_legs(self) -> list[Leg]:
         return self.legs[self.first_leg :]
 
     def end(self, status: Status, error: OrchestratorError | None, *, final: bool = False) -> None:
-        self.status, self.error, self.final = status, error.to_dict() if error else None, final
+        self.status, self.error, self.final = status, StoredError.of(error), final
 
     def close_leg(self) -> OrchestratorError | None:
         """Enter what the newest leg's job did, and return its error."""
@@ -96,12 +105,33 @@ class Entry:
             return Cancelled("The batch stopped before this task's run had begun.")
         job.cancel()
         result = job.result
-        leg.ended_at = store.JobFolder.find(leg.job_id).read_state().get("ended_at", time.time())
+        leg.ended_at = store.JobFolder.find(leg.job_id).read_state(State).ended_at or time.time()
         leg.cost_usd = result.cost_usd if result else None
         self.branch = result.branch if result else self.branch
         if result and result.branch and result.changes:
             self.branches[result.branch] = str(result.changes.root)
         return job.error
+
+
+class Base(Record):
+    """The commit that tasks start from in the repository `root`. `base` is the option, or ""."""
+
+    root: str
+    base: str
+    commit: str
+
+
+class BatchRecord(Record):
+    """`order` has the names of the latest call's tasks, and `stopped` why it ended early."""
+
+    format: int
+    name: str
+    root: str
+    bases: list[Base]
+    order: list[str] | None = None
+    ended_at: float | None = None
+    stopped: StoredError | None = None
+    discarded: bool = False
 
 
 class Ledger:
@@ -126,36 +156,50 @@ class Ledger:
     def exists(self) -> bool:
         return (self.folder / "batch.json").exists()
 
-    def read(self) -> dict[str, Any]:
-        return store.read_versioned(self.folder / "batch.json")
+    def read(self) -> BatchRecord:
+        path = self.folder / "batch.json"
+        return store.typed(path, BatchRecord, store.read_versioned(path))
 
     def update(self, **facts: Any) -> None:
         with store.storing(self.folder):
             (store.area("batches") / self.key / "tasks").mkdir(parents=True, exist_ok=True)
-        known = self.read() if self.exists() else {"name": self.name, "root": str(self.root)}
-        store.write_json(self.folder / "batch.json", {**known, **facts, "format": store.FORMAT})
+        first = BatchRecord(format=FORMAT, name=self.name, root=str(self.root), bases=[])
+        known = self.read() if self.exists() else first
+        store.write_json(self.folder / "batch.json", known.replace(**facts, format=FORMAT))
 
-    def entry(self, name: str) -> Entry | None:
+    def has_entry(self, name: str) -> bool:
+        return self._path(name).exists()
+
+    def entry(self, name: str) -> Entry:
+        """A task whose record is damaged has failed, in a way that a later call tries again."""
         path = self._path(name)
-        return _read_entry(path) if path.exists() else None
+        try:
+            return store.read_record(path, Entry)
+        except StoreError as error:
+            message = (
+                f"The record of the task {name!r:.200}, {path}, is damaged. Other tasks are not "
+                "affected. Call the batch again to run this one anew."
+            )
+            entry = Entry(name, prompt="", work="", limits="", metadata={})
+            entry.end("failed", StoreError(message, code=error.code))
+            return entry
 
-    def all_entries(self) -> list[Entry]:
-        """Also those of tasks that an earlier call had, and the latest did not."""
-        return [_read_entry(path) for path in self.folder.glob("tasks/*.json")]
+    def all_entries(self) -> Iterator[Entry]:
+        """Those that can be read, also of tasks that an earlier call had and the latest did not."""
+        for path in list(self.folder.glob("tasks/*.json")):
+            with contextlib.suppress(StoreError):
+                yield store.read_record(path, Entry)
+
+    def set_aside(self, name: str) -> None:
+        """Keep a damaged record beside its successor, since it names jobs and branches."""
+        path = self._path(name)
+        path.rename(path.with_suffix(f".damaged-{time.time_ns()}"))
 
     def save(self, entry: Entry) -> None:
-        store.write_json(self._path(entry.name), asdict(entry))
+        store.write_json(self._path(entry.name), entry)
 
     def _path(self, name: str) -> Path:
         return self.folder / "tasks" / f"{_file_name(name)}.json"
-
-
-def _read_entry(path: Path) -> Entry:
-    data = store.read_json(path)
-    try:
-        return Entry(**{**data, "legs": [Leg(**leg) for leg in data["legs"]]})
-    except (KeyError, TypeError) as error:
-        raise store.damaged(path, repr(error)) from error
 
 
 def _file_name(text: str) -> str:

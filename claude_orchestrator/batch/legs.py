@@ -9,12 +9,12 @@ from typing import Any
 
 from claude_orchestrator.batch.ledger import Entry, Ledger
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.errors import GitError
-from claude_orchestrator.git import commits
-from claude_orchestrator.git.planning import commit_message
-from claude_orchestrator.git.worktree import Worktree
-from claude_orchestrator.local.options import DEFAULT_TIMEOUT, RunOptions
-from claude_orchestrator.local.result import RunResult
+from claude_orchestrator.errors import GitError, StoreError
+from claude_orchestrator.headless.options import RunConfig
+from claude_orchestrator.headless.result import RunResult
+from claude_orchestrator.workspace import commits
+from claude_orchestrator.workspace.planning import commit_message
+from claude_orchestrator.workspace.spec import WorktreePlan
 
 _CARRY_ON = "A limit interrupted you, and has lifted. Carry on from where the files stand:\n\n"
 
@@ -26,9 +26,8 @@ class Order:
     job_id: str
     prompt: str
     output: Any
-    options: RunOptions
-    worktree: Worktree | None
-    inheritable: RunOptions
+    config: RunConfig
+    worktree: WorktreePlan | None
 
 
 def results_of(entry: Entry, output: Any = None) -> list[RunResult[Any]]:
@@ -38,40 +37,51 @@ def results_of(entry: Entry, output: Any = None) -> list[RunResult[Any]]:
 
 def begin_try(entry: Entry) -> None:
     """Set the task up to start from nothing, unless it has paused work to go on with."""
-    results = results_of(entry)
+    try:
+        results = results_of(entry)
+    except StoreError:
+        results = []  # There is no going on from a damaged run.
     if entry.paused and any(result.cost_usd != 0 for result in results):
         return
-    if results and (last := results[-1]).branch and last.changes and last.changes.commits:
+    if results and (last := results[-1]).branch and last.changes:
         # The old try's changes stay in its job. A branch that someone has built on stays too.
-        with contextlib.suppress(GitError):
-            if commits.branch_tip(last.changes.root, last.branch) == last.changes.commits[-1].sha:
+        with contextlib.suppress(GitError, StoreError):
+            made = [commit.sha for commit in last.changes.commits]
+            if [commits.branch_tip(last.changes.root, last.branch)] == made[-1:]:
                 last.discard()
     entry.first_leg, entry.branch, entry.paused = len(entry.legs), None, False
 
 
 def own_budget_left(plan: Plan, entry: Entry) -> float:
-    limit = plan.options.get("max_cost_usd") or float("inf")
+    limit = plan.config.max_cost_usd or float("inf")
     return limit - sum(leg.cost_usd or 0 for leg in entry.present_legs)
 
 
 def next_order(ledger: Ledger, plan: Plan, entry: Entry, base: tuple[Path, str] | None) -> Order:
     """The order for the entry's newest leg. Pauses use up none of the task's limits."""
     leg, earlier = entry.legs[-1], results_of(entry)
-    options, prompt = plan.options.copy(), plan.prompt
+    config, prompt = plan.config, plan.prompt
     if earlier:
         prompt = _CARRY_ON + prompt
+        config = with_limits_left(config, earlier)
         if earlier[-1].session_id and not any(leg.worker for leg in entry.present_legs):
-            options |= {"resume": earlier[-1].session_id, "fork": False}
-        if timeout := options.get("timeout", DEFAULT_TIMEOUT):
-            options["timeout"] = max(timeout - sum(result.duration for result in earlier), 0.001)
-        if turns := options.get("max_turns"):
-            options["max_turns"] = max(turns - sum(max(r.num_turns - 1, 0) for r in earlier), 1)
-        options["attempts"] = options.get("attempts", 1) - failed_attempts(earlier)
+            config = config.replace(resume=earlier[-1].session_id, fork=False)
     budget = min(own_budget_left(plan, entry), leg.share or float("inf"))
     if budget != float("inf"):
-        options["max_cost_usd"] = max(budget, 1e-9)
-    worktree = base and _worktree(ledger, plan, entry, *base)
-    return Order(leg.job_id, prompt, plan.output, options, worktree or None, plan.options)
+        config = config.replace(max_cost_usd=max(budget, 1e-9))
+    worktree = _worktree(ledger, plan, entry, *base) if base else None
+    return Order(leg.job_id, prompt, plan.output, config, worktree)
+
+
+def with_limits_left(config: RunConfig, paused: list[RunResult[Any]]) -> RunConfig:
+    """Only what the paused runs themselves used is taken off, and not the wait between them."""
+    seconds = sum(result.duration for result in paused)
+    turns = sum(max(result.num_turns - 1, 0) for result in paused)
+    return config.replace(
+        timeout=config.timeout and max(config.timeout - seconds, 0.001),
+        max_turns=config.max_turns and max(config.max_turns - turns, 1),
+        attempts=config.attempts - failed_attempts(paused),
+    )
 
 
 def failed_attempts(paused: list[RunResult[Any]]) -> int:
@@ -79,10 +89,12 @@ def failed_attempts(paused: list[RunResult[Any]]) -> int:
     return sum(max(result.attempts - 1, 0) for result in paused)
 
 
-def _worktree(ledger: Ledger, plan: Plan, entry: Entry, root: Path, base: str) -> Worktree:
+def _worktree(ledger: Ledger, plan: Plan, entry: Entry, root: Path, base: str) -> WorktreePlan:
     batch = commits.ref_word(ledger.name, ledger.key)
     task = commits.ref_word(plan.name, entry.present_legs[0].job_id)
     branch = f"claude-batch/{batch}/{task}"
     start = (entry.branch and commits.branch_tip(root, branch)) or base
-    message = commit_message(plan.options.get("commit_message"), plan.prompt)
-    return Worktree(str(root), "", branch, base, start, message)
+    message = commit_message(plan.config.commit_message, plan.prompt)
+    return WorktreePlan(
+        root=str(root), home="", branch=branch, base=base, start=start, message=message
+    )

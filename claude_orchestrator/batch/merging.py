@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from claude_orchestrator.batch.outcome import Outcome
-from claude_orchestrator.errors import Conflict
-from claude_orchestrator.git.branches import manifest_between
-from claude_orchestrator.git.changes import Changes
-from claude_orchestrator.git.commits import branch_tip
-from claude_orchestrator.git.versions import Archive
+from claude_orchestrator.errors import Conflict, StoreError
 from claude_orchestrator.jobs.store import JobFolder, storing
+from claude_orchestrator.workspace.branches import manifest_between
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.commits import branch_tip
+from claude_orchestrator.workspace.planning import worktree_of
+from claude_orchestrator.workspace.versions import Archive
 
 
 @dataclass(frozen=True)
@@ -21,39 +22,50 @@ class Merged:
     Attributes:
         files: The files in the way of each conflict.
         discarded: Done tasks that were left out, because their branch has been deleted.
+        damaged: Done tasks that were left out because their record cannot be read, and why.
     """
 
     applied: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     files: dict[str, list[str]] = field(default_factory=dict)
     discarded: list[str] = field(default_factory=list)
+    damaged: dict[str, str] = field(default_factory=dict)
 
 
 def merge_done(outcomes: Iterable[Outcome]) -> Merged:
     merged = Merged()
     for outcome in outcomes:
-        result = outcome.result if outcome.status == "done" else None
-        if not (result and result.branch and result.changes):
-            continue
-        tip = branch_tip(result.changes.root, result.branch)
-        if tip is None:
-            merged.discarded.append(outcome.name)
-            continue
-        moved = tip != result.changes.commits[-1].sha
         try:
-            (_as_it_is_now(result.job_id, tip, result.changes) if moved else result.changes).apply()
-            merged.applied.append(outcome.name)
+            _merge(outcome, merged)
         except Conflict as conflict:
             merged.conflicts.append(outcome.name)
             merged.files[outcome.name] = conflict.paths
+        except StoreError as error:
+            if error.code != "STORE_DAMAGED":
+                raise
+            merged.damaged[outcome.name] = str(error)
     return merged
+
+
+def _merge(outcome: Outcome, merged: Merged) -> None:
+    result = outcome.result if outcome.status == "done" else None
+    if not (result and result.branch and result.changes):
+        return
+    tip = branch_tip(result.changes.root, result.branch)
+    if tip is None:
+        merged.discarded.append(outcome.name)
+        return
+    moved = tip != result.changes.commits[-1].sha
+    (_as_it_is_now(result.job_id, tip, result.changes) if moved else result.changes).apply()
+    merged.applied.append(outcome.name)
 
 
 def _as_it_is_now(job_id: str, tip: str, first: Changes) -> Changes:
     """The work on a branch that a follow-up or a person has added to."""
     folder = JobFolder.find(job_id)
-    plan, archive = folder.read("spec")["worktree"], Archive(folder.path / f"changes-{tip}")
+    plan, archive = worktree_of(folder), Archive(folder.path / f"changes-{tip}")
+    assert plan is not None
     with storing(archive.folder):
-        manifest = manifest_between(str(first.root), plan["base"], tip, archive)
-        archive.write(manifest._replace(branch=plan["branch"], earlier=[job_id]))
+        manifest = manifest_between(str(first.root), plan.base, tip, archive)
+        archive.write(manifest._replace(branch=plan.branch, earlier=[job_id]))
     return Changes(archive.folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping
@@ -10,8 +11,8 @@ from typing import Any
 from claude_orchestrator.batch.ledger import Entry, Status
 from claude_orchestrator.batch.legs import failed_attempts, results_of
 from claude_orchestrator.batch.progress import known_cost
-from claude_orchestrator.errors import OrchestratorError, error_from_dict
-from claude_orchestrator.local.result import RunResult, Usage, denied_tools
+from claude_orchestrator.errors import OrchestratorError, StoreError
+from claude_orchestrator.headless.result import RunResult, Usage, denied_tools
 from claude_orchestrator.text import dollars
 
 # An experiment's own labels for these are what its author wants to group by.
@@ -66,11 +67,11 @@ class Outcome:
     @property
     def error(self) -> OrchestratorError | None:
         """Why it failed, was skipped or was cancelled."""
-        return error_from_dict(self._entry.error, self.result) if self._entry.error else None
+        return readable(self)[1] if self._entry.error else None
 
     def to_dict(self) -> dict[str, Any]:
         """One flat row. Each key of the metadata is a column, as is each field of the output."""
-        result, error = self.result, self._entry.error or {}
+        result, error = readable(self)
         figures = ("text", "model", "duration", "num_turns", "attempts", "job_id", "session_id")
         tokens = (field.name for field in dataclasses.fields(Usage))
         row = {
@@ -80,12 +81,12 @@ class Outcome:
             "cost_usd": self.cost_usd,
             **{name: result and getattr(result, name) for name in figures},
             **{name: result and getattr(result.usage, name) for name in tokens},
-            "files_changed": len(result.changes.files) if result and result.changes else None,
+            "files_changed": _count_files(result),
             "denied": result and (denied_tools(result) or None),
             "branch": self.branch,
             "reused": self.reused,
-            "error_code": error.get("code"),
-            "error": error.get("message"),
+            "error_code": error and error.code,
+            "error": error and str(error),
             "worker_deaths": self.worker_deaths,
         }
         if result and result.output is not None:
@@ -96,8 +97,26 @@ class Outcome:
         return row
 
     def __repr__(self) -> str:
-        cause = f" ({self._entry.error['code']})" if self._entry.error else ""
+        cause = f" ({self._entry.error.code})" if self._entry.error else ""
         return f"<Outcome {self.name[:50]!r}: {self.status}{cause}, cost {dollars(self.cost_usd)}>"
+
+
+def readable(outcome: Outcome) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
+    """The result and the error, for a summary that one task's damaged run must not spoil."""
+    stored = outcome._entry.error
+    try:
+        result = outcome.result
+        if result and result.changes:
+            result.changes.commits  # noqa: B018 - reading it finds a damaged manifest
+    except StoreError as damage:
+        return None, damage
+    return result, stored.rebuilt(result) if stored else None
+
+
+def _count_files(result: RunResult[Any] | None) -> int | None:
+    with contextlib.suppress(StoreError):
+        return len(result.changes.files) if result and result.changes else None
+    return None
 
 
 def _flat(column: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ from claude_orchestrator.batch.ledger import Entry
 from claude_orchestrator.batch.legs import results_of
 from claude_orchestrator.display.progress import Frame, open_display
 from claude_orchestrator.errors import OrchestratorError
-from claude_orchestrator.local.result import denied_tools
+from claude_orchestrator.headless.result import denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
 
 _ORDER = ("done", "failed", "skipped", "cancelled", "running", "pending")
@@ -40,9 +40,7 @@ class BatchProgress:
     def ended(self, entry: Entry) -> None:
         self._ended += 1
         if entry.status in ("done", "failed"):
-            why = (
-                f" {entry.error['code']}: {one_line(entry.error['message'])}" if entry.error else ""
-            )
+            why = f" {entry.error.code}: {one_line(entry.error.message)}" if entry.error else ""
             count = f"[{self._ended}/{self._to_run}]"
             cost = dollars(known_cost([entry]))
             line = f"{count} {entry.status} {one_line(entry.name, 60)} ({cost}){why}"

@@ -6,12 +6,13 @@ import shutil
 from pathlib import Path
 
 from claude_orchestrator import errors
-from claude_orchestrator.batch.ledger import Entry, Ledger, Status
+from claude_orchestrator.batch.ledger import Base, Entry, Ledger, Status
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.git import commits
-from claude_orchestrator.git.command import Git
-from claude_orchestrator.git.planning import checked_root
-from claude_orchestrator.local.options import as_json, cwd_of
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.workspace import commits
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.planning import checked_root
 
 # These say nothing about the task, and would fail every other task too.
 STOPS_THE_BATCH = (
@@ -44,7 +45,10 @@ def settle(entry: Entry) -> Entry:
     if entry.status == "running":
         error: errors.OrchestratorError | None = errors.Cancelled("The batch's process ended.")
         if entry.legs and entry.legs[-1].ended_at is None:
-            error = entry.close_leg()
+            try:
+                error = entry.close_leg()
+            except errors.StoreError as damage:
+                error = damage
             entry.paused = is_pause(entry, error, own_limit=False)
         conclude(entry, error)
     return entry
@@ -54,9 +58,12 @@ def open_entries(ledger: Ledger, plans: list[Plan], retry_failed: bool) -> list[
     """Each task's record, stored: as it was if it can be reused, and otherwise pending."""
     entries = []
     for plan in plans:
-        metadata = as_json(plan.options.get("metadata") or {})
+        metadata = plan.config.metadata
         entry = Entry(plan.name, plan.prompt, plan.work, plan.limits, metadata)
-        if earlier := ledger.entry(plan.name):
+        earlier = ledger.entry(plan.name) if ledger.has_entry(plan.name) else None
+        if earlier and earlier.is_damaged:
+            ledger.set_aside(plan.name)
+        elif earlier:
             entry.branches = settle(earlier).branches
             entry.superseded_usd = earlier.charged
             if earlier.work == plan.work:
@@ -72,41 +79,37 @@ def open_entries(ledger: Ledger, plans: list[Plan], retry_failed: bool) -> list[
 
 
 def forget_if_discarded(ledger: Ledger) -> None:
-    if ledger.exists() and ledger.read().get("discarded"):
+    if ledger.exists() and ledger.read().discarded:
         shutil.rmtree(ledger.folder)
 
 
 def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]:
     """The repository and commit for each task that runs in a worktree, fixed on first use."""
-    known: list[dict[str, str]] = ledger.read()["bases"] if ledger.exists() else []
-    bases = {}
-    for plan in plans:
-        if plan.options.get("worktree"):
-            root = checked_root(cwd_of(plan.options), plan.options.get("policy"))
-            wanted = {"root": str(root), "base": plan.options.get("base") or ""}
-            found = next((base for base in known if wanted.items() <= base.items()), None)
+    known, bases = ledger.read().bases if ledger.exists() else [], {}
+    for plan in (plan for plan in plans if plan.config.worktree):
+        config = plan.config
+        with programs.before_start(Deadline(config.timeout)):
+            root, ref = checked_root(config.cwd, config.policy), config.base or ""
+            found = next((b for b in known if (b.root, b.base) == (str(root), ref)), None)
             if found is None:
-                found = {
-                    **wanted,
-                    "commit": commits.starting_commit(root, plan.options.get("base")),
-                }
-                known.append(found)
-            bases[plan.name] = (root, found["commit"])
+                commit = commits.starting_commit(root, config.base)
+                known.append(found := Base(root=str(root), base=ref, commit=commit))
+        bases[plan.name] = (root, found.commit)
     for base in known:
-        if not Git(Path(base["root"])).commit_of(base["commit"]):
+        if not Git(Path(base.root)).commit_of(base.commit):
             raise errors.GitError(
                 f"The commit that the batch {ledger.name!r} started from is no longer in "
-                f"{base['root']}. Use another name, or free this one with Batch.load().discard()."
+                f"{base.root}. Use another name, or free this one with Batch.load().discard()."
             )
         # Nothing else may refer to a commit of uncommitted work, and gc would take it.
-        Git(Path(base["root"])).run("update-ref", base_ref(ledger, base["commit"]), base["commit"])
+        Git(Path(base.root)).run("update-ref", base_ref(ledger, base.commit), base.commit)
     ledger.update(bases=known)
     return bases
 
 
 def drop_base_refs(ledger: Ledger) -> None:
-    for base in ledger.read()["bases"]:
-        Git(Path(base["root"])).run("update-ref", "-d", base_ref(ledger, base["commit"]))
+    for base in ledger.read().bases:
+        Git(Path(base.root)).run("update-ref", "-d", base_ref(ledger, base.commit))
 
 
 def base_ref(ledger: Ledger, commit: str) -> str:

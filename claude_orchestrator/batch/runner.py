@@ -19,6 +19,7 @@ from claude_orchestrator.batch.ledger import Entry, Ledger, Leg, Status
 from claude_orchestrator.batch.progress import BatchProgress
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.state import StoredError, new_job_id
 
 MAX_WORKER_DEATHS = 2
 _REDRAW_SECONDS = 0.25
@@ -96,7 +97,7 @@ class Runner:
                     stopped = self._gate.stopped
                 elif not self._ledger.keep.exists():
                     resuming.drop_base_refs(self._ledger)
-                self._ledger.update(ended_at=time.time(), stopped=stopped and stopped.to_dict())
+                self._ledger.update(ended_at=time.time(), stopped=StoredError.of(stopped))
         except Exception as error:
             self._break_down(error)
         finally:
@@ -179,7 +180,7 @@ class Runner:
     def _run_leg(
         self, plan: Plan, entry: Entry, lane: int, share: float | None
     ) -> errors.OrchestratorError | None:
-        leg = Leg(store.new_job_id(), lane, share, time.time())
+        leg = Leg(new_job_id(), lane, share, time.time())
         try:
             legs.begin_try(entry)
             own_limit = legs.own_budget_left(plan, entry) <= (share or float("inf"))

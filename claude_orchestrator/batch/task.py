@@ -12,18 +12,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from claude_orchestrator.checking import check_options, check_type
-from claude_orchestrator.claude.callbacks import Hook
-from claude_orchestrator.claude.images import image_block
+from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import find_cli
-from claude_orchestrator.claude.options import may_write
+from claude_orchestrator.claude.options.callbacks import Hook
+from claude_orchestrator.claude.options.images import image_block
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
-from claude_orchestrator.local.handlers import Handlers
-from claude_orchestrator.local.options import RunOptions, as_json, checked
-from claude_orchestrator.text import one_line
-
-_LIMITS = ("timeout", "idle_timeout", "max_turns", "max_cost_usd", "attempts")
-_NO_EFFECT_ON_WORK = ("on_event", "progress", "metadata", "policy", "claude")
+from claude_orchestrator.headless.follow_up import as_json
+from claude_orchestrator.headless.handlers import Handlers
+from claude_orchestrator.headless.options import RunConfig, RunOptions, run_config
+from claude_orchestrator.options import check_options, options_of
+from claude_orchestrator.text import brief, one_line
 
 
 class Task:
@@ -64,7 +62,7 @@ class Plan:
     name: str
     prompt: str
     output: Any
-    options: RunOptions
+    config: RunConfig
     work: str
     limits: str
 
@@ -72,7 +70,7 @@ class Plan:
 def plans_for(tasks: Iterable[str | Task], output: Any, shared: RunOptions) -> list[Plan]:
     """Check every task, so that a fault in the last is found before the first is paid for."""
     if isinstance(tasks, str | bytes | dict) or not isinstance(tasks, Iterable):
-        raise InvalidInput(f"tasks must be a list of strings or Tasks, not {tasks!r:.80}.")
+        raise InvalidInput(f"tasks must be a list of strings or Tasks, not {brief(tasks)}.")
     check_options(shared, RunOptions)
     listed = [task if isinstance(task, Task) else Task(task) for task in tasks]
     plans = []
@@ -111,30 +109,38 @@ def _name_for(prompt: str) -> str:
 
 def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
     check_options(task.options, RunOptions, "output")
-    options = shared | task.options
-    options["metadata"] = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
-    if shared.get("policy") and options.get("policy") != shared["policy"]:
+    chosen: dict[str, Any] = {**shared, **task.options}
+    metadata = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
+    if shared.get("policy") and chosen.get("policy") != shared["policy"]:
         raise PolicyRefused("A task cannot replace the batch's policy. Leave `policy` out.")
-    if options.get("detach"):
+    if chosen.get("detach"):
         raise InvalidInput("A batch cannot be detached. Run it in tmux, and resume it by its name.")
-    wants_worktree = any(
-        options.get(key) for key in ("worktree", "base", "setup", "commit_message")
-    )
-    options = checked(task.prompt, {**options, "worktree": True} if wants_worktree else options)
-    if may_write(options):
-        if (shared | task.options).get("worktree") is False:
+    declared = options_of(RunOptions)
+    needs_worktree = any(value for key, value in chosen.items() if declared[key].needs_worktree)
+    implied = {"worktree": True} if needs_worktree else {}
+    config = run_config(task.prompt, {**chosen, "metadata": metadata, **implied})
+    if config.may_write:
+        if chosen.get("worktree") is False:
             raise InvalidInput("Tasks that may write run in worktrees. Leave out worktree=False.")
-        options["worktree"] = True
-    find_cli(options.get("claude"))
-    work = {k: v for k, v in options.items() if k not in (*_LIMITS, *_NO_EFFECT_ON_WORK)}
-    work = {k: v for k, v in work.items() if (v is False if k == "project_instructions" else v)}
+        config = in_worktree(config)
+    find_cli(config.claude)
+    schema = Handlers(config, output, lambda _: None).schema
+    work = _digest([task.prompt, schema, _work_of(config)])
+    limits = _digest([config.given.get(k) for k in declared if declared[k].decides == "limit"])
+    return Plan(name, task.prompt, output, config, work, limits)
+
+
+def in_worktree(config: RunConfig) -> RunConfig:
+    return config.replace(worktree=True, given={**config.given, "worktree": True})
+
+
+def _work_of(config: RunConfig) -> dict[str, Any]:
+    """Stored batches hold the digest of this, so a task's must stay the same in every version."""
+    declared = options_of(RunOptions)
+    work = {k: v for k, v in config.given.items() if declared[k].decides == "work"}
+    work = {k: v for k, v in work.items() if (v is False if declared[k].default is True else v)}
     # Tokens are renewed between calls, and must not be stored even as a digest.
-    work["env"] = sorted(options.get("env") or ())
-    work["images"] = [image_block(image) for image in options.get("images") or ()]
-    digest = _digest([task.prompt, Handlers(options, output).schema, work])
-    return Plan(
-        name, task.prompt, output, options, digest, _digest([options.get(k) for k in _LIMITS])
-    )
+    return {**work, "env": sorted(config.env), "images": list(map(image_block, config.images))}
 
 
 def _digest(value: Any) -> str:

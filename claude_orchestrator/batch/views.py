@@ -4,36 +4,31 @@ from __future__ import annotations
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from claude_orchestrator import markup
 from claude_orchestrator.batch.ledger import Entry
-from claude_orchestrator.batch.outcome import Outcome
+from claude_orchestrator.batch.outcome import Outcome, readable
 from claude_orchestrator.batch.progress import counts_text, known_cost
-from claude_orchestrator.claude.events import CommandEnded
+from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
-from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.local.result import denied_tools
+from claude_orchestrator.errors import InvalidInput, StoreError
+from claude_orchestrator.headless.result import denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
-
-if TYPE_CHECKING:
-    from claude_orchestrator.batch.batch import Batch
 
 _ROWS_SHOWN = 30
 
 
-def batch_view(batch: Batch) -> markup.Html:
-    outcomes = list(batch)
-    facts = {"tasks": counts_text(o.status for o in outcomes), "cost": dollars(batch.cost_usd)}
+def batch_view(name: str, outcomes: list[Outcome], cost_usd: float) -> markup.Html:
+    facts = {"tasks": counts_text(o.status for o in outcomes), "cost": dollars(cost_usd)}
     rows = map(_row, outcomes[:_ROWS_SHOWN])
     table = markup.table(rows, ("task", "status", "cost", "time", "said"))
     more = len(outcomes) - _ROWS_SHOWN
     rest = markup.block(f"{more} more; see to_dicts() or report()" if more > 0 else "")
-    return markup.card(f"Batch {batch.name}", None, facts, table, rest)
+    return markup.card(f"Batch {name}", None, facts, table, rest)
 
 
-def write_report(path: Path, batch: Batch, entries: list[Entry]) -> Path:
+def write_report(path: Path, name: str, stopped: Exception | None, entries: list[Entry]) -> Path:
     lines = [
         report.TaskLine(
             name=entry.name,
@@ -43,9 +38,8 @@ def write_report(path: Path, batch: Batch, entries: list[Entry]) -> Path:
         )
         for entry in entries
     ]
-    stopped = batch.stopped_by
     counts = counts_text(entry.status for entry in entries)
-    page = report.page(batch.name, counts, str(stopped or ""), lines, map(_detail, entries))
+    page = report.page(name, counts, str(stopped or ""), lines, map(_detail, entries))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:
@@ -56,7 +50,7 @@ def write_report(path: Path, batch: Batch, entries: list[Entry]) -> Path:
 
 
 def _row(outcome: Outcome) -> tuple[object, ...]:
-    result, error = outcome.result, outcome.error
+    result, error = readable(outcome)
     return (
         one_line(outcome.name, 60),
         markup.badge(outcome.status),
@@ -67,8 +61,16 @@ def _row(outcome: Outcome) -> tuple[object, ...]:
 
 
 def _detail(entry: Entry) -> report.TaskDetail:
+    try:
+        return _whole_detail(entry)
+    except StoreError as error:
+        told = f"{error.code}: {error}"
+        return report.TaskDetail(facts={}, error=told, reply="", diff="", checks="", transcript="")
+
+
+def _whole_detail(entry: Entry) -> report.TaskDetail:
     outcome = Outcome(entry)
-    result, error = outcome.result, outcome.error
+    result, error = readable(outcome)
     jobs = filter(None, (leg.job() for leg in entry.present_legs))
     checks, transcript = [], []
     for event in itertools.chain.from_iterable(job.events(follow=False) for job in jobs):

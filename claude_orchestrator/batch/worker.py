@@ -13,11 +13,10 @@ from typing import Any
 from claude_orchestrator.batch.here import Here, see_through
 from claude_orchestrator.batch.legs import Order
 from claude_orchestrator.errors import Busy, Cancelled
-from claude_orchestrator.git.bundles import Bundle, make_bundle, receive_bundle
-from claude_orchestrator.git.command import Git
-from claude_orchestrator.git.commits import ref_word
 from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.local.options import cwd_of
+from claude_orchestrator.workspace.bundles import Bundle, make_bundle, receive_bundle
+from claude_orchestrator.workspace.commits import ref_word
+from claude_orchestrator.workspace.git import Git
 
 
 class Parcel:
@@ -115,8 +114,5 @@ def _localised(parcel: Parcel, base: Bundle) -> Order:
             receive_bundle(root, base)
         if parcel.earlier_work:
             receive_bundle(root, parcel.earlier_work)
-    options = order.options.copy()
-    options["cwd"] = root / cwd_of(options).relative_to(tree.root)
-    return dataclasses.replace(
-        order, options=options, worktree=dataclasses.replace(tree, root=str(root))
-    )
+    config = order.config.replace(cwd=root / order.config.cwd.relative_to(tree.root))
+    return dataclasses.replace(order, config=config, worktree=tree.replace(root=str(root)))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import CliUnavailable, DeadlineExceeded
-from claude_orchestrator.jobs.probe import probe
+from claude_orchestrator.jobs.programs import probe
 
 # The first version with `--restricted` and with prompts that are taken as plain text.
 OLDEST_VERSION = (2, 1, 248)

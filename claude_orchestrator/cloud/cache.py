@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type
+from claude_orchestrator.cloud.spec import CloudKeeper
 from claude_orchestrator.errors import GitError, InvalidInput, OrchestratorError, error_from_dict
-from claude_orchestrator.git.clones import Clone, Repository
 from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.jobs.job import parse_line
-from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.spawn import spawn
-from claude_orchestrator.text import Tail
+from claude_orchestrator.text import Tail, parse_line
+from claude_orchestrator.workspace.clones import Clone, Repository
 
 # This copy of the package, though the path may hold another.
 _PREPARE = (
@@ -62,21 +61,19 @@ def write_record(cache: Path, session_id: str, **facts: Any) -> None:
 
 
 @contextlib.contextmanager
-def fresh_clone(keeper: Keeper) -> Iterator[tuple[Path, dict[str, Any]]]:
+def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, dict[str, Any]]]:
     """The job's repository, locked and on its base branch, with the facts of `prepare_main`."""
-    spec, cache = keeper.spec, Path(keeper.spec["cache"])
-    repository = Repository.parse(spec["remote"])
+    spec, cache = keeper.spec, Path(keeper.spec.cache)
+    repository = Repository.parse(spec.remote or "")
     assert repository is not None
     clone = Clone(cache, repository)
     _make_folder(cache, clone.path.parent)
-    while (lock := locks.try_lock(clone.lock)) is None:
-        keeper.wait(lambda: False, locks.POLL_SECONDS)
-    try:
-        yield clone.path, _prepare(keeper)
-    finally:
-        # Nothing of ours may still be at work in the clone when the next job gets it.
-        keeper.children.sweep()
-        os.close(lock)
+    with locks.locking(clone.lock, wait=None):
+        try:
+            yield clone.path, _prepare(keeper)
+        finally:
+            # Nothing of ours may still be at work in the clone when the next job gets it.
+            keeper.children.sweep()
 
 
 def prepare_main(cache: str, remote: str, branch: str) -> None:
@@ -91,12 +88,12 @@ def prepare_main(cache: str, remote: str, branch: str) -> None:
         print(json.dumps({"error": error.to_dict()}))
 
 
-def _prepare(keeper: Keeper) -> dict[str, Any]:
+def _prepare(keeper: CloudKeeper) -> dict[str, Any]:
     spec, began = keeper.spec, keeper.elapsed
     argv = [sys.executable, "-I", "-c", _PREPARE, json.dumps([_PACKAGE_PARENT, *sys.path])]
-    argv += [spec["cache"], spec["remote"], spec["base_branch"] or ""]
+    argv += [spec.cache, spec.remote or "", spec.base_branch or ""]
     answer, complaints = bytearray(), Tail(2000)
-    child = spawn(argv, "/", keeper.private["env"])
+    child = spawn(argv, "/", keeper.private.env)
     keeper.children.send(keeper.children.add(child, answer.extend, complaints.add), b"", last=True)
     try:
         keeper.wait(lambda: child.exit_code is not None)

@@ -6,20 +6,21 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable
-from typing import Any
 
 from claude_orchestrator.claude.call import CliCall
-from claude_orchestrator.claude.cloud_output import plain
 from claude_orchestrator.claude.locate import spawn_failed
+from claude_orchestrator.claude.screen.cloud_output import plain
+from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
 from claude_orchestrator.errors import DeadlineExceeded
-from claude_orchestrator.git.command import REDIRECTING_VARIABLES
 from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.spawn import spawn
+from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import Tail
+from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES
 
 DEFAULT_TIMEOUT = 300
 # Without these the CLI runs the repository's hooks and servers here, even to start a cloud session.
@@ -34,48 +35,39 @@ def environment() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in REDIRECTING_VARIABLES}
 
 
-def errand(
-    action: str, title: str, spec: dict[str, Any], timeout: float | None, stdin: str = ""
-) -> tuple[dict[str, Any], CliCall]:
+def run_short_job(
+    state: CloudState, spec: CloudSpec, timeout: float | None, stdin: str = ""
+) -> tuple[CloudState, CliCall]:
     """Run a short call under a keeper, for its deadline and clean-up, and keep no job of it."""
-    job = Job(
-        launch(
-            "cloud",
-            title=title,
-            cwd="/",
-            spec=spec,
-            state={"action": action},
-            private={"env": environment(), "stdin": stdin},
-            timeout=timeout,
-        )
-    )
+    private = Private(env=environment(), stdin=stdin)
+    link = JobLink(launch(state, spec, private, Deadline(timeout)), CloudState)
     try:
-        state, call = job.wait(), recorded_call(job.folder)
-        if error := job.error(call):
+        state, call = link.wait(), recorded_call(link.folder)
+        if error := link.error(call):
             raise error
         assert call is not None
         return state, call
     finally:
-        job.cancel()
+        link.cancel()
         # The rename makes it vanish at once from the lists that others are reading.
-        with store.storing(job.folder.path):
-            gone = job.folder.path.rename(store.area("drafts") / job.job_id)
+        with store.storing(link.folder.path):
+            gone = link.folder.path.rename(store.area("drafts") / link.job_id)
         shutil.rmtree(gone, ignore_errors=True)
 
 
 def recorded_call(folder: JobFolder) -> CliCall | None:
-    return CliCall(**folder.read("cli")) if folder.has("cli") else None
+    return folder.read("cli", CliCall) if folder.has("cli") else None
 
 
 def record_call(
-    keeper: Keeper, argv: list[str], exit_code: int | None, stdout: str, stderr: str = ""
+    keeper: CloudKeeper, argv: list[str], exit_code: int | None, stdout: str, stderr: str = ""
 ) -> None:
-    streams = {"stdout": stdout[-KEPT_CHARACTERS:], "stderr": stderr[-KEPT_CHARACTERS:]}
-    keeper.folder.write("cli", {"argv": argv, "exit_code": exit_code, **streams})
+    call = CliCall(argv, exit_code, stdout[-KEPT_CHARACTERS:], stderr[-KEPT_CHARACTERS:])
+    store.write_json(keeper.folder.path / "cli.json", call)
 
 
 def run_piped(
-    keeper: Keeper,
+    keeper: CloudKeeper,
     argv: list[str],
     cwd: str,
     *,
@@ -94,7 +86,7 @@ def run_piped(
     keeper.check()
     stdout, stderr = Tail(_READ_BYTES), Tail(_READ_BYTES)
     try:
-        child = spawn(argv, cwd, keeper.private["env"])
+        child = spawn(argv, cwd, keeper.private.env)
     except OSError as error:
         raise spawn_failed(error) from error
     keeper.children.add(child, stdout.add, stderr.add)
@@ -112,6 +104,6 @@ def run_piped(
     return call
 
 
-def recording(keeper: Keeper) -> Callable[[CliCall], None]:
+def recording(keeper: CloudKeeper) -> Callable[[CliCall], None]:
     """An `on_end` that makes the call the job's record."""
     return lambda call: record_call(keeper, call.argv, call.exit_code, call.stdout, call.stderr)

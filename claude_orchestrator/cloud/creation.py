@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 from claude_orchestrator import errors
-from claude_orchestrator.claude.cloud_output import Creation, cloud_failure, read_creation
-from claude_orchestrator.claude.dialogs import STILL_SECONDS, Dialog, find_dialog, squeezed
 from claude_orchestrator.claude.locate import spawn_failed
-from claude_orchestrator.claude.trust import TrustKeys
+from claude_orchestrator.claude.screen.cloud_output import Creation, cloud_failure, read_creation
+from claude_orchestrator.claude.screen.dialogs import STILL_SECONDS, Dialog, find_dialog, squeezed
+from claude_orchestrator.claude.screen.trust import TrustKeys
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call
-from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.cloud.spec import CloneRecord, CloudKeeper
 from claude_orchestrator.terminal.pty import spawn_on_pty
 from claude_orchestrator.terminal.screen import Screen
 
@@ -20,18 +20,18 @@ from claude_orchestrator.terminal.screen import Screen
 _ROWS, _COLUMNS = 100, 400
 
 
-def create(keeper: Keeper) -> None:
-    if not keeper.spec["clone"]:
-        _Creation(keeper, keeper.state["cwd"]).run()
+def create(keeper: CloudKeeper) -> None:
+    if not keeper.spec.clone:
+        _Creation(keeper, keeper.state.cwd).run()
         return
     with fresh_clone(keeper) as (path, facts):
-        cache_use = {"cloned": facts["cloned"], "duration": facts["duration"]}
+        cache_use = CloneRecord(cloned=facts["cloned"], duration=facts["duration"])
         keeper.update(status="starting", base_branch=facts["branch"], cache_use=cache_use)
         _Creation(keeper, str(path)).run()
 
 
 class _Creation:
-    def __init__(self, keeper: Keeper, cwd: str) -> None:
+    def __init__(self, keeper: CloudKeeper, cwd: str) -> None:
         self._keeper = keeper
         self._spec = keeper.spec
         self._screen = Screen(_ROWS, _COLUMNS)
@@ -40,11 +40,11 @@ class _Creation:
         self._found = Creation(None, None, [])
         self._warnings: dict[str, None] = {}
         self._last_output = time.monotonic()
-        self._trust_keys = TrustKeys(trust=self._spec["trust"])
+        self._trust_keys = TrustKeys(trust=self._spec.trust)
         keeper.check()
         try:
             child = spawn_on_pty(
-                self._spec["argv"], cwd, keeper.private["env"], rows=_ROWS, columns=_COLUMNS
+                self._spec.argv, cwd, keeper.private.env, rows=_ROWS, columns=_COLUMNS
             )
         except OSError as error:
             raise spawn_failed(error) from error
@@ -65,7 +65,7 @@ class _Creation:
         if self._found.session_id is None:
             # The session may have come into being while the CLI was being stopped.
             self._read(ended=True)
-        record_call(keeper, self._spec["argv"], exit_code, shown)
+        record_call(keeper, self._spec.argv, exit_code, shown)
         if failure := self._failure(stopped, exit_code, shown):
             raise failure
 
@@ -96,10 +96,10 @@ class _Creation:
         """Deal with what the screen shows. Returns whether there is no more to wait for."""
         if self._unread:
             self._read()
-            record_call(self._keeper, self._spec["argv"], None, self._shown)
+            record_call(self._keeper, self._spec.argv, None, self._shown)
         if self._found.session_id or self._child.exit_code is not None:
             return True
-        silence, idle_timeout = time.monotonic() - self._last_output, self._spec["idle_timeout"]
+        silence, idle_timeout = time.monotonic() - self._last_output, self._spec.idle_timeout
         dialog = find_dialog(self._shown) if silence >= STILL_SECONDS else None
         if dialog and self._is_real(dialog) and (key := self._trust_keys.next(dialog)):
             self._keeper.children.send(self._child, key)
@@ -114,13 +114,13 @@ class _Creation:
         """A progress display may offer "esc to cancel", or show a description that quotes one."""
         if dialog.kind == "unknown":
             return "toconfirm" in squeezed(dialog.screen[-200:])
-        description = squeezed(self._spec["description"])
-        quotes_one = find_dialog(f"> {self._spec['description']}") is not None
+        description = squeezed(self._spec.description)
+        quotes_one = find_dialog(f"> {self._spec.description}") is not None
         return not (quotes_one and description[-200:] in squeezed(dialog.screen))
 
     def _read(self, *, ended: bool = False) -> None:
         self._unread, self._shown = False, self._screen.text().strip("\n")
-        found = read_creation(self._shown + "\n" * ended, self._spec["description"])
+        found = read_creation(self._shown + "\n" * ended, self._spec.description)
         self._warnings |= dict.fromkeys(found.warnings)
         # An error that names a session has not created it.
         failed = self._child.exit_code if ended else "Error:" in self._shown
@@ -135,10 +135,10 @@ class _Creation:
         whole = [w for w in self._warnings if sum(o.startswith(w) for o in self._warnings) == 1]
         try:
             write_record(
-                Path(self._spec["cache"]),
+                Path(self._spec.cache),
                 session_id,
-                repo=self._spec["remote"],
-                base_branch=keeper.state["base_branch"],
+                repo=self._spec.remote,
+                base_branch=keeper.state.base_branch,
                 job_id=keeper.folder.job_id,
             )
         except errors.OrchestratorError as error:

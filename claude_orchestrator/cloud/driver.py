@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from claude_orchestrator.claude.cloud_output import cloud_failure, read_delivery
+from claude_orchestrator.claude.screen.cloud_output import cloud_failure, read_delivery
 from claude_orchestrator.cloud.calls import recording, run_piped
 from claude_orchestrator.cloud.creation import create
 from claude_orchestrator.cloud.inspection import inspect
+from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
 from claude_orchestrator.errors import CloudError, DeadlineExceeded
-from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.text import one_line
 
-
-def drive(keeper: Keeper) -> None:
-    {"create": create, "send": _send, "inspect": inspect}[keeper.state["action"]](keeper)
+SPEC, STATE = CloudSpec, CloudState
 
 
-def _send(keeper: Keeper) -> None:
-    argv, message = keeper.spec["argv"], keeper.private["stdin"]
+def drive(keeper: CloudKeeper) -> None:
+    {"create": create, "send": _send, "inspect": inspect}[keeper.state.action](keeper)
+
+
+def _send(keeper: CloudKeeper) -> None:
+    argv, message = keeper.spec.argv, keeper.private.stdin
     try:
         call = run_piped(
             keeper,

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from claude_orchestrator.claude import cloud_output
 from claude_orchestrator.claude.call import CliCall
+from claude_orchestrator.claude.screen import cloud_output
 from claude_orchestrator.cloud.cache import CacheUse, fresh_clone
 from claude_orchestrator.cloud.calls import recording, run_piped
+from claude_orchestrator.cloud.spec import CloneRecord, CloudKeeper
 from claude_orchestrator.errors import CliUnavailable
-from claude_orchestrator.git.command import Git
-from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.git import Git
 
 GH_MISSING = "`gh` was not found. Install the GitHub CLI, and run `gh auth login`."
 _GH_SECONDS = 30
@@ -46,24 +46,24 @@ class CloudInspection:
     cli: CliCall = field(repr=False)
 
 
-def inspect(keeper: Keeper) -> None:
+def inspect(keeper: CloudKeeper) -> None:
     """Runs in the keeper, and leaves the findings in the job's state."""
     with fresh_clone(keeper) as (path, facts):
         branch, call = _teleport(keeper, path, facts["branch"])
     found: dict[str, Any] = dict.fromkeys(("pr_number", "pr_url", "pr_source", "pr_error"))
     output = f"{call.stdout}\n{call.stderr}"
-    if announced := cloud_output.announced_pull_request(output, keeper.spec["repo"]):
+    if announced := cloud_output.announced_pull_request(output, keeper.spec.repo):
         found |= {"pr_number": announced[0], "pr_url": announced[1], "pr_source": "output"}
     elif branch and branch != facts["default"]:
         # A pull request from a branch with the default branch's name is some fork's.
         found |= _ask_gh(keeper, branch)
     keeper.update(
         found={**found, "branch": branch, "base_branch": facts["branch"]},
-        cache_use={"cloned": facts["cloned"], "duration": facts["duration"]},
+        cache_use=CloneRecord(cloned=facts["cloned"], duration=facts["duration"]),
     )
 
 
-def _teleport(keeper: Keeper, clone: Path, base: str) -> tuple[str | None, CliCall]:
+def _teleport(keeper: CloudKeeper, clone: Path, base: str) -> tuple[str | None, CliCall]:
     # A file of this job's own, so that no earlier call's lines can be taken for this one's.
     log_path = keeper.folder.path / "teleport.log"
 
@@ -74,7 +74,7 @@ def _teleport(keeper: Keeper, clone: Path, base: str) -> tuple[str | None, CliCa
     try:
         call = run_piped(
             keeper,
-            [*keeper.spec["argv"], "--debug", f"--debug-file={log_path}"],
+            [*keeper.spec.argv, "--debug", f"--debug-file={log_path}"],
             str(clone),
             said_enough=is_over,
             on_end=recording(keeper),
@@ -106,11 +106,11 @@ def _end_of(log: Path) -> str:
         return ""
 
 
-def _ask_gh(keeper: Keeper, branch: str) -> dict[str, Any]:
-    program = shutil.which("gh", path=keeper.private["env"].get("PATH"))
+def _ask_gh(keeper: CloudKeeper, branch: str) -> dict[str, Any]:
+    program = shutil.which("gh", path=keeper.private.env.get("PATH"))
     if program is None:
         return {"pr_error": GH_MISSING}
-    argv = [program, "pr", "list", f"--repo=github.com/{keeper.spec['repo']}", f"--head={branch}"]
+    argv = [program, "pr", "list", f"--repo=github.com/{keeper.spec.repo}", f"--head={branch}"]
     argv += ["--state=all", "--json=number,url", "--limit=1"]
     try:
         call = run_piped(keeper, argv, "/", timeout=_GH_SECONDS)

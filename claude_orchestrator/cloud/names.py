@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 
 from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder
-from claude_orchestrator.claude.cloud_output import SESSION_ID
+from claude_orchestrator.claude.screen.cloud_output import SESSION_ID
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
-from claude_orchestrator.git.clones import Repository
 from claude_orchestrator.policy import Policy
+from claude_orchestrator.workspace.clones import Repository
 
 # The description is one argument, and Linux takes at most 131,072 bytes in one.
 MAX_DESCRIPTION_BYTES = 130_000

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ from claude_orchestrator.checking import check_positive, check_type, check_wait
 from claude_orchestrator.cloud.calls import DEFAULT_TIMEOUT
 from claude_orchestrator.cloud.inspection import GH_MISSING, CloudInspection
 from claude_orchestrator.errors import CloudError, DeadlineExceeded, GitError, WaitTimeout
+from claude_orchestrator.jobs.deadline import Deadline
 
 _BACK_OFF = 1.5
 _LONGEST_PAUSE = 120
@@ -25,15 +25,15 @@ def poll_for_pull_request(
     check_wait(timeout)
     check_type("interval", interval, float)
     check_positive("interval", interval)
-    give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+    deadline = Deadline(timeout)
     # Outside the loop, which would take a failed creation for a failure that may pass.
     await_session(DEFAULT_TIMEOUT if timeout == 0 else timeout)
     last, news, pause = None, "No inspection ended in that time.", interval
     while True:
         # A timeout of zero asks for one look.
-        left = DEFAULT_TIMEOUT if timeout == 0 else max(give_up - time.monotonic(), 0.001)
+        left = DEFAULT_TIMEOUT if timeout == 0 else max(deadline.within(DEFAULT_TIMEOUT), 0.001)
         try:
-            last = look(min(left, DEFAULT_TIMEOUT))
+            last = look(left)
         except DeadlineExceeded:
             pass
         except (CloudError, GitError) as error:
@@ -47,9 +47,9 @@ def poll_for_pull_request(
             if last.pr_error == GH_MISSING:
                 raise CloudError(GH_MISSING, code="GH_NOT_FOUND", result=last)
             news = last.pr_error or f"The session's branch is {last.branch or 'not pushed yet'}."
-        time.sleep(max(0, min(pause, give_up - time.monotonic())))
+        time.sleep(deadline.within(pause))
         pause = min(pause * _BACK_OFF, max(interval, _LONGEST_PAUSE))
-        if time.monotonic() >= give_up:
+        if deadline.passed:
             raise WaitTimeout(
                 f"No pull request was found in {timeout:g} s. {news}\nWait again, or ask the "
                 "session to open one.",

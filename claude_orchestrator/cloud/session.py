@@ -3,44 +3,45 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
-import itertools
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from typing import Literal, Self, Unpack, cast
 
 from claude_orchestrator.checking import StrPath, check_positive, check_text, check_type
 from claude_orchestrator.claude.call import CliCall
-from claude_orchestrator.claude.cloud_output import session_url
 from claude_orchestrator.claude.locate import find_cli
-from claude_orchestrator.claude.options import MAX_PROMPT_BYTES
+from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
+from claude_orchestrator.claude.screen.cloud_output import session_url
 from claude_orchestrator.cloud import names
 from claude_orchestrator.cloud.cache import CacheUse, cache_folder, read_record, write_record
 from claude_orchestrator.cloud.calls import (
     DEFAULT_TIMEOUT,
     USER_SETTINGS_ONLY,
-    errand,
     recorded_call,
+    run_short_job,
 )
 from claude_orchestrator.cloud.inspection import CloudInspection
 from claude_orchestrator.cloud.polling import poll_for_pull_request
-from claude_orchestrator.cloud.start import CloudOptions, start_session
+from claude_orchestrator.cloud.spec import CloudSpec, CloudState
+from claude_orchestrator.cloud.start import CloudOptions, cloud_config, start_session
 from claude_orchestrator.errors import (
     CloudError,
     DeadlineExceeded,
     InvalidInput,
     JobNotFound,
     OrchestratorError,
-    StoreError,
     WaitTimeout,
 )
-from claude_orchestrator.git.clones import Repository
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.listing import list_jobs
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.workspace.clones import Repository
 
 Status = Literal["cloning", "starting", "running", "done", "failed", "cancelled"]
+
+_STARTED_ELSEWHERE = CloudState.first("cloud", "", "", action="create", status="done")
 
 
 @dataclass(frozen=True)
@@ -52,25 +53,30 @@ class SentMessage:
     cli: CliCall = field(repr=False)
 
 
-class CloudSession:
+class CloudSession(Job):
     """A handle on a cloud session, and on the job that creates it. Threads may share one.
 
     `status`, `wait` and `cancel` are about that job: nothing tells when the session's own work
     ends. Facts that only the job knows are None for a session that was started elsewhere.
     """
 
-    def __init__(
-        self, job: Job | None, session_id: str | None, cache: Path, claude: StrPath | None
-    ) -> None:
-        self._job = job
-        self._session_id = session_id
-        self._cache = cache
-        self._claude = claude
+    _KIND, _STATE = "cloud", CloudState
+
+    def __init__(self, folder: JobFolder | None) -> None:
+        self._creation = JobLink(folder, CloudState) if folder else None
+        self._session_id: str | None = None
+        self._cache = Path(folder.read("spec", CloudSpec).cache) if folder else cache_folder(None)
+        self._claude: StrPath | None = None
+        if folder:
+            super().__init__(folder)
 
     @classmethod
     def start(cls, description: str, **options: Unpack[CloudOptions]) -> CloudSession:
         """Begin to create a session, and return at once. Bad options raise here."""
-        return cls._of_job(Job(start_session(description, options)), options.get("claude"))
+        config = cloud_config(description, options)
+        session = cls(start_session(description, config))
+        session._claude = config.claude
+        return session
 
     @classmethod
     def attach(
@@ -84,33 +90,36 @@ class CloudSession:
         check_type("claude", claude, StrPath | None)
         folder = cache_folder(cache)
         if session.strip().startswith("job_"):
-            return cls._of_job(Job.find(session, "cloud"), claude)
-        session_id, job = names.session_id_in(session), None
-        with contextlib.suppress(JobNotFound, InvalidInput):
-            job = Job.find(read_record(folder, session_id).get("job_id", ""), "cloud")
-        return cls(job, session_id, folder, claude)
-
-    @classmethod
-    def list(cls, limit: int | None = None) -> builtins.list[CloudSession]:
-        """The sessions that were started from this store, newest first."""
-        check_type("limit", limit, int | None)
-        check_positive("limit", limit)
-        return builtins.list(itertools.islice(cls._stored(), limit))
+            handle = super().attach(session)
+        else:
+            session_id = names.session_id_in(session)
+            try:
+                handle = super().attach(read_record(folder, session_id).get("job_id", ""))
+            except (JobNotFound, InvalidInput):
+                handle = cls(None)
+            handle._session_id, handle._cache = session_id, folder
+        handle._claude = claude
+        return handle
 
     @property
-    def job_id(self) -> str | None:
-        return self._job.job_id if self._job else None
+    def job_id(self) -> str | None:  # type: ignore[override]
+        """The job that created the session. It is None if that was not in this store."""
+        return self._creation.job_id if self._creation else None
 
     @property
     def status(self) -> Status:
         """How far the creation has come. "done" means that the session exists."""
-        status: Status = self._state().get("status", "done")
-        return status
+        return cast(Status, self._state().status)
+
+    @property
+    def ended(self) -> bool:
+        """Whether the creation is over. The session's own work may go on."""
+        return self._creation is None or super().ended
 
     @property
     def session_id(self) -> str | None:
         """None until the CLI has named it."""
-        return self._session_id or self._state().get("session_id")
+        return self._session_id or self._state().session_id
 
     @property
     def url(self) -> str | None:
@@ -119,12 +128,12 @@ class CloudSession:
 
     @property
     def title(self) -> str | None:
-        return self._state().get("session_title")
+        return self._state().session_title
 
     @property
     def warnings(self) -> builtins.list[str]:
         """The CLI's notices, such as that the branch is not on GitHub."""
-        return builtins.list(self._state().get("warnings", ()))
+        return builtins.list(self._state().warnings)
 
     @property
     def repo(self) -> str | None:
@@ -139,34 +148,34 @@ class CloudSession:
 
     @property
     def environment(self) -> str | None:
-        return self._state().get("environment")
+        return self._state().environment
 
     @property
     def cwd(self) -> Path | None:
         """Where the CLI ran: the caller's folder, or our clone."""
-        return Path(self._state()["cwd"]) if self._job else None
+        return Path(self._state().cwd) if self._creation else None
 
     @property
     def cache_use(self) -> CacheUse | None:
         """None unless our clone has been prepared for this session."""
-        facts = self._state().get("cache_use")
-        return CacheUse(**facts) if facts else None
+        facts = self._state().cache_use
+        return CacheUse(**vars(facts)) if facts else None
 
     @property
     def elapsed(self) -> float | None:
         """Seconds that the creation has taken."""
         state = self._state()
-        return state.get("ended_at", time.time()) - state["created_at"] if state else None
+        return (state.ended_at or time.time()) - state.created_at if self._creation else None
 
     @property
     def cli(self) -> CliCall | None:
         """The call that creates the session, once it has printed something."""
-        return recorded_call(self._job.folder) if self._job else None
+        return recorded_call(self._creation.folder) if self._creation else None
 
     @property
     def error(self) -> OrchestratorError | None:
         """What `wait` would raise. Its `.result` is `cli`."""
-        return self._job.error(self.cli) if self._job and self._state().get("error") else None
+        return stored.rebuilt(self.cli) if (stored := self._state().error) else None
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait until the session exists.
@@ -175,24 +184,24 @@ class CloudSession:
             WaitTimeout: `timeout` passed. The creation goes on.
             OrchestratorError: The creation failed or was cancelled.
         """
-        if self._job:
-            self._job.wait(timeout)
+        if self._creation:
+            self._creation.wait(timeout)
         if error := self.error:
             raise error
         return self
 
     def cancel(self) -> None:
         """Stop the creation, and return when its processes are gone. A session goes on."""
-        if self._job:
-            self._job.cancel()
+        if self._creation:
+            self._creation.cancel()
 
     def send(self, message: str, *, timeout: float | None = DEFAULT_TIMEOUT) -> SentMessage:
         """Queue a message for the session, once that exists."""
         check_text("message", message, MAX_PROMPT_BYTES)
         session_id, left = self._created_within(timeout)
         argv = [find_cli(self._claude), "-p", f"--cloud={session_id}", "--output-format=json"]
-        spec = {"argv": [*argv, *USER_SETTINGS_ONLY]}
-        _, call = errand("send", f"Send to {session_id}", spec, left, message)
+        state = CloudState.first("cloud", f"Send to {session_id}", "/", action="send")
+        _, call = run_short_job(state, CloudSpec(argv=[*argv, *USER_SETTINGS_ONLY]), left, message)
         return SentMessage(session_id, session_url(session_id), call)
 
     def inspect(
@@ -213,21 +222,22 @@ class CloudSession:
                 code="SESSION_REPO_UNKNOWN",
             )
         is_recorded = recorded is not None and recorded.slug.lower() == repository.slug.lower()
-        spec = {
-            "argv": [find_cli(self._claude), f"--teleport={session_id}", *USER_SETTINGS_ONLY],
-            "repo": repository.slug,
-            "remote": repository.url,
-            # The base may have been deleted since, and a teleport can start from any branch.
-            "base_branch": None,
-            "cache": str(self._cache),
-        }
-        state, call = errand("inspect", f"Inspect {session_id}", spec, left)
-        found = state["found"]
+        # It names no base, which may have been deleted since: a teleport starts from any branch.
+        spec = CloudSpec(
+            argv=[find_cli(self._claude), f"--teleport={session_id}", *USER_SETTINGS_ONLY],
+            repo=repository.slug,
+            remote=repository.url,
+            cache=str(self._cache),
+        )
+        state = CloudState.first("cloud", f"Inspect {session_id}", "/", action="inspect")
+        state, call = run_short_job(state, spec, left)
+        assert state.found is not None and state.cache_use is not None
+        found = dict(state.found)
         if is_recorded:
             found["base_branch"] = base_branch or found["base_branch"]
         elif found["branch"] and recorded is None:
             write_record(self._cache, session_id, repo=repository.url)
-        cache_use = CacheUse(**state["cache_use"])
+        cache_use = CacheUse(**vars(state.cache_use))
         return CloudInspection(session_id, repository.slug, **found, cache_use=cache_use, cli=call)
 
     def wait_for_pull_request(
@@ -247,30 +257,30 @@ class CloudSession:
         )
 
     def __repr__(self) -> str:
-        return f"<CloudSession {self.session_id or self.job_id}: {self.status}>"
+        state = self._creation.peek() if self._creation else _STARTED_ELSEWHERE
+        name = self._session_id or (state and state.session_id) or self.job_id
+        return f"<CloudSession {name}: {state.status if state else 'lost or damaged'}>"
+
+    def _is_at_work(self) -> bool:
+        return self._creation is not None and self._creation.is_alive()
 
     @classmethod
-    def _of_job(cls, job: Job, claude: StrPath | None) -> CloudSession:
-        if job.folder.read_state()["action"] != "create":
-            raise JobNotFound(f"{job.job_id} started no session. Attach by the session's id.")
-        return cls(job, None, Path(job.folder.read("spec")["cache"]), claude)
+    def _of(cls, folder: JobFolder) -> Self:
+        session = super()._of(folder)
+        # A send or an inspection is a job too, for as long as it runs.
+        if folder.read_state(CloudState).action != "create":
+            raise JobNotFound(f"{folder.job_id} started no session. Attach by the session's id.")
+        return session
 
-    @classmethod
-    def _stored(cls) -> Iterator[CloudSession]:
-        for info in list_jobs(kind="cloud"):
-            # A send or an inspection is a job too, for as long as it runs.
-            with contextlib.suppress(JobNotFound, StoreError):
-                yield cls._of_job(Job.find(info.job_id, "cloud"), None)
-
-    def _state(self) -> dict[str, Any]:
-        return self._job.state() if self._job else {}
+    def _state(self) -> CloudState:
+        return self._creation.state() if self._creation else _STARTED_ELSEWHERE
 
     def _origin(self) -> tuple[Repository | None, str | None]:
         """The session's repository and base branch, from its job or else from the record."""
         session_id = self.session_id
         record = read_record(self._cache, session_id) if session_id else {}
-        remote = self._job.folder.read("spec")["remote"] if self._job else None
-        branch = self._state().get("base_branch") or record.get("base_branch")
+        remote = self._creation.folder.read("spec", CloudSpec).remote if self._creation else None
+        branch = self._state().base_branch or record.get("base_branch")
         return Repository.parse(str(remote or record.get("repo"))), branch
 
     def _created_within(self, timeout: float | None) -> tuple[str, float | None]:
@@ -278,7 +288,7 @@ class CloudSession:
         check_positive("timeout", timeout)
         if session_id := self.session_id:
             return session_id, timeout
-        began = time.monotonic()
+        deadline = Deadline(timeout)
         try:
             session_id = self.wait(timeout).session_id
         except WaitTimeout:
@@ -286,4 +296,4 @@ class CloudSession:
                 f"The session did not exist after {timeout:g} s. Call wait() first."
             ) from None
         assert session_id is not None
-        return session_id, timeout and max(0.001, timeout - (time.monotonic() - began))
+        return session_id, deadline.left

@@ -5,24 +5,75 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
-from claude_orchestrator.checking import StrPath, check_options, check_positive
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.locate import find_cli
-from claude_orchestrator.claude.usage import check_usage
 from claude_orchestrator.cloud import names
 from claude_orchestrator.cloud.cache import cache_folder
 from claude_orchestrator.cloud.calls import DEFAULT_TIMEOUT, USER_SETTINGS_ONLY, environment
+from claude_orchestrator.cloud.spec import CloudSpec, CloudState
 from claude_orchestrator.errors import GitError, InvalidInput
-from claude_orchestrator.git.clones import Clone, Repository
-from claude_orchestrator.git.command import Git
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.options import (
+    Option,
+    check_commands_allowed,
+    check_options,
+    parsed,
+    positive,
+)
 from claude_orchestrator.policy import Policy
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace.clones import Clone, Repository
+from claude_orchestrator.workspace.git import Git
 
 
 class CloudOptions(TypedDict, total=False):
-    """docs/cloud.md describes each."""
+    """Every option of `CloudSession.start`."""
+
+    repo: StrPath | None
+    """`"owner/name"`, a GitHub address, or a local checkout, by default the current folder. Give a
+    relative folder as `"./a/b"` or as a `Path`."""
+
+    base_branch: Annotated[str | None, Option(parse=lambda _, b: names.checked_branch(b))]
+    """The branch of a GitHub repository to start from, if not its default one. A checkout starts
+    from its current branch, as pushed."""
+
+    environment: Annotated[str | None, Option(parse=lambda _, e: names.checked_environment(e))]
+    """The id of a self-hosted environment, such as `"ccpool_..."`."""
+
+    trust: Annotated[bool, Option(default=False)]
+    """Accept the CLI's trust dialog, for this folder alone. Our clone needs that once too."""
+
+    load_settings: Annotated[bool, Option(default=False, runs_commands=True)]
+    """Load the repository's settings, and all MCP servers. Its hooks then run on this machine."""
+
+    timeout: Annotated[float | None, Option(default=DEFAULT_TIMEOUT, parse=positive)]
+    """Seconds that the creation may take. The default is 300."""
+
+    idle_timeout: Annotated[float | None, Option(parse=positive)]
+    """Seconds that the CLI may be silent."""
+
+    detach: Annotated[bool, Option(default=False)]
+    """Let the creation outlive this process. A session that exists always does."""
+
+    policy: Policy | None
+    """A checkout must be one of its `repos`, and its `trust`, `shell` and usage stop apply."""
+
+    cache: StrPath | None
+    """The folder of the clone cache. The default is `repos` in the job store."""
+
+    claude: Annotated[StrPath | None, Option(runs_commands=True)]
+    """The CLI to run, if it is not to be searched for."""
+
+
+class CloudConfig(Record):
+    """`CloudOptions` once parsed."""
 
     repo: StrPath | None
     base_branch: str | None
@@ -37,66 +88,52 @@ class CloudOptions(TypedDict, total=False):
     claude: StrPath | None
 
 
-def start_session(description: str, options: CloudOptions) -> JobFolder:
-    _check(description, options)
-    source = names.starting_point(options.get("repo"), options.get("policy"))
-    base_branch = names.checked_branch(options.get("base_branch"))
-    environment_id = names.checked_environment(options.get("environment"))
-    cache = cache_folder(options.get("cache"))
-    repository: Repository | None
-    if isinstance(source, Repository):
-        cwd, repository = Clone(cache, source).path, source
-    elif base_branch:
+def cloud_config(description: str, given: CloudOptions) -> CloudConfig:
+    names.check_description(description)
+    check_options(given, CloudOptions)
+    config = CloudConfig(**parsed(given, CloudOptions))
+    if config.policy:
+        if config.trust:
+            config.policy.check_trust()
+        check_commands_allowed(given, CloudOptions, config.policy)
+    return config
+
+
+def start_session(description: str, config: CloudConfig) -> JobFolder:
+    deadline = Deadline(config.timeout)
+    source, cache = names.starting_point(config.repo, config.policy), cache_folder(config.cache)
+    if config.base_branch and not isinstance(source, Repository):
         raise InvalidInput(
             "base_branch needs a GitHub repository, as in repo='owner/name'. From a folder, the "
             "session starts on the branch that is checked out there.",
             code="REPO_PREPARE_FAILED",
         )
-    else:
-        cwd, repository = source, _origin_of(source)
-    argv = [find_cli(options.get("claude")), f"--cloud={description}"]
-    argv += [f"--environment={environment_id}"] if environment_id else []
-    argv += [] if options.get("load_settings") else USER_SETTINGS_ONLY
-    check_usage(options.get("policy"), options.get("claude"))
-    spec = {
-        "description": description,
-        "argv": argv,
-        "clone": source is repository,
-        "remote": repository and repository.url,
-        "base_branch": base_branch,
-        "cache": str(cache),
-        "trust": options.get("trust", False),
-        "idle_timeout": options.get("idle_timeout"),
-    }
-    state = {
-        "action": "create",
-        "status": "cloning" if spec["clone"] else "starting",
-        "base_branch": base_branch,
-        "environment": environment_id,
-    }
-    return launch(
-        "cloud",
-        title=description,
-        cwd=str(cwd),
-        spec=spec,
-        state=state,
-        private={"env": environment()},
-        timeout=options.get("timeout", DEFAULT_TIMEOUT),
-        detach=options.get("detach", False),
+    with programs.before_start(deadline):
+        repository = source if isinstance(source, Repository) else _origin_of(source)
+        argv = [find_cli(config.claude), f"--cloud={description}"]
+        check_usage(config.policy, config.claude)
+    argv += [f"--environment={config.environment}"] if config.environment else []
+    argv += [] if config.load_settings else USER_SETTINGS_ONLY
+    spec = CloudSpec(
+        description=description,
+        argv=argv,
+        clone=source is repository,
+        remote=repository.url if repository else None,
+        base_branch=config.base_branch,
+        cache=str(cache),
+        trust=config.trust,
+        idle_timeout=config.idle_timeout,
     )
-
-
-def _check(description: str, options: CloudOptions) -> None:
-    names.check_description(description)
-    check_options(options, CloudOptions)
-    check_positive("timeout", options.get("timeout"))
-    check_positive("idle_timeout", options.get("idle_timeout"))
-    if policy := options.get("policy"):
-        if options.get("trust"):
-            policy.check_trust()
-        for name in ("claude", "load_settings"):
-            if options.get(name):
-                policy.check_shell(name)
+    state = CloudState.first(
+        "cloud",
+        description,
+        str(Clone(cache, source).path if isinstance(source, Repository) else source),
+        action="create",
+        status="cloning" if spec.clone else "starting",
+        base_branch=config.base_branch,
+        environment=config.environment,
+    )
+    return launch(state, spec, Private(env=environment()), deadline, detach=config.detach)
 
 
 def _origin_of(folder: Path) -> Repository | None:

@@ -64,8 +64,8 @@ def demo(args: argparse.Namespace) -> None:
 
 
 def _buggy_repository(folder: Path) -> Path:
-    from claude_orchestrator.git.command import Git
-    from claude_orchestrator.git.commits import commit_tree, tree_of_files
+    from claude_orchestrator.workspace.commits import commit_tree, tree_of_files
+    from claude_orchestrator.workspace.git import Git
 
     (folder / "stats.py").write_text(f"def median(values):\n{_BUG}")
     (folder / "test_stats.py").write_text(_TESTS)
@@ -76,9 +76,9 @@ def _buggy_repository(folder: Path) -> Path:
 
 
 def _tell_story(repo: Path) -> dict[str, Any]:
-    from claude_orchestrator.claude.events import Event
+    from claude_orchestrator.claude.stream.events import Event
     from claude_orchestrator.display.lines import describe
-    from claude_orchestrator.local.run import run
+    from claude_orchestrator.headless.run import run
 
     def show(event: Event) -> None:
         if line := describe(event):

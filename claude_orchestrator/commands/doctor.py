@@ -59,8 +59,8 @@ def _cli() -> str:
 
 
 def _sign_in() -> str:
-    from claude_orchestrator.claude.auth import auth_status
-    from claude_orchestrator.claude.failures import sign_in_advice
+    from claude_orchestrator.claude.account.auth import auth_status
+    from claude_orchestrator.claude.stream.failures import sign_in_advice
 
     try:
         status = auth_status()

@@ -20,8 +20,9 @@ from claude_orchestrator.errors import Busy, GitError, JobNotFound, name_some
 from claude_orchestrator.text import dollars, one_line, printable
 
 if TYPE_CHECKING:
-    from claude_orchestrator.git.changes import Changes
-    from claude_orchestrator.jobs.job import Job
+    from claude_orchestrator.jobs.link import JobLink
+    from claude_orchestrator.jobs.state import State
+    from claude_orchestrator.workspace.changes import Changes
 
 
 def register(commands: Commands) -> None:
@@ -51,11 +52,11 @@ def jobs(args: argparse.Namespace) -> None:
 
 def logs(args: argparse.Namespace) -> None:
     """Print a job's events."""
-    from claude_orchestrator.claude.events import typed_event
+    from claude_orchestrator.claude.stream.events import typed_event
     from claude_orchestrator.display.lines import describe
 
     job = _job(args.job)
-    is_run = job.state()["kind"] == "local"
+    is_run = job.state().kind == "local"
     for seq, raw in job.events(follow=args.follow):
         if args.json:
             print_json({"seq": seq, "event": raw})
@@ -92,8 +93,8 @@ def apply(args: argparse.Namespace) -> None:
 
 def discard(args: argparse.Namespace) -> None:
     """Delete the branch that holds a job's work."""
-    from claude_orchestrator.git.commits import delete_branch
-    from claude_orchestrator.git.tracking import archive_of
+    from claude_orchestrator.workspace.commits import delete_branch
+    from claude_orchestrator.workspace.versions import archive_of
 
     root = _changes(args.job).root
     if branch := archive_of(_job(args.job).folder).read().branch:
@@ -107,23 +108,24 @@ def cancel(args: argparse.Namespace) -> None:
     """Stop a job, and wait until its processes are gone."""
     job = _job(args.job)
     job.cancel()
-    status = job.state()["status"]
+    status = job.state().status
     if args.json:
         return print_json({"job_id": job.job_id, "status": status})
     return print(f"{job.job_id}: {status}")
 
 
-def _job(name: str) -> Job:
+def _job(name: str) -> JobLink[State]:
     from claude_orchestrator.jobs import store
-    from claude_orchestrator.jobs.job import Job
+    from claude_orchestrator.jobs.link import JobLink
+    from claude_orchestrator.jobs.state import State
 
-    return Job(store.JobFolder.find(_last_here() if name == "last" else name))
+    return JobLink(store.JobFolder.find(_last_here() if name == "last" else name), State)
 
 
 def _last_here() -> str:
     """Never another project's job, which `revert last` would undo unseen."""
-    from claude_orchestrator.git.command import find_root
     from claude_orchestrator.jobs.listing import newest_jobs
+    from claude_orchestrator.workspace.git import find_root
 
     def place(folder: Path) -> Path:
         return find_root(folder) or folder
@@ -139,15 +141,15 @@ def _last_here() -> str:
 
 
 def _changes(name: str) -> Changes:
-    from claude_orchestrator.git.changes import Changes
-    from claude_orchestrator.git.tracking import archive_of, finish_late
-    from claude_orchestrator.jobs.store import ENDED
+    from claude_orchestrator.workspace.changes import Changes
+    from claude_orchestrator.workspace.versions import archive_of
+    from claude_orchestrator.workspace.workspace import finish_late
 
     job = _job(name)
     state = job.state()
-    if state["status"] not in ENDED:
+    if not state.ended:
         raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
-    finish_late(job.folder, state["ended_at"])
+    finish_late(job.folder, state.ended_at)
     archive = archive_of(job.folder)
     if not archive.exists():
         raise GitError(

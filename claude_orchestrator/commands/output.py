@@ -15,8 +15,8 @@ from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.text import printable
 
 if TYPE_CHECKING:
-    from claude_orchestrator.git.changes import Changes
-    from claude_orchestrator.local.result import RunResult
+    from claude_orchestrator.headless.result import RunResult
+    from claude_orchestrator.workspace.changes import Changes
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

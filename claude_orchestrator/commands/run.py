@@ -19,7 +19,7 @@ from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorErro
 from claude_orchestrator.text import decoded, printable
 
 if TYPE_CHECKING:
-    from claude_orchestrator.local.result import RunResult
+    from claude_orchestrator.headless.result import RunResult
 
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _MANY: dict[str, Any] = {"action": "append"}
@@ -62,7 +62,7 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Hand Claude a prompt, and print its answer."""
-    from claude_orchestrator.local.run import LocalRun
+    from claude_orchestrator.headless.run import LocalRun
 
     options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
     for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
@@ -111,7 +111,7 @@ def _read_prompt() -> str:
 
 
 def _summarise(result: RunResult[Any]) -> None:
-    from claude_orchestrator.local.result import denied_tools
+    from claude_orchestrator.headless.result import denied_tools
 
     files = result.changes.files if result.changes else []
     lines = [f"  {file.status:9}{file.path}" for file in files]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from claude_orchestrator.claude import events
+from claude_orchestrator.claude.stream import events
 from claude_orchestrator.text import dollars, one_line, printable
 
 _WIDTH = 110

@@ -1,4 +1,4 @@
-"""The keeper's first moments: read the orders, start the first child, then load the rest."""
+"""The keeper's first moments: hear the caller, start the first child, then load the rest."""
 
 from __future__ import annotations
 
@@ -8,10 +8,7 @@ import os
 import signal
 import sys
 
-from claude_orchestrator.jobs.spawn import JOB_MARKER, Child, adopt_orphans, spawn
-
-CALLER_SOCKET = 0
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from claude_orchestrator.jobs.spawn import CALLER_SOCKET, JOB_MARKER, Child, adopt_orphans, spawn
 
 
 def main() -> None:
@@ -19,22 +16,27 @@ def main() -> None:
     gc.set_threshold(50_000)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    orders = marshal.loads(_receive(int.from_bytes(_receive(8))))
-    for descriptor in orders["descriptors"]:
+    start = marshal.loads(_receive(int.from_bytes(_receive(8))))
+    for descriptor in start["descriptors"]:
         os.set_inheritable(descriptor, False)
-    os.environ[JOB_MARKER] = os.path.basename(orders["folder"])
+    folder = start["handover"]["folder"]
+    os.environ[JOB_MARKER] = os.path.basename(folder)
+    # The caller's may be relative to a folder that we are not in.
+    os.environ["CLAUDE_ORCHESTRATOR_HOME"] = os.path.dirname(os.path.dirname(folder))
     adopt_orphans()
     first: Child | OSError | None = None
-    if orders["first"]:
+    if start["first"]:
         try:
-            first = spawn(*orders["first"])
+            first = spawn(*start["first"])
         except OSError as error:
             first = error
-    sys.path += [entry for entry in orders["path"] if entry not in sys.path]
+    sys.path += [entry for entry in start["path"] if entry not in sys.path]
 
     from claude_orchestrator.jobs.keeper import Keeper
+    from claude_orchestrator.jobs.state import Handover
+    from claude_orchestrator.records import from_json
 
-    Keeper(orders, first).run()
+    Keeper(from_json(Handover, start["handover"]), first).run()
     # Locks are freed by the exit, so whoever waits on one finds this process gone.
     os._exit(0)
 

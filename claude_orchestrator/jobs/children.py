@@ -6,15 +6,14 @@ import contextlib
 import os
 import select
 import signal
-import time
 from collections.abc import Callable
 
 from claude_orchestrator.jobs import tree
+from claude_orchestrator.jobs.deadline import POLL_SECONDS, poll
 from claude_orchestrator.jobs.spawn import Child
 
 Reader = Callable[[bytes], None]
 
-TICK_SECONDS = 0.05
 _READ_BYTES = 1 << 20
 _MOST_LAST_READS = 64
 _INTERRUPT_SECONDS = 0.5
@@ -61,7 +60,7 @@ class Children:
             self._writing.add(child)
             self._flush(child)
 
-    def pump(self, seconds: float = TICK_SECONDS) -> None:
+    def pump(self, seconds: float = POLL_SECONDS) -> None:
         """Deal with what is ready, waiting at most this long for something to be."""
         poller = select.poll()
         for descriptor in self._readers:
@@ -78,13 +77,7 @@ class Children:
 
     def pump_until(self, until: Callable[[], object], seconds: float) -> bool:
         """Pump whatever else happens, a cancel included. Returns whether `until` came true."""
-        give_up = time.monotonic() + seconds
-        while not until():
-            left = give_up - time.monotonic()
-            if left <= 0:
-                return False
-            self.pump(min(left, TICK_SECONDS))
-        return True
+        return poll(until, seconds, pause=self.pump)
 
     def stop(self, child: Child, said_enough: Callable[[], object] = lambda: False) -> None:
         """End one child: SIGINT, so that it can report, then SIGTERM, then SIGKILL."""
@@ -102,7 +95,7 @@ class Children:
         if not self.pump_until(finished, _INTERRUPT_SECONDS):
             # On a crowded machine it may not have had its turn yet.
             self.pump_until(idle, _BUSY_SECONDS)
-        if not self.pump_until(gone, TICK_SECONDS):
+        if not self.pump_until(gone, POLL_SECONDS):
             self._signal(child, signal.SIGTERM)
         if not self.pump_until(gone, _TERMINATE_SECONDS):
             self._signal(child, signal.SIGKILL)

@@ -1,190 +1,176 @@
-"""A view of one job's folder, from any process. Each feature's handle is built on it."""
+"""`Job`, which every handle is, and `as_completed`."""
 
 from __future__ import annotations
 
+import builtins
 import contextlib
-import json
-import os
-import select
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
 
-from claude_orchestrator.checking import check_wait
+from claude_orchestrator.checking import check_limit, check_type, check_wait
 from claude_orchestrator.errors import (
     InvalidInput,
-    JobLost,
+    JobNotFound,
     OrchestratorError,
     StoreError,
     WaitTimeout,
-    error_from_dict,
+    name_some,
 )
-from claude_orchestrator.jobs import locks, tree
-from claude_orchestrator.jobs.keeper import CANCEL, driver_of
-from claude_orchestrator.jobs.store import ENDED, JobFolder, storing, write_json
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.deadline import Deadline, poll
+from claude_orchestrator.jobs.kinds import KINDS, Kind, handle_of
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import State
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import brief
 
-_FOLLOW_SECONDS = 0.02
+J = TypeVar("J", bound="Job")
 
 
 class Job:
-    """Safe to share between threads: all that it knows is on disk."""
+    """A handle on work that is kept in the store, which any process can attach to.
+
+    `LocalRun`, `Session`, `CloudSession` and `ShellJob` are its kinds. Threads may share a handle.
+    Dropping one stops nothing, and leaving its `with` block cancels the job if it still goes on.
+    """
+
+    _KIND: ClassVar[Kind | None] = None
+    _STATE: ClassVar[type[State]] = State
 
     def __init__(self, folder: JobFolder) -> None:
-        self.folder = folder
-        self.job_id = folder.job_id
+        self._link: JobLink[Any] = JobLink(folder, self._STATE)
 
     @classmethod
-    def find(cls, job_id: str, kind: str) -> Job:
-        job = cls(JobFolder.find(job_id))
-        found = job.folder.read_state()["kind"]
-        if found != kind:
-            raise InvalidInput(
-                f"{job.job_id} is a {found} job, not a {kind} job. Use the class for its kind."
-            )
-        return job
+    def attach(cls, job_id: str) -> Self:
+        """Return the handle of a job that any process started.
 
-    def state(self) -> dict[str, Any]:
-        """The job's state. A job whose keeper died is cleared up here, and marked as lost."""
-        state = self.folder.read_state()
-        if state["status"] in ENDED or self.is_alive():
-            return state
-        return self._recover()
-
-    def is_alive(self) -> bool:
-        return locks.is_held(self.folder.lock)
-
-    def error(self, result: Any = None) -> OrchestratorError | None:
-        record = self.state().get("error")
-        return error_from_dict(record, result) if record else None
-
-    def wait(self, timeout: float | None = None) -> dict[str, Any]:
-        """Wait until the job has ended and its keeper is gone, and return its last state."""
-        self.wait_for(lambda: False, timeout)
-        return self.state()
-
-    def wait_for(
-        self, until: Callable[[], object], timeout: float | None, poll: float = locks.POLL_SECONDS
-    ) -> bool:
-        """Wait until `until()` is true. Returns False if the job ended without that."""
-        check_wait(timeout)
-        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        with self._control() as control:
-            # The pipe reports an error as soon as the keeper's end of it is closed.
-            keeper_exit = select.poll()
-            if control is not None:
-                keeper_exit.register(control, 0)
-            exiting = control is None
-            while not until():
-                if not self.is_alive() and self.state()["status"] in ENDED:
-                    return bool(until())
-                left = give_up - time.monotonic()
-                if left <= 0:
-                    raise WaitTimeout(f"{self.job_id} is still running. Wait again, or cancel it.")
-                if exiting:
-                    time.sleep(0.002)
-                else:
-                    exiting = bool(keeper_exit.poll(min(left, poll) * 1000))
-        return True
-
-    def cancel(self) -> None:
-        """Stop the job, and return once its processes are gone."""
-        self._tell(CANCEL)
-        self.wait()
-
-    def ask_to_stop(self) -> None:
-        """Like `cancel`, without the wait."""
-        self._tell(CANCEL)
-
-    def post(self, message: dict[str, Any]) -> bool:
-        """Send the driver a message. Returns False if there is no keeper to read it."""
-        name = os.urandom(8).hex()
-        with storing(self.folder.inbox):
-            self.folder.inbox.mkdir(exist_ok=True)
-        write_json(self.folder.inbox / name, message)
-        if self._tell(name.encode()):
-            return True
-        (self.folder.inbox / name).unlink()
-        return False
-
-    def events(
-        self, after: int = 0, timeout: float | None = None, *, follow: bool = True
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each event with its number, counted from 1: those stored, then live ones to the end.
+        `Job.attach` takes a job of any kind, and returns the subclass for that kind.
 
         Raises:
-            WaitTimeout: The job had not ended `timeout` seconds after the first step.
+            JobNotFound: The store holds no such job.
+            InvalidInput: A subclass was given a job of another kind.
         """
-        check_wait(timeout)
-        started, number, finished = time.monotonic(), 0, False
-        with storing(self.folder.events):
-            file = open(self.folder.events, "rb")  # noqa: SIM115 - closed just below
-        with file:
-            while True:
-                line = file.readline()
-                if line.endswith(b"\n"):
-                    number += 1
-                    if number > after:
-                        yield number, parse_line(line[:-1])
-                    continue
-                if finished or not follow:
-                    return
-                seen = file.tell()
-                file.seek(seen - len(line))
-                left = timeout and max(0, timeout - (time.monotonic() - started))
-                finished = not self._wait_for_size(file.fileno(), seen, left)
+        return cls._of(JobFolder.find(job_id))
 
-    def _wait_for_size(self, descriptor: int, seen: int, timeout: float | None) -> bool:
-        return self.wait_for(lambda: os.fstat(descriptor).st_size != seen, timeout, _FOLLOW_SECONDS)
+    @classmethod
+    def list(cls, limit: int | None = None) -> builtins.list[Self]:
+        """Return the stored jobs of this class, newest first, whether they have ended or not.
 
-    @contextlib.contextmanager
-    def _control(self) -> Iterator[int | None]:
+        A job that cannot be read is left out. `list_jobs` names it.
+        """
+        check_limit(limit)
+        return builtins.list(itertools.islice(cls._stored(), limit))
+
+    @property
+    def job_id(self) -> str:
+        """The id by which any process can attach to the job."""
+        return self._link.job_id
+
+    @property
+    def status(self) -> str:
+        """Where the job stands. Each kind has words of its own for that."""
+        return str(self._link.state().status)
+
+    @property
+    def ended(self) -> bool:
+        """Whether the job is over, for any reason. `error` tells whether it failed."""
         try:
-            descriptor = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
-        except OSError:
-            descriptor = None  # Nobody reads it any more.
-        try:
-            yield descriptor
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
+            return bool(self._link.state().ended)
+        except StoreError:
+            return not self._link.is_alive()
 
-    def _tell(self, line: bytes) -> bool:
-        with self._control() as control, contextlib.suppress(BrokenPipeError):
-            if control is not None:
-                os.set_blocking(control, True)
-                return bool(os.write(control, line + b"\n"))
-        return False
+    @property
+    def error(self) -> OrchestratorError | None:
+        """What `wait` would raise. It is None until the job has ended, and if it succeeded."""
+        return self._link.error()
 
-    def _recover(self) -> dict[str, Any]:
-        with locks.holding(
-            f"recover:{self.job_id}", f"{self.job_id} is being cleared up.", wait=600
-        ):
-            state = self.folder.read_state()
-            if state["status"] in ENDED:
-                return state
-            tree.end_marked(self.job_id)
-            self.folder.reserve.unlink(missing_ok=True)
-            message = (
-                f"The keeper of {self.job_id} died before the job ended: it was killed, or the "
-                f"machine restarted. What the job did until then is kept. See {self.folder.log}."
+    def wait(self, timeout: float | None = None) -> object:
+        """Wait until the job has ended and its processes are gone, and return what it gives.
+
+        Raises:
+            WaitTimeout: `timeout` passed. The job goes on.
+            OrchestratorError: The job failed or was cancelled.
+        """
+        self._link.wait(timeout)
+        if error := self.error:
+            raise error
+        return self
+
+    def cancel(self) -> None:
+        """Stop the job, and return when its processes are gone. Once it has ended, do nothing."""
+        self._link.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def __repr__(self) -> str:
+        state = self._link.peek()
+        told = self._summary(state) if state else "lost or damaged"
+        return f"<{type(self).__name__} {self.job_id}: {told}>"
+
+    def _summary(self, state: Any) -> str:
+        return f"{state.status}, {state.title[:50]!r}"
+
+    def _is_at_work(self) -> bool:
+        return self._link.is_alive()
+
+    @classmethod
+    def _of(cls, folder: JobFolder) -> Self:
+        kind = folder.read_state(State).kind
+        if kind not in KINDS:
+            raise store.damaged(folder.path / "state.json", f"{brief(kind)} is no kind of job")
+        if cls._KIND is None:
+            handle: Self = handle_of(kind)._of(folder)
+            return handle
+        if kind != cls._KIND:
+            raise InvalidInput(
+                f"{folder.job_id} is a {kind} job, not a {cls._KIND} job. Use the class for its "
+                "kind, or Job.attach()."
             )
-            try:
-                getattr(driver_of(state["kind"]), "recover", lambda _: None)(self.folder)
-            except (OrchestratorError, OSError) as error:
-                message += f" Its work could not be collected: {error}"
-            state = self.folder.read_state()
-            state.update(status="failed", ended_at=time.time(), error=JobLost(message).to_dict())
-            # On a full disk the job is lost all the same, and the next look records it.
-            with contextlib.suppress(StoreError):
-                self.folder.write("state", state)
-            return state
+        return cls(folder)
+
+    @classmethod
+    def _stored(cls) -> Iterator[Self]:
+        for folder in store.newest_first():
+            with contextlib.suppress(InvalidInput, JobNotFound, StoreError):
+                yield cls._of(folder)
 
 
-def parse_line(line: bytes) -> dict[str, Any]:
-    """An event line as a dict. One that is no JSON object is passed on as text."""
-    text = line.decode(errors="replace")
-    try:
-        event = json.loads(text)
-    except (ValueError, RecursionError):
-        event = None
-    return event if isinstance(event, dict) else {"type": "non_json", "line": text}
+def as_completed(jobs: Iterable[J], timeout: float | None = None) -> Iterator[J]:
+    """Yield each job once it has ended and its processes are gone. The kinds may be mixed.
+
+    A job that failed is yielded like any other, and its `wait()` then raises at once. A handle that
+    is given twice is yielded once.
+
+    Raises:
+        WaitTimeout: Some had not ended `timeout` seconds after this call. They go on.
+    """
+    check_wait(timeout)
+    if isinstance(jobs, str) or not isinstance(jobs, Iterable):
+        raise InvalidInput(f"jobs must be a list of handles, not {brief(jobs)}.")
+    listed = builtins.list(jobs)
+    for job in listed:
+        check_type("Each job", job, Job)
+    return _in_order_of_ending(dict.fromkeys(listed), Deadline(timeout))
+
+
+def _in_order_of_ending(waiting: dict[J, None], deadline: Deadline) -> Iterator[J]:
+    over: builtins.list[J] = []
+
+    def look() -> object:
+        over[:] = [job for job in waiting if not job._is_at_work() and job.ended]
+        return over
+
+    while waiting:
+        if not poll(look, deadline.left):
+            raise WaitTimeout(
+                f"After {deadline.seconds:g} s these had not ended: "
+                f"{name_some(job.job_id for job in waiting)}. Wait again, or cancel them."
+            )
+        for job in over:
+            del waiting[job]
+            yield job

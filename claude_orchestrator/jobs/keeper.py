@@ -1,24 +1,21 @@
 """The keeper: one small process for each job, that outlives neither its deadline nor its caller.
 
-A job of kind K is run by `drive(keeper)` in the module `claude_orchestrator.K.driver`. It returns
-for "done" and raises for anything else. If the module also has `recover(folder)`, that is called
-by whoever finds that the keeper died.
+Every cause of a stop ends in `halt`. From then on the driver's waits raise the reason, and the
+programs that it runs through `programs` are killed.
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import itertools
 import json
 import os
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from claude_orchestrator.errors import (
     CallbackFailed,
@@ -27,61 +24,67 @@ from claude_orchestrator.errors import (
     OrchestratorError,
     StoreError,
 )
-from claude_orchestrator.jobs import tree
-from claude_orchestrator.jobs.boot import CALLER_SOCKET, STOP_SIGNALS
-from claude_orchestrator.jobs.children import TICK_SECONDS, Children
-from claude_orchestrator.jobs.spawn import Child
-from claude_orchestrator.jobs.store import JobFolder, read_json, store_error
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.children import Children
+from claude_orchestrator.jobs.deadline import Deadline, poll
+from claude_orchestrator.jobs.kinds import driver_of
+from claude_orchestrator.jobs.spawn import CALLER_SOCKET, STOP_SIGNALS, Child
+from claude_orchestrator.jobs.state import Handover, State, StoredError
+from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, store_error, write_json
+from claude_orchestrator.records import Record
 from claude_orchestrator.text import LineSplitter
 
-CANCEL = b"cancel"
-_PATIENCE_SECONDS = 0.25
+SpecT = TypeVar("SpecT", bound=Record)
+StateT = TypeVar("StateT", bound=State)
+Order: TypeAlias = dict[str, Any]
+
+# The code of the stop that the order {"do": "stop"} asks for, which a driver may take for "done".
+STOPPED = "SESSION_STOPPED"
 
 
-def driver_of(kind: str) -> ModuleType:
-    return importlib.import_module(f"claude_orchestrator.{kind}.driver")
-
-
-class Keeper:
+class Keeper(Generic[SpecT, StateT]):
     """What a driver works with.
 
     Attributes:
         spec: The job's description, as stored.
         private: What the caller sent that must not be stored, such as the environment.
         children: The loop that serves child processes.
-        on_message: Called with each message that `Job.post` sends, from any process.
+        on_order: Called during a wait with each order that any process has sent.
         leave_background: Set it to let descendants live on after a job that ends as "done".
     """
 
-    def __init__(self, orders: dict[str, Any], first: Child | OSError | None) -> None:
-        self.folder = JobFolder(Path(orders["folder"]))
-        self.state = self.folder.read_state()
-        self.spec = self.folder.read("spec")
-        self.private: dict[str, Any] = orders["private"]
-        self.children = Children(first if isinstance(first, Child) else None)
-        self.on_message: Callable[[dict[str, Any]], None] = lambda _: None
-        self.leave_background = False
-        self._first = first
-        self._caller: int | None = None if orders["detach"] else orders["caller"]
-        self._timeout: float | None = orders["timeout"]
-        self._started: float = time.monotonic() - (time.time() - self.state["created_at"])
+    def __init__(self, handover: Handover, first: Child | OSError | None) -> None:
         self._stop: OrchestratorError | None = None
-        self._events = os.open(self.folder.events, os.O_WRONLY | os.O_APPEND)
-        self._call_numbers = itertools.count()
-        self._open_calls: dict[int, Callable[[Any], None]] = {}
-        self._control_lines, self._caller_lines = LineSplitter(), LineSplitter()
-        # Only the write side of this stand-in is used: it queues calls without blocking.
-        self._to_caller = Child(0, os.dup(CALLER_SOCKET), CALLER_SOCKET, None)
-        self._control: int = orders["control"]
-        self.children.watch(self._control, self._read_control)
-        self.children.watch(os.dup(CALLER_SOCKET), self._read_caller)
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self.halt(Cancelled("The keeper was told to stop.")))
+        self.folder = JobFolder(Path(handover.folder))
+        self._driver = driver_of(self.folder.read_state(State).kind)
+        self.state: StateT = self.folder.read_state(self._driver.STATE)
+        self.spec: SpecT = self.folder.read("spec", self._driver.SPEC)
+        self.private = handover.private
+        self.children = Children(first if isinstance(first, Child) else None)
+        self.on_order: Callable[[Order], None] = lambda _: None
+        self.leave_background = False
+        self._first = first
+        self._caller = handover.caller
+        self._control = handover.control
+        self._deadline = Deadline(handover.timeout, handover.began)
+        self._started: float = time.monotonic() - (time.time() - self.state.created_at)
+        self._events = os.open(self.folder.events, os.O_WRONLY | os.O_APPEND)
+        self._orders: deque[Order] = deque()
+        self._call_numbers = itertools.count()
+        self._open_calls: dict[int, Callable[[Any], None]] = {}
+        self._caller_lines = LineSplitter()
+        # Only the write side of this stand-in is used: it queues calls without blocking.
+        self._to_caller = Child(0, os.dup(CALLER_SOCKET), CALLER_SOCKET, None)
+        self.children.watch(self._control, self._read_control)
+        self.children.watch(os.dup(CALLER_SOCKET), self._read_caller)
 
     def run(self) -> None:
         error = None
         try:
-            driver_of(self.state["kind"]).drive(self)
+            with programs.supervised(self.stop_reason):
+                self._driver.drive(self)
         except Exception as raised:
             error = self.explain(raised)
         if error or not self.leave_background:
@@ -89,10 +92,12 @@ class Keeper:
                 self.children.sweep()
         self.folder.reserve.unlink(missing_ok=True)
         status = "cancelled" if isinstance(error, Cancelled) else "failed" if error else "done"
-        self.update(status=status, ended_at=time.time(), error=error and error.to_dict())
+        self.update(status=status, ended_at=time.time(), error=StoredError.of(error))
 
     def explain(self, raised: Exception) -> OrchestratorError:
         """Any exception as one of ours. A full disk frees the room kept for the job's records."""
+        if isinstance(raised, programs.ProgramStopped):
+            return raised.reason
         if isinstance(raised, OSError) and not isinstance(raised, OrchestratorError):
             raised = store_error(raised, self.folder.path)
         if isinstance(raised, StoreError):
@@ -122,57 +127,60 @@ class Keeper:
         """Make the current wait, and each later one, raise. The first reason stands."""
         self._stop = self._stop or reason
 
+    def stop_reason(self) -> OrchestratorError | None:
+        """Why the job must stop, if it must. It serves no child, so any thread may ask."""
+        with contextlib.suppress(BlockingIOError):
+            self._read_control(os.read(self._control, 1 << 20))
+        # A forked child of the caller keeps the socket open, so its closing is not enough.
+        if self._caller is not None and os.getppid() != self._caller:
+            self._caller_left()
+        if self._deadline.passed:
+            self.halt(
+                DeadlineExceeded(
+                    f"The job was stopped at its timeout of {self._deadline.seconds:g} s. "
+                    "Raise `timeout` if the work needs longer."
+                )
+            )
+        if not os.path.lexists(self.folder.control):
+            # Nobody could cancel it any more, and its work could not be recorded.
+            self.halt(StoreError(f"{self.folder.control} was deleted, so the job was stopped."))
+        return self._stop
+
     def wait(self, until: Callable[[], object], timeout: float | None = None) -> bool:
         """Serve the children until `until()` is true. Returns False if `timeout` passes first.
 
         Raises:
             OrchestratorError: The job must stop. Its children are still running.
         """
-        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not until():
+
+        def is_over() -> object:
+            if met := until():
+                return met
             self._raise_if_halted()
-            left = give_up - time.monotonic()
-            if left <= 0:
-                return False
-            self.children.pump(min(left, TICK_SECONDS))
-        return True
+            return False
+
+        return poll(is_over, timeout, pause=self.serve)
+
+    def serve(self, seconds: float) -> None:
+        """Deal with the children and the orders, waiting at most this long for something to do."""
+        self.children.pump(0 if self._orders else seconds)
+        while self._orders:
+            self.on_order(self._orders.popleft())
 
     def check(self) -> None:
         """Raise if the job must stop. Call it before anything that spends or writes."""
-        self.children.pump(0)
+        self.serve(0)
         self._raise_if_halted()
 
-    @contextlib.contextmanager
-    def watchful(self) -> Iterator[None]:
-        """For a block that waits on programs outside our loop, as git with a stalled filter.
-
-        If the job must stop meanwhile, they are killed, and the reason is raised.
-        """
-        finished, heard = threading.Event(), bytearray()
-
-        def watch() -> None:
-            while not finished.wait(_PATIENCE_SECONDS):
-                with contextlib.suppress(BlockingIOError):
-                    heard.extend(os.read(self._control, 65536))
-                if CANCEL in heard.split():
-                    self._obey(CANCEL)
-                if self.must_stop():
-                    tree.end_descendants()
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            watcher.join()
-            if heard:
-                self._read_control(bytes(heard))
-            self._raise_if_halted()
+    def answer(self, order: Order, **outcome: object) -> None:
+        """Reply to an order, if its sender waits for that."""
+        if order.get("answer"):
+            self.folder.answers.mkdir(exist_ok=True)
+            write_json(self.folder.answers / order["answer"], outcome)
 
     def update(self, **facts: Any) -> None:
-        """Add to the job's state, which handles read."""
-        self.state.update(facts)
+        """Change the job's state, which handles read."""
+        self.state = self.state.replace(**facts)
         self.folder.write("state", self.state)
 
     def note(self, **facts: Any) -> None:
@@ -210,22 +218,9 @@ class Keeper:
     def waiting_for_caller(self) -> bool:
         return bool(self._open_calls)
 
-    def must_stop(self) -> bool:
-        # A forked child of the caller keeps the socket open, so its closing is not enough.
-        if self._caller is not None and os.getppid() != self._caller:
-            self._caller_left()
-        if self._timeout is not None and self.elapsed >= self._timeout:
-            self.halt(
-                DeadlineExceeded(
-                    f"The job was stopped at its timeout of {self._timeout:g} s. "
-                    "Raise `timeout` if the work needs longer."
-                )
-            )
-        return self._stop is not None
-
     def _raise_if_halted(self) -> None:
-        if self.must_stop() and self._stop:
-            raise self._stop
+        if reason := self.stop_reason():
+            raise reason
 
     def _caller_left(self) -> None:
         if self._caller is not None:
@@ -244,14 +239,19 @@ class Keeper:
                 on_reply(reply["value"])
 
     def _read_control(self, data: bytes) -> None:
-        for line in self._control_lines.feed(data):
-            self._obey(line)
-
-    def _obey(self, line: bytes) -> None:
-        if line == CANCEL:
-            self.halt(Cancelled("The job was cancelled."))
-        else:
+        """A stop acts at once. Other orders are kept until the driver waits."""
+        # Each line is written in one piece, so a read never ends inside one.
+        for line in data.split():
+            if line == CANCEL:
+                self.halt(Cancelled("The job was cancelled."))
+                continue
             letter = self.folder.inbox / line.decode()
-            message = read_json(letter)
+            order = read_json(letter)
             letter.unlink()
-            self.on_message(message)
+            if order.get("do") == "stop":
+                self.halt(Cancelled("The session was stopped.", code=STOPPED))
+            else:
+                self._orders.append(order)
+
+
+AnyKeeper: TypeAlias = Keeper[Any, Any]

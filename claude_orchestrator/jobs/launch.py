@@ -11,16 +11,17 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.errors import CliUnavailable
-from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs import forks, locks, store
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.prune import prune_if_due
+from claude_orchestrator.jobs.state import Handover, Private, State
 from claude_orchestrator.jobs.store import JobFolder
-from claude_orchestrator.text import one_line
+from claude_orchestrator.records import Record
 
 Handler = Callable[[Any], Any]
 Command = tuple[list[str], str, dict[str, str]]
@@ -35,15 +36,11 @@ _BOOT = (
 
 
 def launch(
-    kind: str,
+    state: State,
+    spec: Record,
+    private: Private,
+    deadline: Deadline,
     *,
-    title: str,
-    cwd: str,
-    spec: Mapping[str, Any],
-    job_id: str | None = None,
-    state: Mapping[str, Any] | None = None,
-    private: Mapping[str, Any] | None = None,
-    timeout: float | None = None,
     detach: bool = False,
     first: Command | None = None,
     held: Sequence[int] = (),
@@ -52,66 +49,50 @@ def launch(
     """Make a job's folder and start its keeper.
 
     Args:
-        kind: Names the driver; see `keeper`.
-        title: What job lists show.
-        cwd: The folder that the job concerns.
-        spec: JSON data for the driver, which is stored.
-        job_id: From `store.new_job_id`, if the id is needed beforehand.
-        state: Further facts for the job's first state.
-        private: Plain data for the driver, which is never stored.
-        timeout: Seconds after which the job is stopped.
+        state: The job's first state, whose `kind` chooses the driver.
+        spec: What the driver is to do, which is stored.
+        private: What else the driver needs, which is never stored.
+        deadline: When the job is stopped.
         detach: Let the job outlive this process.
         first: The argv, folder and environment of a child to start before the driver loads.
         held: Descriptors from `locks.holding`, which the keeper holds until it ends.
         handlers: What `Keeper.call` reaches. Each call runs in a thread of its own.
     """
-    job_id = job_id or store.new_job_id()
-    first_state = {
-        "format": store.FORMAT,
-        "job_id": job_id,
-        "kind": kind,
-        "status": "starting",
-        "title": one_line(title, 120),
-        "cwd": cwd,
-        "created_at": time.time(),
-        **(state or {}),
-    }
-    draft = JobFolder(store.area("drafts") / job_id)
+    draft = JobFolder(store.area("drafts") / state.job_id)
     with contextlib.ExitStack() as stack, store.storing(draft.path):
         stack.callback(shutil.rmtree, draft.path, ignore_errors=True)
         draft.path.mkdir(mode=0o700)
-        alive = locks.try_lock(draft.lock)
+        alive = stack.enter_context(locks.locking(draft.lock))
         assert alive is not None
-        stack.callback(os.close, alive)
         os.mkfifo(draft.control, 0o600)
-        control = os.open(draft.control, os.O_RDWR)
-        stack.callback(os.close, control)
+        control = stack.enter_context(forks.opened(draft.control, os.O_RDWR))
         log = stack.enter_context(open(draft.log, "wb"))
         descriptors = [alive, control, *held]
-        line, keeper = _start_keeper(job_id, log.fileno(), descriptors)
+        with forks.held_off():
+            line, keeper = _start_keeper(state.job_id, log.fileno(), descriptors)
         try:
             # The files are written while the keeper's interpreter starts.
             draft.events.touch()
             draft.reserve.write_bytes(bytes(_RESERVE_BYTES))
             draft.write("spec", spec)
-            draft.write("state", first_state)
-            folder = store.publish(draft.path, job_id)
-            orders = {
-                "folder": str(folder.path),
-                "path": _import_path(),
-                "descriptors": descriptors,
-                "control": control,
-                "caller": os.getpid(),
-                "detach": detach,
-                "timeout": timeout and float(timeout),
-                # The round trip leaves only the exact built-in types that marshal accepts.
-                **json.loads(json.dumps({"first": first, "private": private or {}})),
-            }
-            data = marshal.dumps(orders)
+            draft.write("state", state)
+            folder = store.publish(draft.path, state.job_id)
+            handover = Handover(
+                folder=str(folder.path),
+                control=control,
+                caller=None if detach else os.getpid(),
+                timeout=deadline.seconds,
+                began=deadline.began,
+                private=private,
+            )
+            boot = {"path": _import_path(), "descriptors": descriptors, "first": first}
+            # The round trip leaves only the exact built-in types that marshal accepts.
+            plain = json.loads(json.dumps({**boot, "handover": handover}, default=vars))
+            data = marshal.dumps(plain)
             # A keeper that died at once is reported as lost by the first look at the job.
             with contextlib.suppress(ConnectionError):
                 line.sendall(len(data).to_bytes(8) + data)
-            _Liaison(line, keeper, handlers or {}).start()
+            _CallServer(line, keeper, handlers or {}).start()
         except BaseException:
             line.close()
             keeper.terminate()
@@ -151,13 +132,13 @@ def _import_path() -> list[str]:
     return [entry for entry in sys.path[1:] if isinstance(entry, str) and os.path.isabs(entry)]
 
 
-class _Liaison(threading.Thread):
+class _CallServer(threading.Thread):
     """Holds the line open for as long as the job runs, answers its calls, and reaps the keeper."""
 
     def __init__(
         self, line: socket.socket, keeper: subprocess.Popen[bytes], handlers: Mapping[str, Handler]
     ) -> None:
-        super().__init__(name="claude-orchestrator-liaison", daemon=True)
+        super().__init__(name="claude-orchestrator-calls", daemon=True)
         self._line = line
         self._keeper = keeper
         self._handlers = handlers

@@ -6,40 +6,45 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from claude_orchestrator.errors import Busy
+from claude_orchestrator.jobs import forks
+from claude_orchestrator.jobs.deadline import poll
+from claude_orchestrator.jobs.programs import check_stop
 from claude_orchestrator.jobs.store import area, storing
 
-POLL_SECONDS = 0.05
-_held: set[int] = set()
 
+@contextlib.contextmanager
+def locking(path: Path, *, wait: float | None = 0, shared: bool = False) -> Iterator[int | None]:
+    """A descriptor that holds the lock, or None if it is still taken after `wait` seconds."""
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
 
-def try_lock(path: Path, *, shared: bool = False) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None if the lock is taken."""
-    while True:
-        with storing(path):
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    def take() -> bool:
         try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, mode)
         except BlockingIOError:
-            os.close(descriptor)
-            return None
-        # Pruning may have deleted the file between our open and our lock.
-        if os.fstat(descriptor).st_nlink:
-            return descriptor
-        os.close(descriptor)
+            check_stop()
+            return False
+        return True
+
+    while True:
+        with contextlib.ExitStack() as stack:
+            with storing(path):
+                descriptor = stack.enter_context(forks.opened(path, os.O_RDONLY | os.O_CREAT))
+            taken = poll(take, wait)
+            # Pruning may have deleted the file between our open and our lock.
+            if not taken or os.fstat(descriptor).st_nlink:
+                yield descriptor if taken else None
+                return
 
 
 def is_held(path: Path) -> bool:
     if not path.exists():
         return False
-    descriptor = try_lock(path, shared=True)
-    if descriptor is not None:
-        os.close(descriptor)
-    return descriptor is None
+    with locking(path, shared=True) as descriptor:
+        return descriptor is None
 
 
 def lock_path(name: str) -> Path:
@@ -53,24 +58,7 @@ def holding(name: str, busy: str, *, wait: float = 0) -> Iterator[int]:
 
     A keeper that is handed the descriptor holds the lock from then on, until it ends.
     """
-    path, give_up = lock_path(name), time.monotonic() + wait
-    while (descriptor := try_lock(path)) is None:
-        if time.monotonic() >= give_up:
+    with locking(lock_path(name), wait=wait) as descriptor:
+        if descriptor is None:
             raise Busy(busy)
-        time.sleep(POLL_SECONDS)
-    _held.add(descriptor)
-    try:
         yield descriptor
-    finally:
-        _held.discard(descriptor)
-        os.close(descriptor)
-
-
-def _let_go_in_child() -> None:
-    """A forked child, such as a pool's worker, would hold our locks for as long as it lives."""
-    with open(os.devnull, "rb") as nothing:
-        for descriptor in _held:
-            os.dup2(nothing.fileno(), descriptor, inheritable=False)
-
-
-os.register_at_fork(after_in_child=_let_go_in_child)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import time
 from pathlib import Path
 
-from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.errors import InvalidInput, OrchestratorError
 from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.state import State
 from claude_orchestrator.jobs.store import JobFolder
 
 DAY = 86400
@@ -25,6 +26,10 @@ def prune_jobs(*, max_age_days: float = MAX_AGE_DAYS, max_bytes: int = MAX_BYTES
     Returns:
         The ids of the deleted jobs.
     """
+    for name, limit in (("max_age_days", max_age_days), ("max_bytes", max_bytes)):
+        check_type(name, limit, float)
+        if not limit >= 0:
+            raise InvalidInput(f"{name} must be zero or more, not {limit}. Nothing was deleted.")
     return _prune(store.home(), max_age_days * DAY, max_bytes, spare_seconds=0)
 
 
@@ -67,12 +72,12 @@ def _jobs_of_kept_batches(home: Path) -> set[str]:
 def _ended_at(folder: JobFolder) -> float | None:
     """When the job ended, or None if it must stay."""
     try:
-        state = folder.read_state()
+        state = folder.read_state(State)
     except OrchestratorError:
         return None
-    if state["status"] not in store.ENDED or folder.keep.exists():
+    if not state.ended or folder.keep.exists():
         return None
-    return float(state.get("ended_at") or state["created_at"])
+    return state.ended_at or state.created_at
 
 
 def _delete_leftovers(home: Path) -> None:
@@ -83,9 +88,10 @@ def _delete_leftovers(home: Path) -> None:
         if not (batch / "keep").exists() and _age(batch / "tasks") > MAX_AGE_DAYS * DAY:
             shutil.rmtree(batch, ignore_errors=True)
     for path in home.glob("locks/*"):
-        if _age(path) > MAX_AGE_DAYS * DAY and (descriptor := locks.try_lock(path)) is not None:
-            path.unlink()
-            os.close(descriptor)
+        if _age(path) > MAX_AGE_DAYS * DAY:
+            with locks.locking(path) as descriptor:
+                if descriptor is not None:
+                    path.unlink()
 
 
 def _age(path: Path) -> float:

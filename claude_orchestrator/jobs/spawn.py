@@ -13,6 +13,9 @@ import signal
 import sys
 
 JOB_MARKER = "CLAUDE_ORCHESTRATOR_JOB"
+# The keeper's stdin is its line to the caller.
+CALLER_SOCKET = 0
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 
@@ -72,7 +75,7 @@ def marked(env: dict[str, str]) -> dict[str, str]:
 
 def prepare_child() -> None:
     """Between fork and exec: hear every signal again, and end if the keeper does."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ):
+    for number in (*STOP_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
 

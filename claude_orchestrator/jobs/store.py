@@ -8,17 +8,24 @@ import json
 import os
 import re
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from claude_orchestrator.errors import InvalidInput, JobNotFound, StoreError
+from claude_orchestrator.jobs.state import FORMAT, State
+from claude_orchestrator.records import Record, from_json
+from claude_orchestrator.text import brief
 
-FORMAT = 1
-ENDED = ("done", "failed", "cancelled")
+T = TypeVar("T")
+S = TypeVar("S", bound=State)
+
+# The line on a job's control pipe that stops it. Any other names an order in its inbox.
+CANCEL = b"cancel"
+# The "type" of the events that we add to the CLI's.
+OUR_EVENT = "orchestrator"
 JOB_ID = re.compile(r"job_[0-9a-f]{24}")
-_STATE_KEYS = {"job_id", "kind", "status", "title", "cwd", "created_at"}
+_LAST_SECOND = 10**11
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INDEX_BLOCK = 4096
 
@@ -74,17 +81,30 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def write_json(path: Path, data: object) -> None:
-    write_atomically(path, json.dumps(data).encode())
+    """Records in the data are written as objects."""
+    write_atomically(path, json.dumps(data, default=vars).encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise damaged(path, str(error)) from error
     if not isinstance(data, dict):
         raise damaged(path, "it holds no JSON object")
     return data
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    return typed(path, kind, read_json(path))
+
+
+def typed(path: Path, kind: type[T], data: dict[str, Any]) -> T:
+    """What was read from `path`, as a record."""
+    try:
+        return from_json(kind, data)
+    except TypeError as error:
+        raise damaged(path, str(error)) from error
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -102,6 +122,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 
 def damaged(path: Path, reason: str) -> StoreError:
+    """The path names the job or the batch, as well as the file."""
     return StoreError(
         f"{path} is damaged ({reason}). Other jobs are not affected. Look in its folder for what "
         "you need, and then delete the folder.",
@@ -119,6 +140,7 @@ class JobFolder:
         self.lock = path / "lock"
         self.control = path / "control"
         self.inbox = path / "inbox"
+        self.answers = path / "answers"
         self.reserve = path / "reserve"
         self.keep = path / "keep"
         self.log = path / "keeper.log"
@@ -127,7 +149,7 @@ class JobFolder:
     def find(cls, job_id: str) -> JobFolder:
         if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id.strip())):
             raise InvalidInput(
-                f"{job_id!r:.80} is not a job id, which is 'job_' and 24 hex digits. "
+                f"{brief(job_id)} is not a job id, which is 'job_' and 24 hex digits. "
                 "`claude-orchestrator jobs` lists them."
             )
         folder = cls(home() / "jobs" / job_id.strip())
@@ -141,22 +163,23 @@ class JobFolder:
     def has(self, name: str) -> bool:
         return (self.path / f"{name}.json").exists()
 
-    def read(self, name: str) -> dict[str, Any]:
-        return read_json(self.path / f"{name}.json")
+    def read(self, name: str, kind: type[T]) -> T:
+        return read_record(self.path / f"{name}.json", kind)
 
-    def write(self, name: str, data: object) -> None:
-        write_json(self.path / f"{name}.json", data)
+    def write(self, name: str, record: Record) -> None:
+        write_json(self.path / f"{name}.json", record)
 
-    def read_state(self) -> dict[str, Any]:
-        state = read_versioned(self.path / "state.json")
-        if missing := _STATE_KEYS - state.keys():
-            raise damaged(self.path / "state.json", f"it lacks {', '.join(sorted(missing))}")
+    def read_state(self, kind: type[S]) -> S:
+        path = self.path / "state.json"
+        state = typed(path, kind, read_versioned(path))
+        if not all(0 <= (t or 0) < _LAST_SECOND for t in (state.created_at, state.ended_at)):
+            raise damaged(path, "its times are no dates")
         return state
 
-
-def new_job_id() -> str:
-    """The time in microseconds, then chance, so that ids sort by age."""
-    return f"job_{time.time_ns() // 1000:014x}{os.urandom(5).hex()}"
+    def update_state(self, **facts: Any) -> None:
+        """Change the state of a job of any kind that has no keeper."""
+        path = self.path / "state.json"
+        write_json(path, read_versioned(path) | facts)
 
 
 def publish(draft: Path, job_id: str) -> JobFolder:

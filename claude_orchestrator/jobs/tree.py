@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.spawn import JOB_MARKER
 
 if TYPE_CHECKING:
@@ -21,14 +22,29 @@ def end_descendants() -> None:
     """Kill everything below this keeper."""
     if sys.platform != "linux":
         # With no subreaper, an orphan leaves our tree and is known only by its marker.
-        _kill_all(lambda: _descendants() + _marked(os.environ[JOB_MARKER]))
+        _kill_all(lambda: _below(os.getpid()) + _marked(os.environ[JOB_MARKER]))
     elif _has_children():
-        _kill_all(_descendants)
+        _kill_all(lambda: _below(os.getpid()))
 
 
 def end_marked(job_id: str) -> None:
     """Kill what a dead keeper's job left running."""
     _kill_all(lambda: _marked(job_id))
+
+
+def end_tree(pid: int) -> None:
+    """Kill a child of ours and all below it. It dies first, so it never acts on their deaths."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(pid)
+        top.suspend()
+        known = [top, *_below(pid)]
+        _kill_all(lambda: [p for old in known if old.is_running() for p in (old, *_below(old.pid))])
+
+
+def has_busy_child(pid: int) -> bool:
+    return any(wants_processor(process.pid) for process in _below(pid))
 
 
 def wants_processor(pid: int) -> bool:
@@ -52,10 +68,12 @@ def _has_children() -> bool:
     return True
 
 
-def _descendants() -> list[Process]:
+def _below(pid: int) -> list[Process]:
     import psutil
 
-    return psutil.Process().children(recursive=True)
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
 
 
 def _marked(job_id: str) -> list[Process]:
@@ -73,8 +91,8 @@ def _kill_all(find: Callable[[], list[Process]]) -> None:
     """Look again after each round, since a process may fork just before it is killed."""
     import psutil
 
-    give_up, empty_rounds = time.monotonic() + _GIVE_UP_SECONDS, 0
-    while empty_rounds < 2 and time.monotonic() < give_up:
+    deadline, empty_rounds = Deadline(_GIVE_UP_SECONDS), 0
+    while empty_rounds < 2 and not deadline.passed:
         empty_rounds += 1
         for process in find():
             with contextlib.suppress(psutil.Error):

@@ -7,23 +7,20 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from claude_orchestrator.claude import keys
-from claude_orchestrator.errors import Busy, Cancelled, OrchestratorError, SessionError
-from claude_orchestrator.git.applying import holding_checkout
-from claude_orchestrator.git.command import find_root
-from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.keeper import Keeper
-from claude_orchestrator.jobs.store import write_json
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
+from claude_orchestrator.jobs.keeper import STOPPED, Order
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.session.ledger import Entry
 from claude_orchestrator.session.log import LogWriter
 from claude_orchestrator.session.monitor import Monitor
+from claude_orchestrator.session.request import record_file
+from claude_orchestrator.session.spec import RequestRecord, SessionKeeper, SessionState
 from claude_orchestrator.session.work import Work, escape
+from claude_orchestrator.workspace.applying import holding_checkout
+from claude_orchestrator.workspace.git import find_root
 
-Order = dict[str, Any]
-
-STOPPED = "SESSION_STOPPED"
 # Raw keys need not cause anything that can be waited for, so these waits may simply run out.
 _ECHO_SECONDS, _ENTER_SECONDS = 0.3, 0.5
 # A prompt should begin a turn, and wait_idle() must not return before it has.
@@ -33,19 +30,18 @@ _PROMPT_SECONDS = 5.0
 class Desk:
     """Orders arrive during any wait. Those that wait themselves are carried out by `serve`."""
 
-    def __init__(self, keeper: Keeper, log: LogWriter) -> None:
+    def __init__(self, keeper: SessionKeeper, log: LogWriter) -> None:
         self.monitor: Monitor | None = None
         self._keeper = keeper
         self._log = log
-        self._cwd = Path(keeper.spec["cwd"])
+        self._cwd = Path(keeper.spec.cwd)
         self._work: Work | None = None
         self._entry: Entry | None = None
         self._queue: list[tuple[Order, Callable[[Monitor, Order], object]]] = []
         self._held_keys: list[Order] = []
         self._checkout = contextlib.ExitStack()
         self._alarm: threading.Timer | None = None
-        (keeper.folder.path / "answers").mkdir()
-        keeper.on_message = self._receive
+        keeper.on_order = self._receive
 
     def serve(self, monitor: Monitor) -> None:
         """Carry out orders until the session ends, which it does by raising."""
@@ -55,24 +51,22 @@ class Desk:
             monitor.wait(lambda: self._queue)
             order, carry_out = self._queue.pop(0)
             try:
-                self._answer(order, value=carry_out(monitor, order))
+                self._keeper.answer(order, value=carry_out(monitor, order))
             except OrchestratorError as error:
                 self._raise_if_ended(monitor, error)
-                self._answer(order, error=error.to_dict())
+                self._keeper.answer(order, error=error.to_dict())
 
     def close(self, reason: OrchestratorError) -> None:
         """End the open request. Call it once the CLI is gone, so that its changes are final."""
-        self._keeper.on_message = lambda _: None
+        self._keeper.on_order = lambda _: None
         if self._entry:
             self._end_request(self._entry, reason)
 
     def _receive(self, order: Order) -> None:
         try:
             match order["do"]:
-                case "stop":
-                    self._keeper.halt(Cancelled("The session was stopped.", code=STOPPED))
                 case "screen":
-                    self._answer(
+                    self._keeper.answer(
                         order, value=self.monitor.terminal.screen() if self.monitor else ""
                     )
                 case "ask":
@@ -86,13 +80,13 @@ class Desk:
                 case "alarm" if self._is_starting():
                     self._withdraw()
         except OrchestratorError as error:
-            self._answer(order, error=error.to_dict())
+            self._keeper.answer(order, error=error.to_dict())
 
     def _take_on(self, order: Order, carry_out: Callable[[Monitor, Order], object]) -> None:
         if self._work:
             doing = self._entry.request_id if self._entry else "a compaction"
             raise Busy(f"The session is busy with {doing}. Wait for it, or call interrupt().")
-        if order["do"] == "ask" and self._keeper.spec["may_write"]:
+        if order["do"] == "ask" and self._keeper.spec.may_write:
             # Held for a turn only, so that its changes can be reverted between turns.
             self._checkout.enter_context(holding_checkout(find_root(self._cwd) or self._cwd))
         self._work = Work(self._keeper, order["timeout"])
@@ -100,12 +94,13 @@ class Desk:
         if self._is_starting() and order["timeout"]:
             # Nothing looks at the work until the CLI is ready, and `setup` may take minutes.
             seconds = min(order["timeout"], threading.TIMEOUT_MAX)
-            self._alarm = threading.Timer(seconds, Job(self._keeper.folder).post, [{"do": "alarm"}])
+            link = JobLink(self._keeper.folder, SessionState)
+            self._alarm = threading.Timer(seconds, link.post, [{"do": "alarm"}])
             self._alarm.daemon = True
             self._alarm.start()
 
     def _is_starting(self) -> bool:
-        return bool(self._keeper.state["status"] == "starting")
+        return self._keeper.state.status == "starting"
 
     def _cancel_alarm(self) -> None:
         if self._alarm:
@@ -119,27 +114,30 @@ class Desk:
             if self._entry:
                 self._end_request(self._entry, reason)
             self._work = None
-            self._answer(order, error=reason.to_dict())
+            self._keeper.answer(order, error=reason.to_dict())
 
     def _accept_request(self, order: Order) -> None:
         self._take_on({**order, "answer": None}, self._ask)
-        self._entry = Entry(self._keeper.folder, order["request_id"], self._cwd)
-        self._entry.update(
+        record = RequestRecord(
             status="queued",
             prompt=order["prompt"],
             created_at=time.time(),
             log_start=self._log.size,
-            session_id=self._keeper.state["session_id"],
+            session_id=self._keeper.state.session_id,
         )
+        self._entry = Entry(
+            record_file(self._keeper.folder, order["request_id"]), record, self._cwd
+        )
+        self._entry.save()
         self._keeper.note(request=order["request_id"], activity=self._activity())
-        self._answer(order, value=None)
+        self._keeper.answer(order, value=None)
 
     def _accept_interrupt(self, order: Order) -> None:
         if self._work:
             self._work.interrupt()
         if self._is_starting():
             self._withdraw()
-            self._answer(order, value=None)
+            self._keeper.answer(order, value=None)
         else:
             self._queue.append((order, lambda monitor, _: escape(monitor)))
 
@@ -163,11 +161,11 @@ class Desk:
                 "before you send them again.",
                 code="DIALOG_CLOSED",
             )
-            self._answer(order, error=error.to_dict())
+            self._keeper.answer(order, error=error.to_dict())
         elif self._work:
             # They may be the answer to a dialog that the turn is waiting at.
             monitor.terminal.write((order["keys"] + order["enter"]).encode())
-            self._answer(order, value=None)
+            self._keeper.answer(order, value=None)
         else:
             self._queue.append((order, self._send))
 
@@ -218,11 +216,11 @@ class Desk:
             error,
             text=text,
             log_end=self._log.size,
-            session_id=self._keeper.state["session_id"],
+            session_id=self._keeper.state.session_id,
         )
 
     def _raise_if_ended(self, monitor: Monitor, error: OrchestratorError) -> None:
-        if self._keeper.must_stop() or monitor.terminal.has_ended():
+        if self._keeper.stop_reason() or monitor.terminal.has_ended():
             raise error
 
     def _activity(self) -> str:
@@ -230,9 +228,5 @@ class Desk:
         return "working" if self._work and activity == "idle" else activity
 
     def _publish(self) -> None:
-        if (activity := self._activity()) != self._keeper.state.get("activity"):
+        if (activity := self._activity()) != self._keeper.state.activity:
             self._keeper.note(activity=activity)
-
-    def _answer(self, order: Order, **outcome: object) -> None:
-        if order.get("answer"):
-            write_json(self._keeper.folder.path / "answers" / order["answer"], outcome)

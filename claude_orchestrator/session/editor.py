@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from claude_orchestrator.claude import keys
-from claude_orchestrator.claude.console import Console
-from claude_orchestrator.claude.dialogs import ENTER
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.claude.screen.console import Console
+from claude_orchestrator.claude.screen.dialogs import ENTER
 from claude_orchestrator.errors import SessionError
 
 _NAME = "claude-orchestrator-editor"

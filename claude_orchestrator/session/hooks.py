@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.jobs.children import Children
-from claude_orchestrator.jobs.job import parse_line
-from claude_orchestrator.text import LineSplitter
+from claude_orchestrator.text import LineSplitter, parse_line
 
 Payload = dict[str, Any]
 Answer = Callable[[Payload], None]

@@ -7,18 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.claude.console import Console
-from claude_orchestrator.claude.settings import config_folder
-from claude_orchestrator.claude.status import SURELY_SETTLED_SECONDS, Activity, read_status
-from claude_orchestrator.claude.transcript import Transcript
+from claude_orchestrator.claude.screen.console import Console
+from claude_orchestrator.claude.screen.status import SURELY_SETTLED_SECONDS, Activity, read_status
+from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.stream.transcript import Transcript
 from claude_orchestrator.errors import CliFailed, OrchestratorError, SessionError
-from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.session.hooks import Answer, HookListener, Payload
+from claude_orchestrator.session.spec import SessionKeeper
 from claude_orchestrator.session.terminals import InPane, OnPty
 from claude_orchestrator.session.turns import Delivery, Turn
 
 # The status file cannot be waited on, so it is read often just after something has happened.
-_EAGER_SECONDS, _EAGER_POLL_SECONDS, _POLL_SECONDS = 0.5, 0.004, 0.05
+_EAGER_SECONDS, _EAGER_POLL_SECONDS = 0.5, 0.004
 _NOBODY_TO_ASK = {"behavior": "deny", "message": "Nobody is here to allow this, so it is denied."}
 
 
@@ -32,7 +33,7 @@ class Monitor:
         on_tick: Called each time that a wait looks at the CLI.
     """
 
-    def __init__(self, keeper: Keeper, terminal: OnPty | InPane) -> None:
+    def __init__(self, keeper: SessionKeeper, terminal: OnPty | InPane) -> None:
         self.terminal = terminal
         self.turn: Turn | None = None
         self.delivery: Delivery | None = None
@@ -42,11 +43,11 @@ class Monitor:
         self._keeper = keeper
         self._eager_until = 0.0
         self._has_queue = False
-        self._config, born = config_folder(keeper.private["env"]), keeper.state["created_at"]
+        self._config, born = config_folder(keeper.private.env), keeper.state.created_at
         self.console = Console(
             terminal, lambda: read_status(self._config, terminal.pid, born=born), self.wait
         )
-        HookListener(Path(keeper.spec["scratch"]), keeper.children, self._on_hook)
+        HookListener(Path(keeper.spec.scratch), keeper.children, self._on_hook)
 
     def activity(self) -> Activity:
         status = self.console.status()
@@ -66,22 +67,24 @@ class Monitor:
         Raises:
             OrchestratorError: The CLI has ended, or the session must stop.
         """
-        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
+
+        def is_over() -> bool:
             self._keeper.check()
             self.on_tick()
             if until():
                 return True
             if self.terminal.has_ended():
                 raise self._ending()
-            now = time.monotonic()
-            if now >= give_up:
-                return False
-            pause = _EAGER_POLL_SECONDS if now < self._eager_until else _POLL_SECONDS
-            self._keeper.children.pump(min(pause, give_up - now))
+            return False
+
+        def pause(seconds: float) -> None:
+            is_eager = time.monotonic() < self._eager_until
+            self._keeper.serve(min(seconds, _EAGER_POLL_SECONDS) if is_eager else seconds)
+
+        return poll(is_over, timeout, pause=pause)
 
     def transcript(self) -> Transcript:
-        return Transcript(self._config, self._keeper.state["session_id"])
+        return Transcript(self._config, self._keeper.state.session_id)
 
     def halt(self, reason: OrchestratorError) -> OrchestratorError:
         """End the whole session."""
@@ -96,7 +99,7 @@ class Monitor:
 
     def _ending(self) -> OrchestratorError:
         code = self.terminal.exit_code or 0
-        resume = f"resume={self._keeper.state['session_id']!r}"
+        resume = f"resume={self._keeper.state.session_id!r}"
         if code == 0 and self.console.status():
             return SessionError(
                 f"The CLI has exited. To go on, use {resume}.", code="SESSION_ENDED"
@@ -118,8 +121,8 @@ class Monitor:
         elif event in ("Stop", "StopFailure") and self.turn and "agent_id" not in payload:
             self.turn.take_end(payload)
         self._keeper.emit({"type": "hook", **payload})
-        session_id = payload.get("session_id") or self._keeper.state["session_id"]
-        self._keeper.note(last_hook=event, session_id=session_id)
+        session_id = payload.get("session_id") or self._keeper.state.session_id
+        self._keeper.note(last_hook=event and str(event), session_id=str(session_id))
 
     def _on_prompt(self, payload: Payload) -> Payload:
         if self.turn and not self.turn.goes_on_with(payload):
@@ -140,10 +143,10 @@ class Monitor:
             self.last_hook_at = time.time()
             answer({"hookSpecificOutput": output})
 
-        if self._keeper.spec["approves"]:
+        if self._keeper.spec.approves:
             call = {"name": payload.get("tool_name"), "input": payload.get("tool_input") or {}}
             self._keeper.call("approve", call, decide)
-        elif self._keeper.spec["pane"]:
+        elif self._keeper.spec.pane:
             answer({})
         else:
             decide(_NOBODY_TO_ASK)

@@ -1,24 +1,90 @@
-"""The options of a session, and the checks on them."""
-
-from __future__ import annotations
+"""The options of a session: as callers pass them, and as they are once parsed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
 
-from claude_orchestrator.checking import StrPath, check_options, check_positive
-from claude_orchestrator.claude import options as shared
-from claude_orchestrator.claude.callbacks import check_synchronous
-from claude_orchestrator.claude.flags import harmless_flags
-from claude_orchestrator.claude.options import ClaudeOptions
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.claude.options.parsing import claude_config
+from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions
+from claude_orchestrator.claude.start.flags import harmless_flags
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.options import Option, check_options, positive
 
-DEFAULTS = {"rows": 40, "columns": 120, "start_timeout": 60}
-_SIZES = {"rows": (10, 500), "columns": (40, 1000)}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
+def _conversation_id(name: str, value: str) -> str:
+    if not _UUID.fullmatch(value.strip().lower()):
+        raise InvalidInput(
+            f"{name}={value!r:.80} is not a conversation's id. Pass a UUID, such as the "
+            "session_id of a session or of a result."
+        )
+    return value.strip().lower()
+
+
+def _title(name: str, title: str) -> str:
+    if not (title.strip() and title.isprintable() and len(title) <= 200):
+        raise InvalidInput(f"{name}={title!r:.80} must be one line of 1 to 200 characters.")
+    return title
+
+
+def _between(least: int, most: int) -> Callable[[str, int], int]:
+    def parse(name: str, size: int) -> int:
+        if not least <= size <= most:
+            raise InvalidInput(f"{name} must be from {least} to {most}, not {size}.")
+        return size
+
+    return parse
+
+
 class SessionOptions(ClaudeOptions, total=False):
-    """Every option of `Session.start`. docs/sessions.md describes each."""
+    """Every option of `Session.start`."""
+
+    trust: Annotated[bool, Option(default=False)]
+    """Accept the CLI's trust dialog. The CLI remembers that for the folder, or with a worktree for
+    its repository."""
+
+    name: Annotated[str | None, Option(parse=_title)]
+    """The title in job lists and in the CLI."""
+
+    session_id: Annotated[str | None, Option(parse=_conversation_id)]
+    """The UUID for a new conversation. By default one is made up."""
+
+    tmux: Annotated[bool | str, Option(default=False)]
+    """Run in a new tmux session, which a string names. It needs tmux 3.2 or later."""
+
+    tmux_socket: Annotated[StrPath | None, Option(runs_commands=True)]
+    """The path of the tmux server's socket. The default is tmux's own."""
+
+    rows: Annotated[int, Option(default=40, parse=_between(10, 500))]
+    """The terminal's height, from 10 to 500. The default is 40."""
+
+    columns: Annotated[int, Option(default=120, parse=_between(40, 1000))]
+    """The terminal's width, from 40 to 1000. The default is 120."""
+
+    claude_args: Annotated[
+        Sequence[str] | None, Option(default=(), parse=lambda _, words: harmless_flags(words))
+    ]
+    """Further flags for the CLI, of these only: `-d`, `--debug`, `--verbose`, `--ide`,
+    `--no-chrome`, `--prompt-suggestions`, `--disable-slash-commands` and
+    `--exclude-dynamic-system-prompt-sections`."""
+
+    detach: Annotated[bool, Option(default=False)]
+    """Let a session on a pty outlive this process. It cannot be used with `approve`."""
+
+    wait: Annotated[bool, Option(default=True)]
+    """With `False`, `start` does not wait for the CLI to be ready, and the first request does."""
+
+    start_timeout: Annotated[float | None, Option(default=60, parse=positive)]
+    """Seconds that the CLI may take to get ready. The default is 60."""
+
+    timeout: Annotated[float | None, Option(parse=positive)]
+    """Seconds after which the whole session is stopped. By default there is no limit."""
+
+
+class SessionConfig(ClaudeConfig):
+    """`SessionOptions` once parsed."""
 
     trust: bool
     name: str | None
@@ -27,59 +93,31 @@ class SessionOptions(ClaudeOptions, total=False):
     tmux_socket: StrPath | None
     rows: int
     columns: int
-    claude_args: Sequence[str] | None
+    claude_args: Sequence[str]
     detach: bool
     wait: bool
     start_timeout: float | None
     timeout: float | None
 
 
-def checked(given: SessionOptions) -> SessionOptions:
-    """The options with what they imply filled in. Raises unless the session may start."""
+def session_config(given: Mapping[str, Any]) -> SessionConfig:
+    """Parse the options. Raises unless the session may start."""
     check_options(given, SessionOptions)
-    options = given.copy()
-    options["cwd"] = shared.check_claude_options(given)
-    options["worktree"] = shared.wants_worktree(given)
-    options["claude_args"] = harmless_flags(given.get("claude_args") or ())
-    options["resume"] = _conversation_id("resume", given.get("resume"))
-    options["session_id"] = _conversation_id("session_id", given.get("session_id"))
-    if given.get("tmux") and not (given.get("permission_mode") or given.get("role")):
+    config = claude_config(given, SessionOptions, SessionConfig)
+    if config.resume:
+        config = config.replace(resume=_conversation_id("resume", config.resume))
+    if config.tmux and not (given.get("permission_mode") or config.role):
         # A person can answer there.
-        options["permission_mode"] = "manual"
-    check_positive("timeout", given.get("timeout"))
-    check_positive("start_timeout", given.get("start_timeout"))
-    check_synchronous("approve", given.get("approve"))
-    for name, (least, most) in _SIZES.items():
-        if given.get(name, least) not in range(least, most + 1):
-            raise InvalidInput(f"{name} must be from {least} to {most}, not {given.get(name)}.")
-    title = given.get("name")
-    if title is not None and not (title.strip() and title.isprintable() and len(title) <= 200):
-        raise InvalidInput(f"name={title!r:.80} must be one line of 1 to 200 characters.")
-    _check_combinations(options)
-    if policy := options.get("policy"):
-        if options.get("trust"):
-            policy.check_trust()
-        if options.get("tmux_socket"):
-            policy.check_shell("`tmux_socket`")
-    return options
-
-
-def _conversation_id(name: str, value: str | None) -> str | None:
-    if value is not None and not _UUID.fullmatch(value.strip().lower()):
-        raise InvalidInput(
-            f"{name}={value!r:.80} is not a conversation's id. Pass a UUID, such as the "
-            "session_id of a session or of a result."
-        )
-    return value and value.strip().lower()
-
-
-def _check_combinations(options: SessionOptions) -> None:
-    if options["resume"] and options["session_id"] and not options.get("fork"):
+        config = config.replace(permission_mode="manual")
+    if config.resume and config.session_id and not config.fork:
         raise InvalidInput("`session_id` names a new conversation. Leave out it or `resume`.")
-    if options.get("tmux_socket") is not None and not options.get("tmux"):
+    if config.tmux_socket is not None and not config.tmux:
         raise InvalidInput("`tmux_socket` is about tmux. Add tmux=True, or leave it out.")
-    if options.get("detach") and options.get("approve"):
+    if config.detach and config.approve:
         raise InvalidInput(
             "detach=True cannot be used with `approve`, which runs in this process. Leave out one "
             "of the two."
         )
+    if config.policy and config.trust:
+        config.policy.check_trust()
+    return config

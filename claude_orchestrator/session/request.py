@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import re
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
 
-from claude_orchestrator.checking import check_wait
-from claude_orchestrator.errors import InvalidInput, OrchestratorError, WaitTimeout, error_from_dict
-from claude_orchestrator.git.changes import Changes
-from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.store import JobFolder, read_json
+from claude_orchestrator.errors import (
+    InvalidInput,
+    OrchestratorError,
+    StoreError,
+    WaitTimeout,
+)
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.store import JobFolder, read_record
+from claude_orchestrator.session.spec import RequestRecord, RequestStatus, SessionState
+from claude_orchestrator.workspace.changes import Changes
 
-RequestStatus = Literal["queued", "working", "waiting", "done", "failed", "interrupted"]
-
-OVER = ("done", "failed", "interrupted")
 _REQUEST_ID = re.compile(r"req_[0-9a-f]{24}")
-_EAGER_SECONDS, _EAGER_POLL_SECONDS = 1.0, 0.003
 
 
 @dataclass(frozen=True)
@@ -47,69 +45,68 @@ class Reply:
 class Request:
     """A handle on one prompt, from `Session.submit` or `Session.request`, in any process."""
 
-    def __init__(self, job: Job, request_id: str) -> None:
-        self._job = job
+    def __init__(self, link: JobLink[SessionState], request_id: str) -> None:
+        self._link = link
         self.request_id = request_id.strip() if isinstance(request_id, str) else ""
-        self._file = record_file(job.folder, self.request_id)
+        self._file = record_file(link.folder, self.request_id)
         if not (_REQUEST_ID.fullmatch(self.request_id) and self._file.exists()):
             raise InvalidInput(
-                f"{job.job_id} has no request {request_id!r:.80}. Session.requests() lists them.",
+                f"{link.job_id} has no request {request_id!r:.80}. Session.requests() lists them.",
                 code="REQUEST_NOT_FOUND",
             )
 
     @property
     def job_id(self) -> str:
-        return self._job.job_id
+        return self._link.job_id
 
     @property
     def status(self) -> RequestStatus:
         """It is "queued" until the CLI has taken the prompt, and "waiting" at a dialog."""
-        status: RequestStatus = self._record()["status"]
-        return status
+        return self._record().status
 
     @property
     def prompt(self) -> str:
-        return str(self._record()["prompt"])
+        return self._record().prompt
 
     @property
     def created_at(self) -> datetime:
-        return datetime.fromtimestamp(self._record()["created_at"], UTC)
+        return datetime.fromtimestamp(self._record().created_at, UTC)
 
     @property
     def accepted_at(self) -> datetime | None:
         """When the CLI confirmed that it had the prompt."""
-        return moment(self._record().get("accepted_at"))
+        return moment(self._record().accepted_at)
 
     @property
     def ended_at(self) -> datetime | None:
-        return moment(self._record().get("ended_at"))
+        return moment(self._record().ended_at)
 
     @property
     def log_offsets(self) -> tuple[int, int | None]:
         """Where its output starts and ends in the session's log."""
         record = self._record()
-        return record["log_start"], record.get("log_end")
+        return record.log_start, record.log_end
 
     @property
     def reply(self) -> Reply | None:
         """None until the request has ended, whether it succeeded or not."""
         record = self._record()
-        if record["status"] not in OVER:
+        if record.ended_at is None:
             return None
         return Reply(
-            text=record.get("text", ""),
-            changes=Changes(self._file.with_name("changes")) if record.get("tracked") else None,
-            duration=record["ended_at"] - record["created_at"],
+            text=record.text,
+            changes=Changes(self._file.with_name("changes")) if record.tracked else None,
+            duration=record.ended_at - record.created_at,
             request_id=self.request_id,
             job_id=self.job_id,
-            session_id=record["session_id"],
+            session_id=record.session_id,
         )
 
     @property
     def error(self) -> OrchestratorError | None:
         """What `wait` would raise. None until the request has ended, and if it succeeded."""
-        stored = self._record().get("error")
-        return error_from_dict(stored, self.reply) if stored else None
+        stored = self._record().error
+        return stored.rebuilt(self.reply) if stored else None
 
     def wait(self, timeout: float | None = None) -> Reply:
         """The reply, once the turn has ended as "done".
@@ -119,7 +116,7 @@ class Request:
             OrchestratorError: It failed or was interrupted; `.result` has its changes.
         """
         try:
-            wait_for(self._job, lambda: self.status in OVER, timeout)
+            self._link.wait_for(lambda: self._record().ended, timeout)
         except WaitTimeout:
             raise WaitTimeout(
                 f"{self.request_id} is still {self.status} after a wait of {timeout:g} s. Wait "
@@ -132,14 +129,19 @@ class Request:
         return reply
 
     def __repr__(self) -> str:
-        return f"<Request {self.request_id}: {self.status}, {self.prompt[:50]!r}>"
+        try:
+            record = read_record(self._file, RequestRecord)
+        except StoreError:
+            return f"<Request {self.request_id}: damaged>"
+        status = record.status if record.ended or self._link.peek() else "lost"
+        return f"<Request {self.request_id}: {status}, {record.prompt[:50]!r}>"
 
-    def _record(self) -> dict[str, Any]:
-        record = read_json(self._file)
-        if record["status"] in OVER or self._job.is_alive():
+    def _record(self) -> RequestRecord:
+        record = read_record(self._file, RequestRecord)
+        if record.ended or self._link.is_alive():
             return record
-        self._job.state()  # Closes the request if its keeper died.
-        return read_json(self._file)
+        self._link.state()  # Closes the request if its keeper died.
+        return read_record(self._file, RequestRecord)
 
 
 def record_file(folder: JobFolder, request_id: str) -> Path:
@@ -148,13 +150,3 @@ def record_file(folder: JobFolder, request_id: str) -> Path:
 
 def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-
-
-def wait_for(job: Job, until: Callable[[], object], timeout: float | None) -> bool:
-    """`Job.wait_for`, looking often at first, when most answers come."""
-    check_wait(timeout)
-    began = time.monotonic()
-    job.wait_for(
-        lambda: until() or time.monotonic() - began > _EAGER_SECONDS, timeout, _EAGER_POLL_SECONDS
-    )
-    return job.wait_for(until, timeout and max(0, timeout - (time.monotonic() - began)))

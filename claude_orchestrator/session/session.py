@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import builtins
-import os
 from typing import Any, Self, Unpack
 
 from claude_orchestrator.checking import check_positive, check_type
-from claude_orchestrator.claude import keys
+from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.errors import (
     GitError,
     InvalidInput,
     OrchestratorError,
     PolicyRefused,
     SessionError,
+    StoreError,
     WaitTimeout,
     error_from_dict,
 )
-from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.listing import list_jobs
-from claude_orchestrator.jobs.store import JobFolder
-from claude_orchestrator.session.options import SessionOptions, checked
-from claude_orchestrator.session.request import Reply, Request, wait_for
+from claude_orchestrator.jobs.state import new_job_id
+from claude_orchestrator.session.options import SessionOptions, session_config
+from claude_orchestrator.session.request import Reply, Request
 from claude_orchestrator.session.start import start_session
 from claude_orchestrator.session.view import SessionView
 
@@ -43,32 +39,23 @@ class Session(SessionView):
             NotTrusted: The CLI does not trust the folder, and `trust=True` was not given.
             SessionError: It opened another dialog, which the message shows.
         """
-        session = cls(start_session(checked(options)))
-        if options.get("wait", True):
+        config = session_config(options)
+        session = cls(start_session(config))
+        if config.wait:
             try:
-                if not wait_for(session._job, lambda: session.ready_at, None):
+                if not session._link.wait_for(lambda: session.ready_at):
                     raise session._ended()
             except BaseException:
                 session.stop()
                 raise
         return session
 
-    @classmethod
-    def attach(cls, job_id: str) -> Self:
-        """The handle of a session that any process started."""
-        return cls(Job.find(job_id, "session").folder)
-
-    @classmethod
-    def list(cls, limit: int | None = None) -> builtins.list[Self]:
-        """The stored sessions, live and ended, newest first."""
-        return [cls(JobFolder.find(info.job_id)) for info in list_jobs(limit, kind="session")]
-
     def ask(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Reply:
         """Submit a prompt and wait for the reply. `timeout` and Ctrl-C interrupt the turn."""
         try:
             return self.submit(prompt, timeout).wait()
         except KeyboardInterrupt:
-            self._job.post({"do": "interrupt"})
+            self._link.post({"do": "interrupt"})
             raise
 
     def submit(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Request:
@@ -80,7 +67,7 @@ class Session(SessionView):
         """
         check_positive("timeout", timeout)
         text = keys.checked_prompt(prompt, self.cwd)
-        request_id = store.new_job_id().replace("job", "req")
+        request_id = new_job_id().replace("job", "req")
         self._order("ask", request_id=request_id, prompt=text, timeout=timeout)
         return self.request(request_id)
 
@@ -98,7 +85,7 @@ class Session(SessionView):
         text = text.encode(errors="replace").decode()
         if paste and text.strip():
             keys.typable("text", text)
-        if self._spec["prompts_only"]:
+        if self._spec.prompts_only:
             typed = self._as_prompt(text, enter=enter)
         else:
             typed = keys.bracketed(text).decode() if paste and text else text
@@ -121,7 +108,7 @@ class Session(SessionView):
             WaitTimeout: `timeout` passed first.
         """
         try:
-            idle = wait_for(self._job, lambda: self.status == "idle", timeout)
+            idle = self._link.wait_for(lambda: self.status == "idle", timeout)
         except WaitTimeout:
             raise WaitTimeout(
                 f"The session is still {self.status} after a wait of {timeout:g} s. Wait again, "
@@ -132,8 +119,8 @@ class Session(SessionView):
 
     def screen(self) -> str:
         """What the terminal shows, or what it showed when the session ended."""
-        outcome = self._exchange({"do": "screen"})
-        return str(outcome["value"] if outcome else self._job.state().get("screen", ""))
+        outcome = self._link.ask({"do": "screen"})
+        return str(outcome["value"] if outcome else self._link.state().screen)
 
     def stop(self) -> None:
         """End the CLI and all that it started, and save a worktree's work. Harmless twice.
@@ -141,24 +128,34 @@ class Session(SessionView):
         Raises:
             GitError: The work could not be saved to the branch; the message says where it is.
         """
-        was_running = self._job.is_alive() and self._job.post({"do": "stop"})
-        self._job.wait()
+        was_running = self._link.is_alive()
+        if was_running and self._ask_to_stop():
+            self._link.wait()
+        else:
+            self._link.cancel()
         if was_running and isinstance(error := self.error, GitError):
             raise error
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def cancel(self) -> None:
+        """Do what `stop` does."""
         self.stop()
 
-    def __repr__(self) -> str:
-        return f"<Session {self.job_id}: {self.status}, {self._job.state()['title'][:50]!r}>"
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait until the session has ended, which this does not bring about, and return it.
 
-    def _repr_html_(self) -> str:
-        from claude_orchestrator.session.notebook import session_view
+        Raises:
+            WaitTimeout: `timeout` passed. The session goes on.
+            OrchestratorError: It ended otherwise than by `stop()` or a person's /exit.
+        """
+        super().wait(timeout)
+        return self
 
-        return session_view(self)
+    def _ask_to_stop(self) -> bool:
+        """False if the order cannot be sent, as on a full disk."""
+        try:
+            return self._link.post({"do": "stop"})
+        except StoreError:
+            return False
 
     def _as_prompt(self, text: str, *, enter: bool) -> str:
         """Raw keys could run `!command` or change the permission mode, even one key at a time."""
@@ -173,22 +170,12 @@ class Session(SessionView):
             ) from None
 
     def _order(self, what: str, **details: Any) -> Any:
-        outcome = self._exchange({"do": what, **details})
+        outcome = self._link.ask({"do": what, **details})
         if outcome is None:
             raise self._ended()
         if "error" in outcome:
             raise error_from_dict(outcome["error"])
         return outcome["value"]
-
-    def _exchange(self, order: dict[str, Any]) -> dict[str, Any] | None:
-        """The keeper's answer, or None if the session ended without one."""
-        answer = self._job.folder.path / "answers" / os.urandom(8).hex()
-        self._job.post({**order, "answer": answer.name})
-        if not wait_for(self._job, answer.exists, None):
-            return None
-        outcome = store.read_json(answer)
-        answer.unlink()
-        return outcome
 
     def _ended(self) -> OrchestratorError:
         """Why it never became ready, or else that it has ended."""

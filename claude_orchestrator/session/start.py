@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from claude_orchestrator.claude import options as shared
-from claude_orchestrator.claude.callbacks import permission_decision
-from claude_orchestrator.claude.conversation import holding_conversation
-from claude_orchestrator.claude.events import ToolCall
-from claude_orchestrator.claude.invocation import (
+from claude_orchestrator.claude.account.usage import check_usage
+from claude_orchestrator.claude.options.callbacks import permission_decision
+from claude_orchestrator.claude.start.invocation import (
     Invocation,
     caller_environment,
-    in_worktree,
+    holding_conversation,
     invocation,
 )
-from claude_orchestrator.claude.settings import config_folder
-from claude_orchestrator.claude.transcript import Transcript
-from claude_orchestrator.claude.usage import check_usage
-from claude_orchestrator.errors import Busy, InvalidInput, SessionNotFound
-from claude_orchestrator.jobs import store
+from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.stream.events import ToolCall
+from claude_orchestrator.claude.stream.transcript import Transcript
+from claude_orchestrator.errors import Busy, InvalidInput, JobNotFound, SessionNotFound, StoreError
+from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import Handler, launch
+from claude_orchestrator.jobs.listing import newest_jobs
 from claude_orchestrator.jobs.scratch import new_scratch
+from claude_orchestrator.jobs.state import Private, new_job_id
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.records import Record
 from claude_orchestrator.session import editor, hooks
-from claude_orchestrator.session.options import DEFAULTS, SessionOptions
+from claude_orchestrator.session.options import SessionConfig
+from claude_orchestrator.session.spec import SessionSpec, SessionState
 from claude_orchestrator.terminal.tmux import Pane, Tmux
+from claude_orchestrator.workspace import planning
+from claude_orchestrator.workspace.spec import WorktreePlan
 
 # Each of these would be a model call that nobody asked for.
 _NO_SIDE_CALLS = {
@@ -38,85 +43,78 @@ _NO_SIDE_CALLS = {
 _NOT_INHERITED = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "CLAUDE_CODE_SIMPLE")
 
 
-def start_session(options: SessionOptions) -> JobFolder:
-    """Start a session whose options have been checked."""
-    job_id, role, policy = store.new_job_id(), shared.role_of(options), options.get("policy")
-    asked = Path(options.get("cwd") or ".")
-    title = options.get("name") or f"{role.name if role else 'Interactive'} session"
-    call = _interactive_invocation(options)
-    check_usage(policy, options.get("claude"))
-    session_id = _choose_conversation(options, call)
+def start_session(config: SessionConfig) -> JobFolder:
+    deadline, job_id = Deadline(config.timeout), new_job_id()
+    title = config.name or f"{config.role.name if config.role else 'Interactive'} session"
+    with programs.before_start(deadline):
+        call = _interactive_invocation(config)
+        check_usage(config.policy, config.claude)
+    session_id = _choose_conversation(config, call)
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         held = [stack.enter_context(holding_conversation(session_id))]
-        cwd, env, command_env = asked, call.env, caller_environment(options)
-        worktree = None
-        if options["worktree"]:
-            from claude_orchestrator.session.placement import worktree_for
-
-            worktree = worktree_for(job_id, title, asked, options)
-            held.append(stack.enter_context(worktree.holding()))
-            cwd = worktree.folder / asked.relative_to(worktree.root)
-            env, command_env = (in_worktree(e, worktree.home) for e in (env, command_env))
+        with programs.before_start(deadline):
+            worktree = _worktree(job_id, title, config) if config.worktree else None
+        if worktree:
+            held.append(stack.enter_context(planning.holding_branch(worktree)))
         scratch = stack.enter_context(new_scratch())
         with store.storing(scratch):
             call.settings |= hooks.install(scratch)
-            env |= editor.install(scratch, env)
-            argv = call.argv(scratch)
-        spec = {**_driver_spec(options), "cwd": str(cwd), "argv": argv, "scratch": str(scratch)}
-        spec["worktree"] = worktree and worktree.to_dict()
-        state = {"session_id": session_id, "metadata": dict(options.get("metadata") or {})}
-        if options.get("tmux"):
+            call.env |= editor.install(scratch, call.env)
+            spec = _spec(config, worktree, call.argv(scratch), scratch)
+        if config.tmux:
             # Made here, since a tmux server that the keeper started would end with the keeper.
-            pane, name = _new_pane(job_id, options, spec)
+            pane, name = _new_pane(job_id, config)
             undo.callback(pane.close)
-            spec["pane"] = [pane.tmux.socket, pane.id, pane.server_pid]
-            spec["tmux_session"] = name
+            spec = spec.replace(
+                pane=[pane.tmux.socket, pane.id, pane.server_pid], tmux_session=name
+            )
+        facts = {"job_id": job_id, "session_id": session_id, "metadata": config.metadata}
         folder = launch(
-            "session",
-            job_id=job_id,
-            title=title,
-            cwd=str(asked),
-            spec=spec,
-            state=state,
-            private={"env": env, "command_env": command_env},
-            timeout=options.get("timeout"),
-            detach=bool(options.get("detach") or options.get("tmux")),
+            SessionState.first("session", title, str(config.cwd), **facts),
+            spec,
+            Private(
+                env=planning.environment_in(worktree, call.env),
+                command_env=planning.environment_in(worktree, caller_environment(config)),
+            ),
+            deadline,
+            detach=bool(config.detach or config.tmux),
             held=held,
-            handlers=_handlers(options),
+            handlers=_handlers(config),
         )
         undo.pop_all()
-        return folder
+    planning.await_base(folder, worktree)
+    return folder
 
 
-def _interactive_invocation(options: SessionOptions) -> Invocation:
-    call, extra = invocation(options), options.get("claude_args") or ()
-    call.flags += extra
-    if name := options.get("name"):
-        call.flags.append(f"--name={name}")
-    if options.get("load_settings") and options.get("tools") is None:
+def _interactive_invocation(config: SessionConfig) -> Invocation:
+    call = invocation(config)
+    call.flags += config.claude_args
+    if config.name:
+        call.flags.append(f"--name={config.name}")
+    if config.load_settings and config.tools is None:
         # Prompts are taken while servers still start. --strict-mcp-config withholds this tool.
         call.tools.append("WaitForMcpServers")
-    suggests = any(flag.startswith("--prompt-suggestions") for flag in extra)
+    suggests = any(flag.startswith("--prompt-suggestions") for flag in config.claude_args)
     inherited = {key: value for key, value in call.env.items() if key not in _NOT_INHERITED}
     call.env = inherited if suggests else _NO_SIDE_CALLS | inherited
     return call
 
 
-def _choose_conversation(options: SessionOptions, call: Invocation) -> str:
+def _choose_conversation(config: SessionConfig, call: Invocation) -> str:
     """Add the flags that choose the conversation, and return the id of the one to be written."""
-    config, resumed = config_folder(call.env), options.get("resume")
+    folder, resumed = config_folder(call.env), config.resume
     if resumed:
-        if not Transcript(config, resumed).exists:
+        if not Transcript(folder, resumed).exists:
             raise SessionNotFound(
-                f"There is no conversation {resumed} in {config}. Pass the session_id of a "
+                f"There is no conversation {resumed} in {folder}. Pass the session_id of a "
                 "session or run that has had a prompt."
             )
         call.flags.append(f"--resume={resumed}")
-        if not options.get("fork"):
+        if not config.fork:
             return resumed
         call.flags.append("--fork-session")
-    fresh = options.get("session_id") or str(uuid.uuid4())
-    if Transcript(config, fresh).exists:
+    fresh = config.session_id or str(uuid.uuid4())
+    if Transcript(folder, fresh).exists:
         raise InvalidInput(
             f"The conversation {fresh} exists. Pass it as `resume` to go on with it."
         )
@@ -124,35 +122,64 @@ def _choose_conversation(options: SessionOptions, call: Invocation) -> str:
     return fresh
 
 
-def _driver_spec(options: SessionOptions) -> dict[str, Any]:
-    role, policy = shared.role_of(options), options.get("policy")
-    # With load_settings the CLI reads them itself.
-    instructions = options.get("project_instructions", True) and not options.get("load_settings")
-    person_may_allow = options.get("tmux") and shared.permission_mode(options) != "dontAsk"
-    return {
-        **{name: options.get(name, default) for name, default in DEFAULTS.items()},
-        **{name: options.get(name) for name in ("name", "trust", "setup", "resume")},
-        "role": role and role.name,
-        "prompts_only": bool(policy and not policy.shell),
-        "appended": shared.appended_prompt(options),
-        "project_instructions": instructions,
-        "may_write": bool(shared.may_write(options) or person_may_allow),
-        "approves": bool(options.get("approve")),
-        "pane": None,
-        "tmux_session": None,
-    }
+def _worktree(job_id: str, title: str, config: SessionConfig) -> WorktreePlan:
+    """That of the conversation which the session resumes, or else a new one."""
+    message, root = config.commit_message, str(planning.checked_root(config.cwd, config.policy))
+    for earlier in _jobs_of(config.resume) if config.resume and not config.fork else ():
+        if (plan := planning.worktree_of(earlier)) and plan.root == root:
+            had_work = earlier.read("result" if earlier.has("result") else "state", _Work).branch
+            return planning.plan_sequel(
+                earlier, plan, had_work=bool(had_work), title=title, message=message
+            )
+    return planning.plan_worktree(
+        job_id, config.cwd, title=title, base=config.base, message=message, policy=config.policy
+    )
 
 
-def _new_pane(job_id: str, options: SessionOptions, spec: dict[str, Any]) -> tuple[Pane, str]:
-    tmux, chosen = Tmux(options.get("tmux_socket")), options["tmux"]
-    name = chosen if isinstance(chosen, str) else f"claude-{job_id[-8:]}"
+class _Work(Record):
+    """What the states and results of runs and sessions have in common."""
+
+    session_id: str | None = None
+    branch: str | None = None
+
+
+def _jobs_of(session_id: str) -> Iterator[JobFolder]:
+    """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
+    for info in newest_jobs():
+        with contextlib.suppress(JobNotFound, StoreError):
+            folder = JobFolder.find(info.job_id)
+            if folder.read("state", _Work).session_id == session_id:
+                yield folder
+
+
+def _spec(
+    config: SessionConfig, worktree: WorktreePlan | None, argv: list[str], scratch: Path
+) -> SessionSpec:
+    person_may_allow = config.tmux and config.permission_mode != "dontAsk"
+    return SessionSpec.filled_from(
+        config,
+        cwd=str(planning.folder_in(worktree, config.cwd)),
+        worktree=worktree,
+        argv=argv,
+        scratch=str(scratch),
+        appended=config.append_system_prompt,
+        project_instructions=config.sends_instructions,
+        role=config.role and config.role.name,
+        prompts_only=bool(config.policy and not config.policy.shell),
+        may_write=bool(config.may_write or person_may_allow),
+        approves=bool(config.approve),
+    )
+
+
+def _new_pane(job_id: str, config: SessionConfig) -> tuple[Pane, str]:
+    tmux = Tmux(config.tmux_socket)
+    name = config.tmux if isinstance(config.tmux, str) else f"claude-{job_id[-8:]}"
     if any(pane.session_name == name for pane in tmux.panes()):
         raise Busy(f"There is already a tmux session {name!r}. Choose another name, or pass True.")
-    return tmux.new_session(name, spec["rows"], spec["columns"]), name
+    return tmux.new_session(name, config.rows, config.columns), name
 
 
-def _handlers(options: SessionOptions) -> dict[str, Handler]:
-    approve = options.get("approve")
-    if approve is None:
+def _handlers(config: SessionConfig) -> dict[str, Handler]:
+    if (approve := config.approve) is None:
         return {}
     return {"approve": lambda call: permission_decision(approve, ToolCall(**call))}

@@ -7,13 +7,13 @@ import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.errors import TmuxError
 from claude_orchestrator.jobs import tree
-from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.spawn import marked
+from claude_orchestrator.session.spec import SessionKeeper, SessionSpec
 from claude_orchestrator.terminal.processes import is_alive
 from claude_orchestrator.terminal.pty import spawn_on_pty
 from claude_orchestrator.terminal.screen import Screen
@@ -30,11 +30,11 @@ _EXIT_SECONDS = 1.5
 
 
 class OnPty:
-    def __init__(self, keeper: Keeper, argv: list[str], on_output: OnOutput) -> None:
+    def __init__(self, keeper: SessionKeeper, argv: list[str], on_output: OnOutput) -> None:
         spec = keeper.spec
-        size = {"rows": spec["rows"], "columns": spec["columns"]}
+        size = {"rows": spec.rows, "columns": spec.columns}
         try:
-            self._child = spawn_on_pty(argv, spec["cwd"], keeper.private["env"], **size)
+            self._child = spawn_on_pty(argv, spec.cwd, keeper.private.env, **size)
         except OSError as error:
             raise spawn_failed(error) from error
         self.pid = self._child.pid
@@ -77,10 +77,10 @@ class OnPty:
 
 
 class InPane:
-    def __init__(self, keeper: Keeper, argv: list[str], on_output: OnOutput) -> None:
+    def __init__(self, keeper: SessionKeeper, argv: list[str], on_output: OnOutput) -> None:
         import psutil
 
-        spec, scratch = keeper.spec, Path(keeper.spec["scratch"])
+        spec, scratch = keeper.spec, Path(keeper.spec.scratch)
         self.exit_code: int | None = None
         self._keeper = keeper
         self._pane = pane_of(spec)
@@ -89,7 +89,7 @@ class InPane:
         keeper.children.watch(os.open(scratch / "output", os.O_RDWR), on_output)
         self._pane.keep_after_exit()
         self._pane.copy_output(scratch / "output")
-        self._pane.start(pane_command(scratch, argv, spec["cwd"], marked(keeper.private["env"])))
+        self._pane.start(pane_command(scratch, argv, spec.cwd, marked(keeper.private.env)))
         facts = self._pane.facts()
         if facts is None:
             raise TmuxError("The pane was closed while the CLI started. Start the session again.")
@@ -131,6 +131,6 @@ class InPane:
         return facts is None or self.exit_code is not None
 
 
-def pane_of(spec: dict[str, Any]) -> Pane:
-    socket, pane_id, server_pid = spec["pane"]
+def pane_of(spec: SessionSpec) -> Pane:
+    socket, pane_id, server_pid = cast("tuple[str, str, int]", spec.pane)
     return Pane(Tmux(socket), pane_id, server_pid)

@@ -7,10 +7,10 @@ import time
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from claude_orchestrator.claude.failures import api_failure
-from claude_orchestrator.claude.keys import canonical, without_invisibles
-from claude_orchestrator.claude.status import Status
-from claude_orchestrator.claude.transcript import Transcript, is_reply
+from claude_orchestrator.claude.screen.keys import canonical, without_invisibles
+from claude_orchestrator.claude.screen.status import Status
+from claude_orchestrator.claude.stream.failures import api_failure
+from claude_orchestrator.claude.stream.transcript import Transcript, is_reply
 from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
 from claude_orchestrator.session.hooks import Payload
 

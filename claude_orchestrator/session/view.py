@@ -9,120 +9,113 @@ from typing import Any, Literal
 
 from claude_orchestrator.checking import check_positive, check_type
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
-from claude_orchestrator.git.changes import Changes
-from claude_orchestrator.git.tracking import archive_of
 from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.jobs.store import ENDED, JobFolder
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.session import log
 from claude_orchestrator.session.log import LogPiece
-from claude_orchestrator.session.request import OVER, Request, moment
+from claude_orchestrator.session.request import Request, moment
+from claude_orchestrator.session.spec import SessionSpec, SessionState
+from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.versions import archive_of
 
 SessionStatus = Literal["starting", "idle", "working", "waiting", "stopped", "failed"]
 
 _TAIL_BYTES_PER_LINE = 2000
+_REQUESTS_SHOWN = 5
 
 
-class SessionView:
+class SessionView(Job):
     """The half of `Session` that only reads the job's folder."""
 
-    def __init__(self, folder: JobFolder) -> None:
-        self._job = Job(folder)
-
-    @property
-    def job_id(self) -> str:
-        return self._job.job_id
+    _KIND, _STATE = "session", SessionState
+    _link: JobLink[SessionState]
 
     @property
     def status(self) -> SessionStatus:
         """It is "waiting" while a dialog is open."""
-        state = self._job.state()
-        if state["status"] == "running":
-            activity: SessionStatus = state.get("activity", "idle")
-            return activity
-        if state["status"] == "starting":
-            return "starting"
-        return "failed" if state["status"] == "failed" else "stopped"
+        return _status(self._link.state())
 
     @property
     def session_id(self) -> str:
         """The conversation, for `resume`. It changes if a person types /clear."""
-        return str(self._job.state()["session_id"])
+        return self._link.state().session_id
 
     @property
     def name(self) -> str | None:
-        return self._text("name")
+        return self._spec.name
 
     @property
     def role(self) -> str | None:
         """The role's name."""
-        return self._text("role")
+        return self._spec.role
 
     @property
     def resumed(self) -> bool:
-        return bool(self._spec["resume"])
+        return bool(self._spec.resume)
 
     @property
     def cwd(self) -> Path:
         """Where Claude works: in the worktree, if there is one."""
-        return Path(self._spec["cwd"])
+        return Path(self._spec.cwd)
 
     @property
     def origin(self) -> Path:
         """The folder that the session was started for; never a worktree."""
-        return Path(self._job.state()["cwd"])
+        return Path(self._link.state().cwd)
 
     @property
     def branch(self) -> str | None:
         """Where a worktree's work goes when the session ends; then None if there was none."""
-        state, plan = self._job.state(), self._spec["worktree"]
-        return state.get("branch") if state["status"] in ENDED else plan and plan["branch"]
+        state, plan = self._link.state(), self._spec.worktree
+        return state.branch if state.ended else plan.branch if plan else None
 
     @property
     def changes(self) -> Changes | None:
         """All the work on `branch`, once the session has ended."""
-        ended = self._job.state()["status"] in ENDED
-        return Changes(archive_of(self._job.folder).folder) if ended and self.branch else None
+        ended = self._link.state().ended
+        return Changes(archive_of(self._link.folder).folder) if ended and self.branch else None
 
     @property
     def tmux_session(self) -> str | None:
         """The name to give `tmux attach -t`."""
-        return self._text("tmux_session")
+        return self._spec.tmux_session
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return dict(self._job.state()["metadata"])
+        return self._link.state().metadata or {}
 
     @property
     def pid(self) -> int | None:
         """The CLI's, once it has been started."""
-        return self._job.state().get("pid")
+        return self._link.state().pid
 
     @property
     def argv(self) -> list[str]:
-        return list(self._job.state().get("argv") or self._spec["argv"])
+        return list(self._link.state().argv or self._spec.argv)
 
     @property
     def exit_code(self) -> int | None:
         """The CLI's, once it has ended; minus the signal's number if one ended it."""
-        return self._job.state().get("exit_code")
+        return self._link.state().exit_code
 
     @property
     def error(self) -> OrchestratorError | None:
         """Why the session ended, unless `stop()` or a person's /exit ended it."""
-        return self._job.error()
+        return self._link.error()
 
     @property
     def last_hook(self) -> str | None:
         """The name of the CLI's latest hook event, such as "Stop"."""
-        return self._job.state().get("last_hook")
+        return self._link.state().last_hook
 
     @property
     def created_at(self) -> datetime:
-        return datetime.fromtimestamp(self._job.state()["created_at"], UTC)
+        return datetime.fromtimestamp(self._link.state().created_at, UTC)
 
     @property
     def ready_at(self) -> datetime | None:
-        return moment(self._job.state().get("ready_at"))
+        return moment(self._link.state().ready_at)
 
     @property
     def last_output_at(self) -> datetime | None:
@@ -131,22 +124,22 @@ class SessionView:
 
     @property
     def ended_at(self) -> datetime | None:
-        return moment(self._job.state().get("ended_at"))
+        return moment(self._link.state().ended_at)
 
     @property
     def last_request(self) -> Request | None:
         """The newest request, whether it has ended or not."""
-        request_id = self._job.state().get("request")
+        request_id = self._link.state().request
         return self.request(request_id) if request_id else None
 
     @property
     def active_request(self) -> Request | None:
         request = self.last_request
-        return request if request and request.status not in OVER else None
+        return request if request and request.ended_at is None else None
 
     @property
     def log_folder(self) -> Path:
-        return self._job.folder.path / "output"
+        return self._link.folder.path / "output"
 
     @property
     def log_size(self) -> int:
@@ -155,11 +148,11 @@ class SessionView:
 
     def request(self, request_id: str) -> Request:
         """The handle of a request that any process submitted."""
-        return Request(self._job, request_id)
+        return Request(self._link, request_id)
 
     def requests(self) -> list[Request]:
         """Every request, oldest first."""
-        records = sorted(self._job.folder.path.glob("requests/*/request.json"))
+        records = sorted(self._link.folder.path.glob("requests/*/request.json"))
         return [self.request(record.parent.name) for record in records]
 
     def read_log(self, offset: int = 0, max_bytes: int = 200_000, *, raw: bool = False) -> LogPiece:
@@ -182,10 +175,44 @@ class SessionView:
         size = lines * _TAIL_BYTES_PER_LINE
         return "\n".join(self.read_log(-size, size).text.strip("\n").split("\n")[-lines:])
 
-    @cached_property
-    def _spec(self) -> dict[str, Any]:
-        return self._job.folder.read("spec")
+    def _summary(self, state: SessionState) -> str:
+        return f"{_status(state)}, {state.title[:50]!r}"
 
-    def _text(self, name: str) -> str | None:
-        value: str | None = self._spec[name]
-        return value
+    def _repr_html_(self) -> str | None:
+        """Made from the store alone, so that showing a session never waits for its keeper."""
+        from claude_orchestrator import markup
+
+        if (state := self._link.peek()) is None:
+            return None  # The notebook then shows `repr`.
+        requests = self.requests()
+        facts = {
+            "job": self.job_id,
+            "role": self.role,
+            "branch": self.branch,
+            "tmux": self.tmux_session,
+            "requests": len(requests),
+            "error": state.error and state.error.code,
+        }
+        rows = [
+            (
+                markup.badge(r.status),
+                one_line(r.prompt),
+                one_line(str(r.error or r.reply or ""), 200),
+            )
+            for r in requests[-_REQUESTS_SHOWN:]
+        ]
+        recent = markup.table(rows, ("Status", "Prompt", "Reply")) if rows else markup.Html()
+        reason = markup.block(state.error.message if state.error else "")
+        return markup.card(self.name or "Session", _status(state), facts, recent, reason)
+
+    @cached_property
+    def _spec(self) -> SessionSpec:
+        return self._link.folder.read("spec", SessionSpec)
+
+
+def _status(state: SessionState) -> SessionStatus:
+    if state.status == "running":
+        return state.activity or "idle"
+    if state.status == "starting":
+        return "starting"
+    return "failed" if state.status == "failed" else "stopped"

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from claude_orchestrator.claude import keys
-from claude_orchestrator.claude.failures import api_failure
-from claude_orchestrator.claude.transcript import had_too_little, hook_refusal
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.claude.stream.failures import api_failure
+from claude_orchestrator.claude.stream.transcript import had_too_little, hook_refusal
 from claude_orchestrator.errors import Cancelled, DeadlineExceeded, OrchestratorError, SessionError
-from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.session.editor import enter_through_editor
 from claude_orchestrator.session.hooks import Payload
 from claude_orchestrator.session.ledger import Entry
 from claude_orchestrator.session.monitor import Monitor
+from claude_orchestrator.session.spec import SessionKeeper
 from claude_orchestrator.session.turns import Delivery, Turn, stop_failure
 
 _ACCEPT_SECONDS = 30
@@ -32,22 +33,21 @@ class Work:
         stop_reason: Why it is to be given up, once it is.
     """
 
-    def __init__(self, keeper: Keeper, timeout: float | None) -> None:
+    def __init__(self, keeper: SessionKeeper, timeout: float | None) -> None:
         self.stop_reason: OrchestratorError | None = None
         self._keeper = keeper
-        self._timeout = timeout
-        self._began = time.monotonic()
+        self._deadline = Deadline(timeout)
         self._has_box = False
 
     def interrupt(self) -> None:
         self.stop_reason = self.stop_reason or interrupted()
 
     def must_stop(self) -> bool:
-        if self._timeout is not None and time.monotonic() - self._began >= self._timeout:
+        if self._deadline.passed:
             what = "The turn was interrupted" if self._has_box else "The request was still queued"
             self.stop_reason = self.stop_reason or DeadlineExceeded(
-                f"{what} at its timeout of {self._timeout:g} s. The session can be used again; "
-                "raise `timeout` if the work needs longer."
+                f"{what} at its timeout of {self._deadline.seconds:g} s. The session can be used "
+                "again; raise `timeout` if the work needs longer."
             )
         return self.stop_reason is not None
 
@@ -62,7 +62,7 @@ class Work:
 
     def ask(self, monitor: Monitor, entry: Entry) -> str:
         """Type the prompt into the empty box, and return the reply."""
-        text = keys.checked_prompt(entry.record["prompt"], Path(self._keeper.spec["cwd"]))
+        text = keys.checked_prompt(entry.record.prompt, Path(self._keeper.spec.cwd))
         record = monitor.transcript()
         turn = self._deliver(monitor, entry, text)
         entry.update(status="working", accepted_at=turn.began)
@@ -131,7 +131,7 @@ class Work:
         try:
             if keys.needs_editor(text):
                 entry.watch_files()
-                enter_through_editor(monitor.console, Path(self._keeper.spec["scratch"]), text)
+                enter_through_editor(monitor.console, Path(self._keeper.spec.scratch), text)
             else:
                 monitor.console.enter(text)
                 # The CLI holds the prompt until we have answered its hook, so this is in time.
@@ -154,7 +154,7 @@ class Work:
         """Why the turn will not end by itself."""
         if monitor.console.is_rejected_again():
             return api_failure("The API rejects the credentials (401).", None, 401)
-        if self._keeper.spec["pane"] or self._keeper.waiting_for_caller:
+        if self._keeper.spec.pane or self._keeper.waiting_for_caller:
             return None
         unanswered = min(monitor.console.lasted("waiting"), time.time() - monitor.last_hook_at)
         if unanswered < _UNANNOUNCED_DIALOG_SECONDS:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from claude_orchestrator.errors import InvalidInput, SandboxUnavailable
-from claude_orchestrator.jobs.bash_probe import probe_bash
+from claude_orchestrator.jobs.bash import probe_bash
 from claude_orchestrator.text import one_line
 
 

@@ -10,21 +10,25 @@ import subprocess
 import time
 
 from claude_orchestrator import errors
-from claude_orchestrator.jobs.children import TICK_SECONDS
+from claude_orchestrator.jobs.deadline import POLL_SECONDS
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.shell.output import HeadAndTail, text_decoder
+from claude_orchestrator.shell.spec import OutputRecord, ShellSpec, ShellState
+
+SPEC, STATE = ShellSpec, ShellState
+ShellKeeper = Keeper[ShellSpec, ShellState]
 
 _READ_BYTES = 1 << 20
 _SAVE_SECONDS = 0.5
 _CALLBACK_GRACE_SECONDS = 0.25
 
 
-def drive(keeper: Keeper) -> None:
+def drive(keeper: ShellKeeper) -> None:
     try:
         child = keeper.first_child()
     except OSError as error:
         raise errors.CliUnavailable(
-            f"{error.filename} could not be started in {keeper.state['cwd']}: {error.strerror}. "
+            f"{error.filename} could not be started in {keeper.state.cwd}: {error.strerror}. "
             "Check that the folder can be entered.",
             code="CLI_SPAWN_FAILED",
         ) from error
@@ -37,7 +41,7 @@ def drive(keeper: Keeper) -> None:
     try:
         keeper.update(status="running")
         while child.exit_code is None and output.is_open:
-            output.read(TICK_SECONDS)
+            output.read(POLL_SECONDS)
             output.save_if_due()
             keeper.wait(output.delivered)
             keeper.check()
@@ -52,19 +56,19 @@ def drive(keeper: Keeper) -> None:
         keeper.children.pump_until(output.delivered, _CALLBACK_GRACE_SECONDS)
         raise _explained(error, keeper) from None
     finally:
-        keeper.state["exit_code"] = child.exit_code
+        keeper.state = keeper.state.replace(exit_code=child.exit_code)
         keeper.folder.reserve.unlink(missing_ok=True)
         output.save()
     output.discard_the_rest()
     keeper.leave_background = True
 
 
-def _explained(error: errors.OrchestratorError, keeper: Keeper) -> errors.OrchestratorError:
+def _explained(error: errors.OrchestratorError, keeper: ShellKeeper) -> errors.OrchestratorError:
     if error.code == errors.CallbackFailed.code:
         return errors.CallbackFailed(str(error))
-    if isinstance(error, errors.DeadlineExceeded) and keeper.spec["at_max_timeout"]:
+    if isinstance(error, errors.DeadlineExceeded) and keeper.spec.at_max_timeout:
         return errors.DeadlineExceeded(
-            f"The command was stopped at the runner's max_timeout of {keeper.spec['timeout']:g} s. "
+            f"The command was stopped at the runner's max_timeout of {keeper.spec.timeout:g} s. "
             "Raise `max_timeout` if it needs longer."
         )
     return error
@@ -73,10 +77,10 @@ def _explained(error: errors.OrchestratorError, keeper: Keeper) -> errors.Orches
 class _Output:
     """Reads the command's two pipes, keeps their ends, and passes all to the caller's callback."""
 
-    def __init__(self, keeper: Keeper, pipes: dict[int, str]) -> None:
+    def __init__(self, keeper: ShellKeeper, pipes: dict[int, str]) -> None:
         self._keeper = keeper
         self._pipes = pipes
-        self._kept = {name: HeadAndTail(keeper.spec["max_output_bytes"]) for name in pipes.values()}
+        self._kept = {name: HeadAndTail(keeper.spec.max_output_bytes) for name in pipes.values()}
         self._decoders = {name: text_decoder() for name in pipes.values()}
         self._undelivered: list[tuple[str, str]] = []
         self._saved_size = 0
@@ -93,7 +97,7 @@ class _Output:
             if not data:
                 del self._pipes[pipe]
             self._kept[name].add(data)
-            if self._keeper.spec["live"] and (text := self._decoders[name].decode(data, not data)):
+            if self._keeper.spec.live and (text := self._decoders[name].decode(data, not data)):
                 self._undelivered.append((name, text))
 
     def delivered(self) -> bool:
@@ -113,7 +117,7 @@ class _Output:
     def save(self) -> None:
         truncated = any(kept.truncated for kept in self._kept.values())
         texts = {name: kept.text() for name, kept in self._kept.items()}
-        self._keeper.folder.write("output", {**texts, "truncated": truncated})
+        self._keeper.folder.write("output", OutputRecord(**texts, truncated=truncated))
 
     def discard_the_rest(self) -> None:
         """Leave a reader on each pipe that a background process holds, or it dies of SIGPIPE."""

@@ -15,13 +15,16 @@ from claude_orchestrator.checking import (
     check_variables,
     existing_folder,
 )
-from claude_orchestrator.claude.callbacks import check_synchronous
+from claude_orchestrator.claude.options.callbacks import check_synchronous
 from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.jobs.bash_probe import check_syntax, find_bash, without_startup_code
+from claude_orchestrator.jobs.bash import check_syntax, find_bash, without_startup_code
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.shell import bash
 from claude_orchestrator.shell.guard import AllowList
 from claude_orchestrator.shell.job import ShellJob, ShellResult
+from claude_orchestrator.shell.spec import ShellSpec, ShellState
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
@@ -138,20 +141,19 @@ class ShellRunner:
             for stream, text in pieces:
                 on_output(stream, text)
 
-        spec = {
-            "command": command,
-            "timeout": limit,
-            "at_max_timeout": limit == self._max_timeout,
-            "max_output_bytes": self._max_output_bytes,
-            "live": on_output is not None,
-        }
+        spec = ShellSpec(
+            command=command,
+            timeout=limit,
+            at_max_timeout=limit == self._max_timeout,
+            max_output_bytes=self._max_output_bytes,
+            live=on_output is not None,
+        )
         return ShellJob(
             launch(
-                "shell",
-                title=command,
-                cwd=folder,
-                spec=spec,
-                timeout=limit,
+                ShellState.first("shell", command, folder),
+                spec,
+                Private(env={}),
+                Deadline(limit),
                 detach=detach,
                 first=(argv, folder, self._environment()),
                 handlers={"on_output": deliver},

@@ -14,10 +14,11 @@ from typing import Any, Self
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.claude.locate import bundled_cli, locate
-from claude_orchestrator.claude.schema import WRAPPER_KEY, WRAPPER_TITLE
+from claude_orchestrator.claude.options.schema import WRAPPER_KEY, WRAPPER_TITLE
 from claude_orchestrator.errors import OrchestratorError, name_some
 from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import State
 from claude_orchestrator.testing.conversation import prompts_in, side_answer
 from claude_orchestrator.testing.director import Director
 from claude_orchestrator.testing.script import Fault, Script
@@ -173,4 +174,4 @@ def _cancel_jobs(home: Path) -> None:
     for path in home.glob("jobs/job_*"):
         # A test may have damaged its store on purpose.
         with contextlib.suppress(OrchestratorError):
-            Job(store.JobFolder(path)).cancel()
+            JobLink(store.JobFolder(path), State).cancel()

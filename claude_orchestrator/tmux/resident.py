@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.claude.console import Console
-from claude_orchestrator.claude.settings import config_folder
-from claude_orchestrator.claude.status import Status, read_status
-from claude_orchestrator.claude.transcript import Transcript
+from claude_orchestrator.claude.screen.console import Console
+from claude_orchestrator.claude.screen.status import Status, read_status
+from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.stream.transcript import Transcript
 from claude_orchestrator.errors import CliFailed, TmuxError
+from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.terminal.processes import foreground_group, is_alive
 from claude_orchestrator.terminal.tmux import Pane
 
 if TYPE_CHECKING:
     from psutil import Process
 
-POLL_SECONDS = 0.03
+STEP_SECONDS = 0.03
 # A process's start is known only roughly, being reckoned from the machine's.
 _CLOCK_SLACK_SECONDS = 5
 
@@ -53,7 +53,7 @@ class Resident:
                 raise CliFailed(f"The CLI in pane {self.pane.id} has ended. Launch it again.")
             return until()
 
-        return poll(check, timeout)
+        return poll(check, timeout, step=STEP_SECONDS)
 
 
 def find_resident(pane: Pane, pane_pid: int) -> Resident | None:
@@ -102,15 +102,6 @@ def ancestors() -> list[Process]:
     import psutil
 
     return psutil.Process().parents()
-
-
-def poll(until: Callable[[], object], timeout: float | None, pause: float = POLL_SECONDS) -> bool:
-    give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-    while not until():
-        if time.monotonic() >= give_up:
-            return False
-        time.sleep(pause)
-    return True
 
 
 def _children(process: Process) -> Iterable[Process]:

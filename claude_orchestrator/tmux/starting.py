@@ -6,15 +6,21 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from claude_orchestrator.claude.console import Console
-from claude_orchestrator.claude.dialogs import ENTER
-from claude_orchestrator.claude.status import Status
+from claude_orchestrator.claude.screen.console import Console
+from claude_orchestrator.claude.screen.dialogs import ENTER
+from claude_orchestrator.claude.screen.status import Status
 from claude_orchestrator.errors import CliFailed, TmuxError
+from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.jobs.scratch import delete_scratch, new_scratch
 from claude_orchestrator.terminal.processes import shell_is_listening
 from claude_orchestrator.terminal.tmux import Pane, pane_command
 from claude_orchestrator.text import printable
-from claude_orchestrator.tmux.resident import Resident, find_resident, poll, require_resident
+from claude_orchestrator.tmux.resident import (
+    STEP_SECONDS,
+    Resident,
+    find_resident,
+    require_resident,
+)
 
 # To the end of the line, then delete it: nothing half-typed may be joined to our command.
 _CLEAR_LINE = b"\x05\x15"
@@ -50,7 +56,7 @@ def start_cli(
                 raise CliFailed(f"The CLI ended before it was ready. The screen shows:\n{shown}")
             return began and until()
 
-        return poll(check, seconds)
+        return poll(check, seconds, step=STEP_SECONDS)
 
     console = Console(pane, status, wait)
     with new_scratch() as scratch:
@@ -74,4 +80,4 @@ def await_answer(pane: Pane, timeout: float | None) -> Resident | None:
         resident = find_resident(pane, facts.pid)
         return resident is not None and resident.console.box() is not None
 
-    return require_resident(pane) if poll(is_ready, timeout, _PERSON_POLL_SECONDS) else None
+    return require_resident(pane) if poll(is_ready, timeout, step=_PERSON_POLL_SECONDS) else None

@@ -12,9 +12,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from claude_orchestrator.claude import transcript
-from claude_orchestrator.claude.flags import lasting_command
-from claude_orchestrator.claude.status import SETTLED_SECONDS, SURELY_SETTLED_SECONDS
+from claude_orchestrator.claude.screen.status import SETTLED_SECONDS, SURELY_SETTLED_SECONDS
+from claude_orchestrator.claude.start.flags import lasting_command
+from claude_orchestrator.claude.stream import transcript
 from claude_orchestrator.errors import (
     CliUnavailable,
     DeadlineExceeded,
@@ -22,9 +22,10 @@ from claude_orchestrator.errors import (
     SessionError,
     TmuxError,
 )
+from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.terminal.processes import is_alive, shell_is_listening
 from claude_orchestrator.text import one_line, printable
-from claude_orchestrator.tmux.resident import Resident, poll
+from claude_orchestrator.tmux.resident import Resident
 from claude_orchestrator.tmux.starting import await_answer, start_cli
 
 Outcome = Literal["done", "scheduled", "unneeded"]
@@ -52,7 +53,7 @@ class Steps:
         self._resident = resident
         self._plan = plan
         self._log = log
-        self._began = time.monotonic()
+        self._deadline = Deadline(plan["timeout"])
 
     def carry_out(self) -> Outcome:
         action, outcome = self._plan["action"], True
@@ -80,13 +81,9 @@ class Steps:
             lambda: console.lasted("idle") >= seconds, f"The CLI had not idled for {seconds:g} s"
         )
 
-    def _seconds_left(self) -> float | None:
-        timeout = self._plan["timeout"]
-        return timeout and timeout - (time.monotonic() - self._began)
-
     def _wait(self, until: Callable[[], object], otherwise: str) -> None:
         console, timeout = self._resident.console, self._plan["timeout"]
-        if not console.wait(until, self._seconds_left()):
+        if not console.wait(until, self._deadline.left):
             raise DeadlineExceeded(
                 f"{otherwise} after {timeout:g} s, so nothing more was done. Raise `timeout`. "
                 f"{console.shown()}"
@@ -189,7 +186,7 @@ class Steps:
         shown = f"It shows:\n{printable(dialog['screen'])}"
         if self._detached:
             self._note(f"waiting for an answer. {advice} {shown}")
-            if resident := await_answer(pane, self._seconds_left()):
+            if resident := await_answer(pane, self._deadline.left):
                 return resident
         unsent = " The wake-up message was not sent." if self._plan["message"] else ""
         raise SessionError(f"{advice}{unsent} {shown}", code="STARTUP_DIALOG", **dialog)

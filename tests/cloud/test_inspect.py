@@ -181,7 +181,7 @@ def test_a_checkout_that_is_not_ours_is_left_alone(cloud, repo, tmp_path, origin
 def test_the_clone_is_made_by_the_callers_copy_of_the_package(cloud, tmp_path):
     copy = tmp_path / "vendored/claude_orchestrator"
     shutil.copytree(os.path.dirname(errors.__file__), copy)
-    with open(copy / "git/clones.py", "a") as file:
+    with open(copy / "workspace/clones.py", "a") as file:
         file.write("_SETTINGS['test.copy'] = 'vendored'\n")
     code = """
         import sys

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import errors
-from claude_orchestrator.claude import cloud_output
+from claude_orchestrator.claude.screen import cloud_output
 from claude_orchestrator.cloud import names
 from claude_orchestrator.cloud.inspection import read_pull_requests
-from claude_orchestrator.git.clones import Repository
 from claude_orchestrator.terminal.screen import Screen
+from claude_orchestrator.workspace.clones import Repository
 
 CREATED = (
     "\x1b7\x1b[r\x1b8\x1b[>4m\x1b[<uLeft on this machine: .env\r\n  keys.pem\r\n"

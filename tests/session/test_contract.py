@@ -10,8 +10,9 @@ import time
 import pexpect
 import pytest
 
-from claude_orchestrator.claude import dialogs, flags, keys
-from claude_orchestrator.claude.status import read_status
+from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.status import read_status
+from claude_orchestrator.claude.start import flags
 from claude_orchestrator.terminal.screen import Screen
 
 pytestmark = [pytest.mark.contract, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from claude_orchestrator import SessionError
-from claude_orchestrator.claude import keys
-from claude_orchestrator.claude.console import Console
-from claude_orchestrator.claude.dialogs import ENTER, input_box
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.claude.screen.console import Console
+from claude_orchestrator.claude.screen.dialogs import ENTER, input_box
 from tests.support import wait_until
 
 ODD_LETTERS = "e\u0301 a\ufe00b\u034fc\u3164d \U0001f468\u200d\U0001f469\u200d\U0001f467 end"

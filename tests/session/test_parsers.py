@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import InvalidInput
-from claude_orchestrator.claude import dialogs, flags, keys
-from claude_orchestrator.claude.status import parse_status
+from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.status import parse_status
+from claude_orchestrator.claude.start import flags
 from claude_orchestrator.session.log import LogWriter, read_log
 from claude_orchestrator.terminal.screen import Screen
 

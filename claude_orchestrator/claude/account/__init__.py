@@ -1,0 +1,1 @@
+"""The installation, the sign-in and the usage of the plan."""

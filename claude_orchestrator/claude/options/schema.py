@@ -1,0 +1,155 @@
+"""JSON Schemas in the form that the CLI accepts, for `output=`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from claude_orchestrator.checking import check_size
+from claude_orchestrator.errors import InvalidInput, OutputInvalid
+from claude_orchestrator.text import brief
+
+# A tool's input must be an object, so any other value travels inside one.
+WRAPPER_KEY = "value"
+WRAPPER_TITLE = "WrappedOutput"
+_MOST_BYTES = 100_000
+# Before the keywords that the CLI does not know are dropped.
+_MOST_GIVEN_BYTES = 300_000
+# The keywords that the CLI's validator knows. It refuses a schema with any other.
+_SCHEMA_MAPS = ("properties", "$defs", "definitions")
+_SCHEMAS = ("items", "prefixItems", "additionalProperties", "contains", "allOf", "anyOf")
+_PLAIN = """type enum const default examples title description required format multipleOf minimum
+maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems uniqueItems
+minProperties maxProperties"""
+_TOLD = (
+    "pattern",
+    "prefixItems",
+    "patternProperties",
+    "propertyNames",
+    "not",
+    "if",
+    "then",
+    "else",
+)
+
+
+def cli_schema(output: Any) -> dict[str, Any]:
+    """The schema for a type or a JSON Schema dict. Raises InvalidInput if there is none."""
+    is_schema = isinstance(output, Mapping)
+    if is_schema:
+        check_size("The schema of `output`", output, _MOST_GIVEN_BYTES)
+    try:
+        schema = (
+            _from_dict(dict(output)) if is_schema else _as_object(_adapter(output).json_schema())
+        )
+        size = len(json.dumps(schema))
+        # This is slow, so it is not spent on a schema that is too large.
+        if is_schema and size <= _MOST_BYTES:
+            _check_valid(dict(output))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InvalidInput(
+            f"output={brief(output)} gives no JSON Schema: {reason} Use a dataclass, a TypedDict, "
+            "a Pydantic model, a list of those, or a valid JSON Schema dict."
+        ) from error
+    if size > _MOST_BYTES:
+        raise InvalidInput(
+            f"The schema of `output` is {size:,} bytes, and the limit is {_MOST_BYTES:,}. "
+            "Ask for a smaller type."
+        )
+    return schema
+
+
+def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
+    if schema.get("type") == "object":
+        return dict(_adapted(schema, "#"))
+    return {
+        "title": WRAPPER_TITLE,
+        "type": "object",
+        "properties": {WRAPPER_KEY: _adapted(schema, f"#/properties/{WRAPPER_KEY}")},
+        "required": [WRAPPER_KEY],
+    }
+
+
+def unwrapped(value: Any, schema: Mapping[str, Any]) -> Any:
+    """The value that was asked for, out of what the CLI returned for `schema`."""
+    wrapped = schema.get("title") == WRAPPER_TITLE and isinstance(value, dict)
+    return value.get(WRAPPER_KEY) if wrapped else value
+
+
+def validated(value: Any, output: Any) -> Any:
+    """JSON data as an instance of `output`. Raises OutputInvalid if it is not one."""
+    try:
+        if not isinstance(output, Mapping):
+            return _adapter(output).validate_json(json.dumps(value))
+        import jsonschema
+
+        jsonschema.validate(value, dict(output))
+    except Exception as error:
+        raise OutputInvalid(
+            f"Claude's output does not fit the requested type: {str(error)[:2000]}"
+        ) from error
+    return value
+
+
+def _adapter(output: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    from claude_orchestrator.claude.options.typed_dicts import for_pydantic
+
+    if isinstance(output, str):
+        raise TypeError("A string is not a type.")
+    return TypeAdapter(for_pydantic(output))
+
+
+def _from_dict(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _as_object(schema)
+    except (AttributeError, TypeError):
+        _check_valid(schema)  # It says better what is wrong.
+        raise
+
+
+def _check_valid(schema: dict[str, Any]) -> None:
+    from jsonschema.validators import validator_for
+
+    validator_for(schema).check_schema(schema)
+
+
+def _adapted(node: Any, root: str) -> Any:
+    """A schema that the CLI takes, and that accepts all that `node` does.
+
+    What is dropped here is still checked afterwards, against the type itself.
+    """
+    if isinstance(node, list):
+        return [_adapted(item, root) for item in node]
+    if not isinstance(node, dict):
+        return node
+    adapted = {key: node[key] for key in _PLAIN.split() if key in node}
+    adapted |= {key: _adapted(node[key], root) for key in _SCHEMAS if key in node}
+    for key in node.keys() & _SCHEMA_MAPS:
+        adapted[key] = {name: _adapted(schema, root) for name, schema in node[key].items()}
+    for key in ("exclusiveMinimum", "exclusiveMaximum"):
+        if isinstance(node.get(key), bool):
+            del adapted[key]
+    if "oneOf" in node:
+        # With constraints dropped, a value may fit several of the choices.
+        adapted["anyOf"] = _adapted(node["oneOf"], root)
+    if "$ref" in node:
+        is_inner = node["$ref"] == "#" or node["$ref"].startswith("#/")
+        adapted["$ref"] = root + node["$ref"][1:] if is_inner else node["$ref"]
+    if "patternProperties" in node:
+        adapted.pop("additionalProperties", None)
+    if isinstance(node.get("items"), list):
+        adapted["prefixItems"] = adapted.pop("items")
+    if "prefixItems" in adapted:
+        items = adapted.pop("prefixItems")
+        is_closed = node.get("maxItems") == len(items) or node.get("items") is False
+        adapted["items"] = {"anyOf": items} if is_closed and items else {}
+    # Patterns differ between JavaScript and Python, so Claude is told and not held to them.
+    dropped = {key: node[key] for key in _TOLD if key in node}
+    if dropped:
+        told = f"{node.get('description', '')} It must also fit: {json.dumps(dropped)}"
+        adapted["description"] = told.strip()
+    return adapted

@@ -1,0 +1,240 @@
+"""The options that runs and sessions share: as callers pass them, and as they are once parsed."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict
+
+from claude_orchestrator.checking import (
+    StrPath,
+    check_text,
+    check_variables,
+    existing_folder,
+    json_text,
+)
+from claude_orchestrator.claude.options import tools
+from claude_orchestrator.claude.options.callbacks import Allow, Deny, synchronous
+from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES, Agent, Role
+from claude_orchestrator.claude.stream.events import ToolCall
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs.bash import step_command
+from claude_orchestrator.options import Option, as_tuple
+from claude_orchestrator.policy import Policy
+from claude_orchestrator.records import Record
+from claude_orchestrator.text import brief
+
+PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Approver = Callable[[ToolCall], bool | Allow | Deny]
+
+_MAX_METADATA_BYTES = 64_000
+_MAX_SERVER_BYTES = 1_000_000
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def _word(name: str, word: str) -> str:
+    if not (word.strip() and word.isprintable() and len(word) < 2000):
+        raise InvalidInput(f"{name}={brief(word)} is not a name. Correct it, or leave it out.")
+    return word
+
+
+def _long_text(name: str, text: str) -> str:
+    if text.strip():
+        check_text(name, text, MAX_PROMPT_BYTES)
+    return text
+
+
+def _variables(_name: str, env: Mapping[str, str | None]) -> dict[str, str | None]:
+    check_variables(env)
+    return dict(env)
+
+
+def _folders(name: str, paths: Sequence[StrPath]) -> tuple[Path, ...]:
+    return tuple(existing_folder(name, path) for path in paths)
+
+
+def _role(_name: str, role: str | Role) -> Role:
+    return Role.named(role) if isinstance(role, str) else role
+
+
+def _metadata(name: str, data: Mapping[str, Any]) -> Any:
+    return json.loads(json_text(name, data, _MAX_METADATA_BYTES))
+
+
+def _servers(option: str, servers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    for name, server in servers.items():
+        if not (_PLAIN_NAME.fullmatch(name) and ("command" in server or "url" in server)):
+            raise InvalidInput(
+                f"{option}[{brief(name)}] needs a name of letters, digits, '_' and '-', and a "
+                "'command' or a 'url', as in .mcp.json."
+            )
+    return {
+        name: json.loads(json_text(f"{option}[{name!r}]", server, _MAX_SERVER_BYTES))
+        for name, server in servers.items()
+    }
+
+
+class ClaudeOptions(TypedDict, total=False):
+    """The options that runs and sessions share."""
+
+    cwd: Annotated[StrPath | None, Option(parse=existing_folder)]
+    """Where Claude works. The default is the current folder."""
+
+    env: Annotated[
+        Mapping[str, str | None] | None, Option(default={}, parse=_variables, runs_commands=True)
+    ]
+    """Variables to add to the caller's, for `setup` and `verify` too. `None` removes one."""
+
+    model: Annotated[str | None, Option(parse=_word)]
+    """A model's name or alias; by default the user's. One that fails is never swapped."""
+
+    effort: Effort | None
+    """How hard the model thinks, from `"low"` to `"max"`. The default is the user's."""
+
+    append_system_prompt: Annotated[str | None, Option(parse=_long_text)]
+    """Text to add to Claude Code's system prompt."""
+
+    project_instructions: Annotated[bool, Option(default=True)]
+    """Whether the project's `CLAUDE.md` files and `.claude/rules` are sent, as by default."""
+
+    role: Annotated[str | Role | None, Option(parse=_role)]
+    """A part for Claude to play, such as `"reviewer"`, which also limits what it may do."""
+
+    resume: Annotated[str | None, Option(parse=_word, inherited=False)]
+    """The `session_id` of a conversation to go on with."""
+
+    fork: Annotated[bool, Option(default=False, inherited=False)]
+    """With `resume`, go on with a copy of that conversation."""
+
+    worktree: Annotated[bool, Option(default=False)]
+    """Work on a branch of its own, and leave the checkout alone."""
+
+    base: Annotated[str | None, Option(needs_worktree=True)]
+    """The ref that the worktree starts from. The default is the checkout as it is."""
+
+    setup: Annotated[
+        str | None, Option(parse=step_command, runs_commands=True, needs_worktree=True)
+    ]
+    """A bash command that prepares the worktree before Claude starts."""
+
+    commit_message: Annotated[str | None, Option(needs_worktree=True)]
+    """The message of the worktree's commit. The default is the start of the prompt."""
+
+    permission_mode: PermissionMode | None
+    """`"dontAsk"`, the default, only reads. `"acceptEdits"` also edits files in `cwd`. The others
+    are `"plan"`, `"auto"` and `"manual"`."""
+
+    tools: Annotated[Sequence[str] | None, Option(parse=as_tuple)]
+    """Offer only these of the built-in tools that the other options call for."""
+
+    allowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.tool_rules)]
+    """Rules for what needs no approval, such as `"Edit"` or `"Bash(git log:*)"`, one to an item."""
+
+    disallowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.tool_rules)]
+    """Rules for what is always denied, in the form of `allowed_tools`."""
+
+    shell: Annotated[bool, Option(default=False, runs_commands=True)]
+    """Offer Bash, which nothing confines."""
+
+    load_settings: Annotated[bool, Option(default=False, runs_commands=True)]
+    """Load the user's and the repository's settings, with their hooks and MCP servers."""
+
+    add_dirs: Annotated[Sequence[StrPath] | None, Option(default=(), parse=_folders)]
+    """Further folders that Claude may use as it does `cwd`."""
+
+    mcp_servers: Annotated[
+        Mapping[str, Mapping[str, Any]] | None, Option(default={}, parse=_servers)
+    ]
+    """MCP servers to offer, by name, each as in `.mcp.json`."""
+
+    agents: Annotated[Mapping[str, Agent] | None, Option(default={}, parse=lambda _, a: dict(a))]
+    """Subagents that Claude may hand work to, by name."""
+
+    policy: Annotated[Policy | None, Option(decides="nothing")]
+    """A ceiling on what the other options may ask for."""
+
+    approve: Annotated[Approver | None, Option(parse=synchronous, stored="name")]
+    """A function that decides each tool call which would ask a person."""
+
+    metadata: Annotated[
+        Mapping[str, Any] | None, Option(default={}, parse=_metadata, decides="nothing")
+    ]
+    """JSON data to keep with the job."""
+
+    claude: Annotated[StrPath | None, Option(runs_commands=True, decides="nothing")]
+    """The CLI to run, if it is not to be searched for."""
+
+
+class ClaudeConfig(Record):
+    """`ClaudeOptions` once parsed, with the defaults and with what one option implies of another.
+
+    Attributes:
+        given: The options that the caller chose, in a form that means the same in any folder.
+    """
+
+    given: Mapping[str, Any]
+    cwd: Path
+    env: Mapping[str, str | None]
+    model: str | None
+    effort: Effort | None
+    append_system_prompt: str | None
+    project_instructions: bool
+    role: Role | None
+    resume: str | None
+    fork: bool
+    worktree: bool
+    base: str | None
+    setup: str | None
+    commit_message: str | None
+    permission_mode: PermissionMode
+    tools: Sequence[str] | None
+    allowed_tools: Sequence[str]
+    disallowed_tools: Sequence[str]
+    shell: bool
+    load_settings: bool
+    add_dirs: Sequence[Path]
+    mcp_servers: Mapping[str, Mapping[str, Any]]
+    agents: Mapping[str, Agent]
+    policy: Policy | None
+    approve: Approver | None
+    metadata: dict[str, Any]
+    claude: StrPath | None
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether the role is one that cannot write."""
+        return self.role is not None and not self.role.writes
+
+    @property
+    def may_write(self) -> bool:
+        """Whether anything lets Claude change files."""
+        return bool(
+            self.permission_mode in ("acceptEdits", "auto")
+            or (self.shell or self.approve or self.load_settings)
+            or set(map(tools.tool_name, self.allowed_tools)) & set(tools.WRITING_TOOLS)
+        )
+
+    @property
+    def sends_instructions(self) -> bool:
+        """Whether we pass on the project's. With `load_settings` the CLI reads them itself."""
+        return self.project_instructions and not self.load_settings
+
+    @property
+    def requested_tools(self) -> set[str]:
+        of_agents = (rule for agent in self.agents.values() for rule in agent.tools or ())
+        return set(map(tools.tool_name, (*self.allowed_tools, *of_agents)))
+
+    @property
+    def available_tools(self) -> list[str]:
+        """The built-in tools that the options call for, which `tools` may narrow."""
+        if self.only_reads:
+            # In "dontAsk" mode and with no rule for it, the CLI runs only commands that read.
+            names = [*tools.READING_TOOLS, "Bash", "Agent"]
+        else:
+            # Writing tools are offered, so that an attempt to write is seen as a denial.
+            names = [*tools.READING_TOOLS, *tools.WRITING_TOOLS, "Agent"]
+        names += sorted(tool for tool in self.requested_tools if not tool.startswith("mcp__"))
+        names += ["Bash"] if self.shell else []
+        names += ["Skill"] if self.load_settings else []
+        return list(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""Starting the CLI: its flags, settings, instructions and environment."""

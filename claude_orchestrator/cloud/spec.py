@@ -1,0 +1,53 @@
+"""The records of a cloud job, which creates a session, sends to one, or inspects one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.state import State
+from claude_orchestrator.records import Record
+
+
+class CloudSpec(Record):
+    """What the driver is to do. Sending needs only `argv`.
+
+    Attributes:
+        clone: Whether the CLI runs in our clone, and not in the caller's folder.
+        remote, repo: The GitHub repository's address, and its "owner/name".
+        cache: The folder of the clone cache.
+    """
+
+    argv: list[str]
+    description: str = ""
+    clone: bool = False
+    remote: str | None = None
+    repo: str = ""
+    base_branch: str | None = None
+    cache: str = ""
+    trust: bool = False
+    idle_timeout: float | None = None
+
+
+class CloneRecord(Record):
+    """A `CacheUse` as it is stored."""
+
+    cloned: bool
+    duration: float
+
+
+class CloudState(State):
+    """`found` holds the fields of a `CloudInspection` that the keeper has found out."""
+
+    action: Literal["create", "send", "inspect"]
+    base_branch: str | None = None
+    environment: str | None = None
+    cache_use: CloneRecord | None = None
+    session_id: str | None = None
+    session_title: str | None = None
+    warnings: Sequence[str] = ()
+    found: dict[str, Any] | None = None
+
+
+CloudKeeper: TypeAlias = Keeper[CloudSpec, CloudState]

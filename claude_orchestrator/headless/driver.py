@@ -1,0 +1,182 @@
+"""A headless run, inside its keeper: prepare the workspace, take the turn, record the result."""
+
+from __future__ import annotations
+
+import contextlib
+
+from claude_orchestrator import errors
+from claude_orchestrator.claude.options.schema import unwrapped
+from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.stream.failures import api_failure, turn_failure
+from claude_orchestrator.claude.stream.transcript import last_api_error
+from claude_orchestrator.claude.stream.turn import Turn
+from claude_orchestrator.headless import attempts
+from claude_orchestrator.headless.process import CliProcess, RunKeeper
+from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.scratch import delete_scratch
+from claude_orchestrator.jobs.steps import OUTPUT_BYTES, announce_step, run_step
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import Tail
+from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace, open_workspace
+
+SPEC, STATE = RunSpec, RunState
+
+
+def drive(keeper: RunKeeper) -> None:
+    spec, workspace = keeper.spec, open_workspace(keeper.folder, keeper.spec)
+    runner = TurnRunner(keeper, workspace, spec)
+    of_work = of_saving = None
+    try:
+        workspace.prepare(keeper)
+        # In place, the caller has completed the command line, so as to start the CLI early.
+        argv = spec.whole_argv() if spec.worktree else spec.argv
+        keeper.update(status="running")
+        runner.run(argv)
+    except Exception as raised:
+        of_work = keeper.explain(raised)
+    keeper.children.sweep()
+    delete_scratch(spec.scratch)
+    try:
+        runner.conclude()
+    except Exception as raised:
+        of_saving = keeper.explain(raised)
+    if error := attempts.final_error(runner.turn, of_work, of_saving):
+        raise error
+
+
+def recover(folder: JobFolder) -> None:
+    """Make the result that the keeper did not live to write."""
+    spec, state = folder.read("spec", RunSpec), folder.read_state(RunState)
+    delete_scratch(spec.scratch)
+    if folder.has("result"):
+        return
+    turn, workspace = Turn(resumed=spec.resumed), Workspace()
+    for _, event in JobLink(folder, RunState).events(follow=False):
+        turn.add(event)
+    last_event = folder.events.stat().st_mtime
+    try:
+        workspace = open_workspace(folder, spec)
+        workspace.finish(last_event + LAST_WORK_SECONDS)
+    finally:
+        record = _record(spec, turn, max(0, last_event - state.created_at))
+        folder.write("result", record.replace(branch=workspace.branch))
+        folder.update_state(cost_usd=turn.cost_usd)
+
+
+class TurnRunner:
+    """Takes one prompt to its result, in a workspace that is ready: ask, check, and ask again."""
+
+    def __init__(self, keeper: RunKeeper, workspace: Workspace, spec: RunSpec) -> None:
+        self.turn = Turn(resumed=spec.resumed)
+        self._keeper = keeper
+        self._workspace = workspace
+        self._spec = spec
+        self._argv = spec.argv
+        self._cli: CliProcess | None = None
+
+    def run(self, argv: list[str]) -> None:
+        prompt = self._spec.prompt
+        while True:
+            self._ask(prompt, argv)
+            fault = self._output_fault() or self._failed_check()
+            if fault is None:
+                return
+            prompt = attempts.next_prompt(self._spec, self.turn, fault)
+
+    def conclude(self) -> None:
+        """Store the changes and the result. The result is stored even if the changes cannot be."""
+        keeper = self._keeper
+        keeper.state = keeper.state.replace(cost_usd=self.turn.cost_usd)
+        try:
+            self._workspace.finish()
+        finally:
+            keeper.folder.reserve.unlink(missing_ok=True)
+            keeper.folder.write("result", self._record())
+
+    def _ask(self, prompt: str, argv: list[str]) -> None:
+        """One attempt. It has a process of its own, so that no CLI is alive while `verify` runs."""
+        keeper, spec, turn = self._keeper, self._spec, self.turn
+        self._argv = argv + attempts.attempt_flags(spec, turn)
+        keeper.check()
+        cli = self._cli = CliProcess(keeper, self._argv)
+        try:
+            with contextlib.closing(cli):
+                cli.send(turn, prompt, () if turn.attempts else keeper.private.images)
+                if not spec.serves_cli:
+                    cli.end_input()
+                cli.await_answer(spec.idle_timeout)
+                cli.await_exit(spec.idle_timeout)
+        except errors.NotSignedIn:
+            if said := last_api_error(config_folder(keeper.private.env), turn.session_id or ""):
+                raise api_failure(f"The API says: {said[:2000]}.", None, 401) from None
+            raise
+        if failure := turn_failure(turn, cli.exit_code, cli.stderr.text()):
+            raise failure
+
+    def _output_fault(self) -> errors.OutputInvalid | None:
+        if self._spec.schema is None:
+            return None
+        if "structured_output" not in (self.turn.last_result or {}):
+            return errors.OutputInvalid(
+                "Claude ended its turn without giving the value that `output` asks for through "
+                "the StructuredOutput tool."
+            )
+        # The CLI has checked the schema. Only the caller has the type's own validators.
+        if self._spec.detach:
+            return None
+        fault = self._keeper.call_and_wait("output", self._record().output)
+        return errors.OutputInvalid(fault) if fault else None
+
+    def _failed_check(self) -> errors.VerifyFailed | None:
+        """Run the checks in order, up to the first that fails."""
+        keeper, cwd = self._keeper, self._spec.cwd
+        for index, check in enumerate(self._spec.checks):
+            with self._workspace.checking():
+                if check.command is None:
+                    failure = self._call_check(index, str(check.function))
+                else:
+                    # A server that it left running would answer the next attempt with old code.
+                    failure = run_step(keeper, "verify", check.command, cwd, leave_background=False)
+            if failure:
+                return errors.VerifyFailed(failure)
+        return None
+
+    def _call_check(self, index: int, name: str) -> str | None:
+        self._workspace.record()
+        call = {"index": index, "record": vars(self._record())}
+        verdict: str | None = self._keeper.call_and_wait("verify", call)
+        output = Tail(OUTPUT_BYTES)
+        output.add((verdict or "").encode(errors="replace"))
+        announce_step(self._keeper, "verify", name, verdict is None, output.text())
+        return verdict and f"The check `{name}` failed:\n\n{output.text()}"
+
+    def _record(self) -> ResultRecord:
+        return _record(self._spec, self.turn, self._keeper.elapsed).replace(
+            argv=self._argv,
+            exit_code=self._cli.exit_code if self._cli else None,
+            stderr=self._cli.stderr.text() if self._cli else "",
+            branch=self._workspace.branch,
+        )
+
+
+def _record(spec: RunSpec, turn: Turn, duration: float) -> ResultRecord:
+    return ResultRecord(
+        text=turn.text,
+        output=unwrapped((turn.last_result or {}).get("structured_output"), spec.schema or {}),
+        cost_usd=turn.cost_usd,
+        usage=turn.usage,
+        num_turns=turn.num_turns,
+        duration=duration,
+        model=turn.model,
+        attempts=turn.attempts,
+        session_id=turn.session_id,
+        cwd=spec.cwd,
+        denials=turn.denials,
+        rate_limit=turn.rate_limit,
+        argv=spec.argv,
+        exit_code=None,
+        stderr="",
+        branch=None,
+        metadata=spec.metadata,
+    )

@@ -1,0 +1,157 @@
+"""What a run did, said and spent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from claude_orchestrator.claude.stream.events import RateLimit, ToolCall
+from claude_orchestrator.headless.options import RunOptions
+from claude_orchestrator.headless.spec import ResultRecord
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.commits import delete_branch
+from claude_orchestrator.workspace.versions import archive_of
+
+T_co = TypeVar("T_co", covariant=True, default=Any)
+U = TypeVar("U")
+# Given a prompt, an output type and options, it runs a follow-up to its end.
+Sequel = Callable[[str, Any, RunOptions], "RunResult[Any]"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, over all attempts and subagents."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_creation_input_tokens: int
+    cache_read_input_tokens: int
+
+
+@dataclass(frozen=True, repr=False)
+class RunResult(Generic[T_co]):
+    """The outcome of a run. A failed run's is the `.result` of its error.
+
+    Attributes:
+        text: Claude's last message.
+        output: The value that `output=` asked for.
+        cost_usd: What this run cost, or None if the CLI could not report it.
+        duration: Seconds from start to end.
+        session_id: The conversation, or None if none began.
+        cwd: Where Claude worked; with `worktree=True`, a folder that has since been removed.
+        changes: What changed, or None outside git.
+        branch: The branch that holds a worktree's work, if there is any.
+        stderr: The end of the CLI's error output.
+    """
+
+    text: str
+    output: T_co
+    cost_usd: float | None
+    usage: Usage
+    num_turns: int
+    duration: float
+    model: str | None
+    attempts: int
+    job_id: str
+    session_id: str | None
+    cwd: Path
+    permission_denials: list[ToolCall]
+    rate_limit: RateLimit | None
+    argv: list[str]
+    exit_code: int | None
+    stderr: str
+    changes: Changes | None = field(compare=False)
+    branch: str | None
+    metadata: dict[str, Any]
+    _sequel: Sequel = field(compare=False)
+
+    @overload
+    def follow_up(
+        self, prompt: str, *, output: type[U], **options: Unpack[RunOptions]
+    ) -> RunResult[U]: ...
+    @overload
+    def follow_up(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> RunResult[Any]: ...
+    def follow_up(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> RunResult[Any]:
+        """Go on with the conversation and wait, as `run` does. See `LocalRun.follow_up`."""
+        return self._sequel(prompt, output, options)
+
+    def discard(self) -> None:
+        """Delete the run's branch, if it has one. `changes` stays readable."""
+        if self.branch and self.changes:
+            delete_branch(self.changes.root, self.branch)
+
+    def __repr__(self) -> str:
+        spent = f"cost {dollars(self.cost_usd)}, {duration_text(self.duration)}"
+        denied = f", denied {names}" if (names := one_line(denied_tools(self))) else ""
+        return f"<RunResult {self.job_id}: {one_line(self.text, 50)!r}, {spent}{denied}>"
+
+    def _repr_html_(self) -> str:
+        import pprint
+
+        from claude_orchestrator import markup
+
+        facts = {
+            "cost": dollars(self.cost_usd),
+            "time": duration_text(self.duration),
+            "turns": self.num_turns,
+            "attempts": self.attempts if self.attempts > 1 else None,
+            "model": self.model,
+            "branch": self.branch,
+            "denied": denied_tools(self) or None,
+        }
+        parts = [markup.block(self.text if self.output is None else pprint.pformat(self.output))]
+        if self.changes and (files := self.changes.files):
+            summary = f"Changed files: {len(files)}"
+            parts.append(markup.folded(summary, markup.diff_block(self.changes.diff)))
+        return markup.card(f"Result of {self.job_id}", None, facts, *parts)
+
+
+def denied_tools(*results: RunResult[Any]) -> str:
+    """Their names, for people. A denial fails no run, so every summary shows them."""
+    return ", ".join(sorted({call.name for r in results for call in r.permission_denials}))
+
+
+def result_from(record: ResultRecord, folder: JobFolder, sequel: Sequel) -> RunResult[Any]:
+    """A driver's record as a result."""
+    archive = archive_of(folder)
+    try:
+        usage = Usage(**record.usage)
+        rate_limit = RateLimit.from_info(record.rate_limit) if record.rate_limit else None
+    except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
+        raise store.damaged(folder.path / "result.json", repr(error)) from error
+    return RunResult(
+        text=record.text,
+        output=record.output,
+        cost_usd=record.cost_usd,
+        usage=usage,
+        num_turns=record.num_turns,
+        duration=record.duration,
+        model=record.model,
+        attempts=record.attempts,
+        job_id=folder.job_id,
+        session_id=record.session_id,
+        cwd=Path(record.cwd),
+        permission_denials=[
+            ToolCall(d.get("tool_name", ""), d.get("tool_input", {}), d.get("tool_use_id"))
+            for d in record.denials
+        ],
+        rate_limit=rate_limit,
+        argv=record.argv,
+        exit_code=record.exit_code,
+        stderr=record.stderr,
+        changes=Changes(archive.folder) if archive.exists() else None,
+        branch=record.branch,
+        metadata=record.metadata,
+        _sequel=sequel,
+    )

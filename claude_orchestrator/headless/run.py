@@ -1,0 +1,292 @@
+"""`run` and `LocalRun`: Claude Code without a terminal."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, overload
+
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.claude.options import schema
+from claude_orchestrator.claude.stream.events import Event, typed_event
+from claude_orchestrator.errors import (
+    Busy,
+    CallbackFailed,
+    OrchestratorError,
+    OutputInvalid,
+    SessionNotFound,
+    WaitTimeout,
+)
+from claude_orchestrator.headless.follow_up import from_store, inherited
+from claude_orchestrator.headless.handlers import Handlers
+from claude_orchestrator.headless.options import RunConfig, RunOptions, run_config
+from claude_orchestrator.headless.result import RunResult, T_co, U, result_from
+from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
+from claude_orchestrator.headless.start import launch_run
+from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import new_job_id
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.planning import plan_sequel, worktree_of
+from claude_orchestrator.workspace.spec import WorktreePlan
+from claude_orchestrator.workspace.workspace import finish_late
+
+if TYPE_CHECKING:
+    from claude_orchestrator.headless.watcher import Watcher
+
+Status = Literal["starting", "running", "done", "failed", "cancelled"]
+
+_LINES_SHOWN = 10
+
+
+@overload
+def run(prompt: str, *, output: type[U], **options: Unpack[RunOptions]) -> RunResult[U]: ...
+@overload
+def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]: ...
+def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
+    """Hand Claude a prompt and wait for the result. Ctrl-C stops the run.
+
+    Raises:
+        OrchestratorError: The run did not start, or did not end as "done". In the second case
+            `.result` holds what it did and spent.
+    """
+    with LocalRun.start(prompt, output=output, **options) as job:
+        return job.wait()
+
+
+class LocalRun(Job, Generic[T_co]):
+    """A handle on a headless run, from `start`, `attach` or `list`. Threads may share one.
+
+    Dropping it cancels nothing. Leaving its `with` block cancels the run if it still goes on.
+    """
+
+    _KIND, _STATE = "local", RunState
+    _link: JobLink[RunState]
+
+    def __init__(
+        self, folder: JobFolder, *, config: RunConfig | None = None, output: Any = None
+    ) -> None:
+        super().__init__(folder)
+        self._config = config
+        self._output = output
+        self._watcher: Watcher | None = None
+
+    @overload
+    @classmethod
+    def start(
+        cls, prompt: str, *, output: type[U], **options: Unpack[RunOptions]
+    ) -> LocalRun[U]: ...
+    @overload
+    @classmethod
+    def start(
+        cls, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> LocalRun[Any]: ...
+    @classmethod
+    def start(
+        cls, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> LocalRun[Any]:
+        """Start a run and return at once. Bad options raise here, before anything starts."""
+        return start_run(prompt, output, run_config(prompt, options))
+
+    @overload
+    @classmethod
+    def attach(cls, job_id: str, *, output: type[U]) -> LocalRun[U]: ...
+    @overload
+    @classmethod
+    def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]: ...
+    @classmethod
+    def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]:
+        """The handle of a run that any process started. `output` types its stored value."""
+        if output is not None:
+            schema.cli_schema(output)
+        return LocalRun(super().attach(job_id)._link.folder, output=output)
+
+    @property
+    def status(self) -> Status:
+        """It is "starting" until the workspace is ready. Only "done" is a success."""
+        return cast(Status, super().status)
+
+    @property
+    def session_id(self) -> str | None:
+        """The conversation, once the CLI has begun it."""
+        return self._link.state().session_id
+
+    @property
+    def prompt(self) -> str:
+        return self._link.folder.read("spec", RunSpec).prompt
+
+    @property
+    def cwd(self) -> Path:
+        """The folder that the run was started for; never a worktree."""
+        return Path(self._link.state().cwd)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._link.state().metadata or {}
+
+    @property
+    def result(self) -> RunResult[T_co] | None:
+        """What the run did, whether it succeeded or not. None until it has ended."""
+        return self._outcome()[0]
+
+    @property
+    def error(self) -> OrchestratorError | None:
+        """What `wait` would raise. None until the run has ended, and if it succeeded."""
+        return self._outcome()[1]
+
+    def events(
+        self, after: int = 0, timeout: float | None = None, *, follow: bool = True
+    ) -> Iterator[Event]:
+        """The events whose `seq` is above `after`: those stored, then live ones to the run's end.
+
+        With `follow=False`, only those stored.
+
+        Raises:
+            WaitTimeout: The run was still going after `timeout` seconds. It goes on.
+        """
+        check_type("after", after, int)
+        return (typed_event(*event) for event in self._link.events(after, timeout, follow=follow))
+
+    def wait(self, timeout: float | None = None) -> RunResult[T_co]:
+        """The result, once the run has ended as "done".
+
+        Raises:
+            WaitTimeout: `timeout` passed. The run goes on.
+            OrchestratorError: The run failed or was cancelled; see its `.result`.
+        """
+        deadline = Deadline(timeout)
+        state = self._link.wait(timeout)
+        if self._watcher and state.status == "cancelled":
+            self._watcher.catch_up(0)
+        elif self._watcher and not self._watcher.catch_up(deadline.left):
+            raise WaitTimeout(f"{self.job_id} has ended, but on_event is still busy. Wait again.")
+        result, error = self._outcome()
+        if error:
+            raise error
+        assert result is not None
+        return result
+
+    @overload
+    def follow_up(
+        self, prompt: str, *, output: type[U], **options: Unpack[RunOptions]
+    ) -> LocalRun[U]: ...
+    @overload
+    def follow_up(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> LocalRun[Any]: ...
+    def follow_up(
+        self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> LocalRun[Any]:
+        """Start the conversation's next turn, once this run has ended.
+
+        It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify` and
+        `images`. Limits start afresh.
+        """
+        folder = self._link.folder
+        if not self._link.state().ended:
+            raise Busy(f"{self.job_id} is still running. Wait for it or cancel it, then follow up.")
+        state = self._link.wait()
+        if state.worker:
+            raise SessionNotFound(
+                f"{self.job_id} ran on a cluster, and its conversation stayed there. Start a new "
+                "run with worktree=True and base=result.branch."
+            )
+        if state.session_id is None:
+            raise SessionNotFound(
+                f"{self.job_id} ended before a conversation began. Run it afresh."
+            )
+        earlier = self._config.given if self._config else from_store(folder, options)
+        config = run_config(prompt, {**inherited(earlier, options), "resume": state.session_id})
+        worktree = None
+        if config.worktree and (plan := worktree_of(folder)):
+            had_work = bool(folder.read("result", ResultRecord).branch)
+            with programs.before_start(Deadline(config.timeout)):
+                worktree = plan_sequel(
+                    folder, plan, had_work=had_work, title=prompt, message=config.commit_message
+                )
+        return start_run(prompt, output, config, worktree=worktree)
+
+    def _repr_html_(self) -> str | None:
+        from claude_orchestrator import markup
+        from claude_orchestrator.display.lines import describe
+
+        if (state := self._link.peek()) is None:
+            return None  # The notebook then shows `repr`.
+        lines = deque(filter(None, map(describe, self.events(follow=False))), maxlen=_LINES_SHOWN)
+        facts = {"job": self.job_id, "error": state.error and state.error.code}
+        shown = markup.block("\n".join(lines))
+        return markup.card(one_line(self.prompt), state.status, facts, shown)
+
+    def _outcome(self) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
+        folder, state = self._link.folder, self._link.state()
+        if not state.ended:
+            return None, None
+        finish_late(folder, state.ended_at)
+        result = None
+        if state.status == "done" or folder.has("result"):
+            record = folder.read("result", ResultRecord)
+            result = result_from(record, folder, _Sequel(folder, self._config))
+        error = state.error.rebuilt() if state.error else None
+        if result and self._output is not None:
+            try:
+                value = schema.validated(result.output, self._output)
+            except OutputInvalid as invalid:
+                error = error or invalid
+            else:
+                result = dataclasses.replace(result, output=value)
+        if self._watcher and (cause := self._watcher.error):
+            error = CallbackFailed(f"on_event raised {cause!r}, so the run was stopped. Mend it.")
+            error.__cause__ = cause
+        if error:
+            error.result = result
+        return result, error
+
+
+def start_run(
+    prompt: str,
+    output: Any,
+    config: RunConfig,
+    *,
+    job_id: str | None = None,
+    worktree: WorktreePlan | None = None,
+    reuse_worktree: bool = False,
+) -> LocalRun[Any]:
+    """Start a run whose options have been parsed.
+
+    Args:
+        worktree: The worktree to use, for a run that is not to get a new one.
+        reuse_worktree: Leave its folder in place afterwards.
+    """
+    folder = JobFolder(store.home() / "jobs" / (job_id or new_job_id()))
+    sequel = _Sequel(folder, config)
+    handlers = Handlers(config, output, lambda record: result_from(record, folder, sequel))
+    launch_run(folder.job_id, prompt, config, handlers, worktree, reuse_worktree=reuse_worktree)
+    job: LocalRun[Any] = LocalRun(folder, config=config, output=output)
+    if config.on_event or config.progress:
+        from claude_orchestrator.headless.watcher import Watcher
+
+        job._watcher = Watcher(job._link, config)
+        job._watcher.start()
+    return job
+
+
+class _Sequel:
+    """How a result follows up its run."""
+
+    def __init__(self, folder: JobFolder, config: RunConfig | None = None) -> None:
+        self._folder = folder
+        self._config = config
+
+    def __call__(self, prompt: str, output: Any, options: RunOptions) -> RunResult[Any]:
+        earlier: LocalRun[Any] = LocalRun(self._folder, config=self._config)
+        with earlier.follow_up(prompt, output=output, **options) as job:
+            return job.wait()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Callbacks and secrets stay in this process."""
+        return _Sequel, (self._folder,)

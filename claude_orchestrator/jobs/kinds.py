@@ -1,0 +1,32 @@
+"""The kinds of job. Each is named here and imported on first use, so this package needs none."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import Any, Literal
+
+Kind = Literal["local", "session", "cloud", "shell"]
+
+# The word that is stored for a kind: the public name of its handle, and the package of its driver.
+KINDS = {
+    "local": ("LocalRun", "headless"),
+    "session": ("Session", "session"),
+    "cloud": ("CloudSession", "cloud"),
+    "shell": ("ShellJob", "shell"),
+}
+
+
+def handle_of(kind: str) -> Any:
+    """The subclass of `Job`."""
+    return getattr(importlib.import_module("claude_orchestrator"), KINDS[kind][0])
+
+
+def driver_of(kind: str) -> ModuleType:
+    """The module that runs such a job in its keeper.
+
+    It has `SPEC` and `STATE`, the types of its records, and `drive(keeper)`, which returns for
+    "done" and raises for anything else. If it has `recover(folder)`, that is called by whoever
+    finds that the keeper died.
+    """
+    return importlib.import_module(f"claude_orchestrator.{KINDS[kind][1]}.driver")

@@ -1,0 +1,194 @@
+"""Running a program such as git to its end, in a way that a deadline or a cancel can stop.
+
+A keeper supervises everything that its driver runs through here. A caller does so for what it runs
+before there is a keeper, or after the keeper has died.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.errors import DeadlineExceeded, JobLost, OrchestratorError
+from claude_orchestrator.jobs import forks, tree
+from claude_orchestrator.jobs.deadline import Deadline
+
+T = TypeVar("T")
+
+_LOOK_SECONDS = 0.1
+# Nearly every command ends sooner, and so does not pay for a look at its processes.
+_QUICK_SECONDS = 0.5
+# A program has stalled once it and its children have all slept this long, or once it has waited
+# this long for children that are busy. One that works by itself never has.
+_ASLEEP_SECONDS, _WAITING_SECONDS = 1.0, 5.0
+
+
+class ProgramStopped(Exception):
+    """A program was killed, or never started, because of `reason`.
+
+    It is not one of our errors, so that no handler takes it for the program's own failure.
+    """
+
+    def __init__(self, reason: OrchestratorError) -> None:
+        self.reason = reason
+
+    def explained(self, consequence: str) -> OrchestratorError:
+        """The reason, and what came of the program's early end."""
+        return type(self.reason)(f"{self.reason} {consequence}", code=self.reason.code)
+
+
+class _Supervisor(NamedTuple):
+    stop_reason: Callable[[], OrchestratorError | None] = lambda: None
+    patient: bool = False
+    on_stall: Callable[[], object] = lambda: None
+
+
+_NOBODY = _Supervisor()
+_supervisor = contextvars.ContextVar("supervisor", default=_NOBODY)
+
+
+@contextlib.contextmanager
+def supervised(stop_reason: Callable[[], OrchestratorError | None]) -> Iterator[None]:
+    """Once `stop_reason` gives an error, the block's programs are killed and that is raised."""
+    try:
+        with _using(_Supervisor(stop_reason)):
+            yield
+    except ProgramStopped as stopped:
+        raise stopped.reason from None
+
+
+def patiently() -> contextlib.AbstractContextManager[None]:
+    """For saving work, which must go on after a stop: only a program that stalls is killed."""
+    return _using(_supervisor.get()._replace(patient=True))
+
+
+def on_stall(callback: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """Call back, once for each, when a program of the block stalls."""
+    return _using(_supervisor.get()._replace(on_stall=callback))
+
+
+@contextlib.contextmanager
+def after_keeper() -> Iterator[None]:
+    """For saving the work of a job whose keeper is gone, which must not hang whoever does it."""
+    with supervised(lambda: JobLost("It was given up.")), patiently():
+        yield
+
+
+@contextlib.contextmanager
+def before_start(deadline: Deadline) -> Iterator[None]:
+    """Bring what the caller runs, before it starts a keeper, under the job's deadline."""
+
+    def late() -> OrchestratorError | None:
+        if not deadline.passed:
+            return None
+        return DeadlineExceeded(
+            f"The work had not started at its timeout of {deadline.seconds:g} s, because git, a "
+            "filter or the CLI was stuck. Try `git status` and `claude-orchestrator doctor`."
+        )
+
+    with supervised(late), patiently():
+        yield
+
+
+def check_stop() -> None:
+    """For a long loop of our own: raise if a program would be killed at once."""
+    supervisor = _supervisor.get()
+    if not supervisor.patient and (reason := supervisor.stop_reason()):
+        raise ProgramStopped(reason)
+
+
+def run_program(
+    argv: Sequence[StrPath],
+    *,
+    cwd: StrPath = "/",
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    timeout: float | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Whatever is raised meanwhile, Ctrl-C too, first ends the program and its children.
+
+    Raises:
+        OSError: It could not be started.
+        TimeoutExpired: `timeout` passed.
+    """
+    check_stop()
+    pipe = subprocess.PIPE
+    source = pipe if stdin else subprocess.DEVNULL
+    with forks.held_off():
+        process = subprocess.Popen(argv, stdin=source, stdout=pipe, stderr=pipe, cwd=cwd, env=env)
+    try:
+        # In a thread, since a daemon that a filter left behind may hold the pipes open for ever.
+        exchange = Background(lambda: process.communicate(stdin or None))
+        _watch(process, exchange, Deadline(timeout))
+    except BaseException:
+        if process.returncode is None:
+            tree.end_tree(process.pid)
+        process.wait()
+        raise
+    stdout, stderr = exchange.result()
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+
+def probe(
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None
+) -> subprocess.CompletedProcess[str]:
+    """Ask a program a short question, outside any project. Raises as `run_program` does."""
+    done = run_program(argv, env=env, timeout=timeout)
+    stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(argv, done.returncode, stdout, stderr)
+
+
+class Background(threading.Thread, Generic[T]):
+    """Starts `work` in a thread, under the same supervision. A thread pool is slow to import."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        super().__init__(daemon=True)
+        self._work = work
+        self._variables = contextvars.copy_context()
+        self._outcome: T | Exception
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._outcome = self._variables.run(self._work)
+        except Exception as error:
+            self._outcome = error
+
+    def result(self) -> T:
+        self.join()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+
+def _watch(process: subprocess.Popen[bytes], exchange: threading.Thread, limit: Deadline) -> None:
+    supervisor = _supervisor.get()
+    asleep, waiting, stalled = 0.0, 0.0, False
+    while True:
+        exchange.join(_LOOK_SECONDS)
+        if not exchange.is_alive():
+            return
+        if limit.passed:
+            raise subprocess.TimeoutExpired(process.args, limit.seconds or 0)
+        if supervisor is not _NOBODY and not stalled and limit.elapsed > _QUICK_SECONDS:
+            if not tree.wants_processor(process.pid):
+                waiting += _LOOK_SECONDS
+                asleep += 0 if tree.has_busy_child(process.pid) else _LOOK_SECONDS
+            if stalled := asleep >= _ASLEEP_SECONDS or waiting >= _WAITING_SECONDS:
+                supervisor.on_stall()
+        if (stalled or not supervisor.patient) and (reason := supervisor.stop_reason()):
+            raise ProgramStopped(reason)
+
+
+@contextlib.contextmanager
+def _using(supervisor: _Supervisor) -> Iterator[None]:
+    token = _supervisor.set(supervisor)
+    try:
+        yield
+    finally:
+        _supervisor.reset(token)

@@ -1,0 +1,82 @@
+"""Frozen, typed records, and reading them back from JSON data.
+
+They are not dataclasses, and no validation library reads them, because every keeper would pay for
+those imports in time and memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import typing
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from claude_orchestrator.checking import choices_of, describe, fits
+from claude_orchestrator.text import brief
+
+T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Declared:
+    """Tells type checkers that the annotations of a record are its fields."""
+
+
+class Record(_Declared):
+    """Each annotated name is a field. `vars(record)` holds them all."""
+
+    _fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        cls._fields = tuple(dict.fromkeys([*cls._fields, *cls.__annotations__]))
+
+    def __init__(self, **values: Any) -> None:
+        kind = type(self)
+        if unknown := values.keys() - set(self._fields):
+            raise TypeError(f"{kind.__name__} has no field {', '.join(sorted(unknown))}")
+        if missing := [n for n in self._fields if n not in values and not hasattr(kind, n)]:
+            raise TypeError(f"it lacks {', '.join(missing)}")
+        vars(self).update({n: values[n] if n in values else getattr(kind, n) for n in self._fields})
+
+    @classmethod
+    def filled_from(cls, source: Record, **values: Any) -> Self:
+        """A record whose other fields have the values of those with the same names in `source`."""
+        return cls(**{n: value for n, value in vars(source).items() if n in cls._fields} | values)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**vars(self), **changes})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed. Use replace().")
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+
+def from_json(kind: type[T], data: dict[str, Any]) -> T:
+    """A record or a dataclass. Keys that it does not declare are passed over.
+
+    Raises:
+        TypeError: A field is missing, or is not of its type.
+    """
+    hints = _hints(typing.cast(Any, kind))
+    return kind(**{n: _converted(n, value, hints[n]) for n, value in data.items() if n in hints})
+
+
+@functools.cache
+def _hints(kind: type) -> dict[str, Any]:
+    return {n: hint for n, hint in typing.get_type_hints(kind).items() if not n.startswith("_")}
+
+
+def _converted(name: str, value: Any, hint: Any) -> Any:
+    if fits(value, hint):
+        return value
+    for choice in choices_of(hint):
+        if isinstance(value, list) and len(inner := typing.get_args(choice)) == 1:
+            return [_converted(name, item, inner[0]) for item in value]
+        if isinstance(value, dict) and _has_fields(choice):
+            return from_json(choice, value)
+    raise TypeError(f"{name} must be {describe(hint)}, not {brief(value)}")
+
+
+def _has_fields(kind: Any) -> bool:
+    return hasattr(kind, "_fields") or hasattr(kind, "__dataclass_fields__")

@@ -1,0 +1,113 @@
+"""What a job changed, and the ways to undo it or take it over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from claude_orchestrator.errors import name_some
+from claude_orchestrator.workspace import applying, diff
+from claude_orchestrator.workspace.versions import Archive, Edit
+
+_FILES_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """One file. Paths are relative to the repository's root; `old_path` is set for a rename."""
+
+    path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    old_path: str | None = None
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    subject: str
+
+
+class Changes:
+    """Everything that changed while a job ran. It is read from the store when asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._archive = Archive(folder)
+
+    @property
+    def root(self) -> Path:
+        """The checkout that `revert` and `apply` act on."""
+        return Path(self._archive.read().root)
+
+    @property
+    def files(self) -> list[FileChange]:
+        """The files that changed, by path."""
+        edits = self._file_edits()
+        old_paths = diff.renames(edits, self._archive)
+        moved = set(old_paths.values())
+        return [_file_change(e, old_paths.get(e.path)) for e in edits if e.path not in moved]
+
+    @property
+    def diff(self) -> str:
+        """The changes as `git diff` would show them."""
+        return diff.patch(self._file_edits(), self._archive).decode(errors="replace")
+
+    @property
+    def patch(self) -> bytes:
+        """The exact changes, binary files included, for `git apply`."""
+        return diff.patch(self._file_edits(), self._archive, "--binary")
+
+    @property
+    def commits(self) -> list[Commit]:
+        """The commits that were made, oldest first."""
+        return [Commit(*commit) for commit in self._archive.read().commits]
+
+    @property
+    def uncovered(self) -> list[str]:
+        """Paths whose changes are not known and are not undone, such as nested repositories."""
+        return self._archive.read().uncovered
+
+    def revert(self) -> None:
+        """Put back the exact bytes and modes. History and the index are left alone.
+
+        For work done in a worktree, this undoes `apply()`. What is overwritten is first saved in
+        the job's folder, and `apply()` brings it back.
+
+        Raises:
+            Conflict: A file was edited since. Nothing was changed.
+            Busy: A job that may write is running in the checkout.
+        """
+        applying.revert(self._archive)
+
+    def apply(self) -> None:
+        """Merge the changes into the checkout's files. History and the index are left alone.
+
+        Raises:
+            Conflict: The checkout changed the same lines. Nothing was changed.
+            Busy: A job that may write is running in the checkout.
+        """
+        applying.apply(self._archive)
+
+    def __repr__(self) -> str:
+        paths = [edit.path for edit in self._file_edits()]
+        return f"<Changes: {name_some(paths, 3) or 'none'}>"
+
+    def _repr_html_(self) -> str:
+        from claude_orchestrator import markup
+
+        files = self.files
+        listed = markup.table((file.status, file.path) for file in files[:_FILES_SHOWN])
+        facts = {"files": len(files), "not covered": name_some(self.uncovered) or None}
+        return markup.card("Changes", None, facts, listed, markup.diff_block(self.diff))
+
+    def _file_edits(self) -> list[Edit]:
+        edits = (edit.without_folders() for edit in self._archive.read().edits)
+        return [edit for edit in edits if edit.before != edit.after]
+
+
+def _file_change(edit: Edit, old_path: str | None) -> FileChange:
+    if old_path:
+        return FileChange(edit.path, "renamed", old_path)
+    if edit.before and edit.after:
+        return FileChange(edit.path, "modified")
+    return FileChange(edit.path, "added" if edit.after else "deleted")

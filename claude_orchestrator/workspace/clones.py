@@ -1,0 +1,165 @@
+"""Our own clones of GitHub repositories, in which the CLI may switch branches freely."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from claude_orchestrator.errors import GitError
+from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES
+
+_GITHUB = re.compile(
+    r"(?:(?P<ssh>git@github\.com:|ssh://git@github\.com/)"
+    r"|(?:https?://(?:[^/@\s]+@)?)?(?:www\.)?github\.com/)?"
+    r"(?P<owner>[a-z0-9][a-z0-9_-]{0,99})/(?P<name>(?!-)[a-z0-9._-]{1,104}?)(?:\.git)?/?",
+    re.IGNORECASE | re.ASCII,
+)
+# Written into each clone, so that they hold for the CLI's git commands as well as ours.
+_SETTINGS = {"core.hooksPath": "/dev/null", "core.fsmonitor": "false", "gc.autoDetach": "false"}
+# Set in our clones alone. People switch hooks off in their own checkouts too.
+_MARK = "claude-orchestrator.cache"
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A repository on GitHub. It never holds the credentials that its address may have had."""
+
+    owner: str
+    name: str
+    ssh: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Repository | None:
+        """From `owner/name`, or an address in any of the forms that GitHub offers."""
+        found = _GITHUB.fullmatch(text.strip())
+        if found is None or not found["name"].strip("."):
+            return None
+        return cls(found["owner"], found["name"], bool(found["ssh"]))
+
+    @property
+    def slug(self) -> str:
+        return f"{self.owner}/{self.name}"
+
+    @property
+    def url(self) -> str:
+        return f"{'git@github.com:' if self.ssh else 'https://github.com/'}{self.slug}.git"
+
+
+class Clone:
+    """One repository's place in the cache. Hold a lock on `lock` while using it."""
+
+    def __init__(self, cache: Path, repository: Repository) -> None:
+        self.repository = repository
+        self.path = cache / repository.slug.lower()
+        # No repository's name can hold an @.
+        self.lock = self.path.with_name(f"{self.path.name}@lock")
+
+    def prepare(self, branch: str | None) -> tuple[bool, str]:
+        """Clone or fetch, and leave a clean checkout of `branch`, or of the default branch.
+
+        Returns:
+            Whether it had to be cloned, and the name of the default branch.
+        """
+        # GitPython can add variables for git, but cannot withhold any.
+        assert os.environ.keys().isdisjoint(REDIRECTING_VARIABLES)
+        cloned = not os.path.lexists(self.path)
+        if cloned:
+            self._clone()
+        else:
+            origin = self._checked_origin()
+            self._remove_stale_locks()
+            if self.repository.ssh and not origin.ssh:
+                self._git("remote", "set-url", "origin", replace(origin, ssh=True).url)
+            self._git("fetch", "--quiet", "--prune", "origin")
+        default = self._default_branch(refresh=not cloned)
+        branch = branch or default
+        start = f"refs/remotes/origin/{branch}"
+        if start not in self._git("for-each-ref", "--format=%(refname)", start).splitlines():
+            raise GitError(
+                f"{self.repository.slug} has no branch {branch!r}. Push it, or name another "
+                "base_branch."
+            )
+        self._git("checkout", "--quiet", "--force", "--detach", start)
+        # A session's branch from an earlier look would hide its newer commits, and an old
+        # "release" would be in the way of "release/1".
+        local = self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+        if local:
+            self._git("branch", "--quiet", "-D", "--", *local.split("\n"))
+        self._git("checkout", "--quiet", "--track", "-b", branch, start)
+        self._git("clean", "-ffdxq")
+        return cloned, default
+
+    def _clone(self) -> None:
+        """Under another name first, so that a clone that was stopped is never used."""
+        draft = self.path.with_name(f"{self.path.name}@draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        options = ["--quiet", "--filter=blob:none", "--no-checkout", "--origin=origin"]
+        options += [f"--config={name}={value}" for name, value in _SETTINGS.items()]
+        options.append(f"--config={_MARK}=true")
+        _run(self.path.parent, "clone", *options, "--", self.repository.url, str(draft))
+        draft.rename(self.path)
+
+    def _checked_origin(self) -> Repository:
+        """What follows throws away uncommitted work, so it must be nobody's checkout."""
+        config = self.path / ".git" / "config"
+        read = ("config", f"--file={config}", "--default=", "--get")
+        origin = Repository.parse(_run(self.path.parent, *read, "remote.origin.url"))
+        if origin is None or origin.slug.lower() != self.repository.slug.lower():
+            problem = f"its origin is not {self.repository.slug} on GitHub"
+        elif _run(self.path.parent, *read, _MARK) != "true":
+            problem = "it was not made by the clone cache"
+        else:
+            return origin
+        raise GitError(
+            f"{self.path} is left alone, because {problem}. Move it away, or choose another "
+            "cache folder."
+        )
+
+    def _remove_stale_locks(self) -> None:
+        """We hold the clone's lock, so these were left by a git that was killed."""
+        for pattern in ("*.lock", "refs/**/*.lock"):
+            for path in (self.path / ".git").glob(pattern):
+                path.unlink(missing_ok=True)
+
+    def _default_branch(self, *, refresh: bool) -> str:
+        if not self._git("for-each-ref", "--count=1", "refs/remotes/origin"):
+            raise GitError(f"{self.repository.slug} has no commits. Push one first.")
+        if refresh:
+            self._git("remote", "set-head", "origin", "--auto")
+        head = self._git("symbolic-ref", "refs/remotes/origin/HEAD")
+        return head.removeprefix("refs/remotes/origin/")
+
+    def _git(self, *arguments: str) -> str:
+        try:
+            return _run(self.path, *arguments, GIT_CEILING_DIRECTORIES=str(self.path.parent))
+        except GitError as error:
+            error.args = (f"{error} If this clone is damaged, delete it: it is only a cache.",)
+            raise
+
+
+def _run(folder: Path, *arguments: str, **variables: str) -> str:
+    try:
+        import git
+    except ImportError as error:
+        reason = str(error).strip().splitlines()[0]
+        raise GitError(f"git cannot be used ({reason}). Install it, or add it to PATH.") from None
+
+    try:
+        code, output, reason = git.Git(folder).execute(
+            ["git", *arguments],
+            with_extended_output=True,
+            with_exceptions=False,
+            env={"GIT_TERMINAL_PROMPT": "0", **variables},
+        )
+    except (git.GitError, OSError) as error:
+        raise GitError(f"git could not be run in {folder}: {error}. Check both.") from None
+    if code:
+        raise GitError(
+            f"`git {arguments[0]}` failed in {folder}: {reason.strip()[-2000:]}\nCheck the "
+            "repository's name, and that `git clone` can read it without asking for a password.",
+            code="DISK_FULL" if "No space left" in reason else None,
+        )
+    return str(output)

@@ -1,0 +1,48 @@
+"""Where a job is to work, as its caller planned it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from claude_orchestrator.records import Record
+
+
+class WorktreePlan(Record):
+    """A worktree and its branch.
+
+    Attributes:
+        root: The user's checkout.
+        home: A folder in the store that holds the worktree and our notes on it.
+        base: The commit that `changes` is measured from. If it is empty, the keeper makes one of
+            the checkout as it is.
+        start: The commit that this job starts from: `base`, or the branch's tip in a follow-up.
+        earlier: The jobs that worked on the branch before this one.
+    """
+
+    root: str
+    home: str
+    branch: str
+    base: str
+    start: str
+    message: str
+    earlier: Sequence[str] = ()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.home, "files", Path(self.root).name)
+
+
+class WorkspaceSpec(Record):
+    """The part of a job's spec that its workspace is made from.
+
+    Attributes:
+        cwd: Where the work happens: in the worktree, if there is one.
+        setup: A command that prepares a worktree.
+        reuse_worktree: Leave the worktree's folder in place afterwards, for another job.
+    """
+
+    cwd: str
+    worktree: WorktreePlan | None
+    setup: str | None
+    reuse_worktree: bool = False
