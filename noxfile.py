@@ -29,8 +29,14 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The tests that need only Python, git and tmux."""
-    pytest(session, "-n", "3")
+    """Both tiers of the tests that need only Python, git and tmux."""
+    pytest(session, "-n", "3", "--wiring")
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """Take over jobs and batches that the last release started. It needs the git history."""
+    pytest(session, "-m", "release")
 
 
 @nox.session

@@ -15,6 +15,8 @@ from claude_orchestrator.text import brief
 
 T = TypeVar("T")
 
+_LAST_SECOND = 10**11
+
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class _Declared:
@@ -68,6 +70,8 @@ def _hints(kind: type) -> dict[str, Any]:
 
 
 def _converted(name: str, value: Any, hint: Any) -> Any:
+    if name.endswith("_at") and isinstance(value, int | float) and not 0 <= value < _LAST_SECOND:
+        raise TypeError(f"{name} is no date in Unix seconds")
     if fits(value, hint):
         return value
     for choice in choices_of(hint):

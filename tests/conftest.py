@@ -17,6 +17,18 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--wiring", action="store_true", help="also run the tests of the wiring")
+
+
+def pytest_configure(config):
+    """Plain `pytest` runs the quick tier. Naming a file, `-k` or `-m` chooses from both tiers."""
+    option = config.option
+    is_plain = config.args_source == config.ArgsSource.TESTPATHS and not option.keyword
+    if is_plain and option.markexpr in config.getini("addopts") and not option.wiring:
+        option.markexpr += " and not wiring"
+
+
 @pytest.fixture(autouse=True)
 def model(scripted_claude):
     """Every test gets the pinned CLI, a fresh HOME and store, and a bare environment."""

@@ -1,6 +1,7 @@
 """Helpers that many tests share."""
 
 import contextlib
+import hashlib
 import json
 import os
 import stat
@@ -11,6 +12,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+import claude_orchestrator as co
 
 CALL_COST = 0.0008
 PROJECT = Path(__file__).parents[1]
@@ -103,6 +106,19 @@ def _is_keeper(process):
 
 def job_folder(job_id):
     return Path(os.environ["CLAUDE_ORCHESTRATOR_HOME"], "jobs", job_id)
+
+
+def format_1_store(repo, tmp_path, monkeypatch):
+    """Use that store, and list its jobs, oldest first. `@TOP@` stands for `tmp_path`."""
+    fixture, home = PROJECT / "tests/fixtures/store-format-1", tmp_path / "store"
+    for path in filter(lambda path: path.is_file(), fixture.rglob("*")):
+        target = home / path.relative_to(fixture)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(path.read_bytes().replace(b"@TOP@", bytes(tmp_path)))
+    (batch,) = home.glob("batches/*")
+    batch.rename(batch.with_name(hashlib.sha256(f"{repo}\0batch".encode()).hexdigest()[:24]))
+    monkeypatch.setenv("CLAUDE_ORCHESTRATOR_HOME", str(home))
+    return co.list_jobs()[::-1]
 
 
 def sent(model):

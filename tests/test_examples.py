@@ -14,6 +14,8 @@ from jupyter_client import AsyncKernelManager
 import claude_orchestrator as co
 from tests.support import PROJECT, commit_all, git, job_processes, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 def example(name, *arguments, cwd):
     argv = [sys.executable, PROJECT / "examples" / name, *arguments]

@@ -49,6 +49,7 @@ def test_a_folder_that_cannot_be_made_is_a_typed_error(repo):
         Rules.project(repo).add("api", "x")
 
 
+@pytest.mark.wiring
 def test_the_commands_write_rules_that_reach_the_model(repo, model):
     def command(*arguments):
         argv = [Path(sys.executable).with_name("claude-orchestrator"), "rules", *arguments]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from claude_orchestrator.claude.start.spec import CliSpec
@@ -49,7 +50,6 @@ class RunSpec(CliSpec):
     schema: dict[str, Any] | None
     checks: list[CheckSpec]
     hooks: dict[str, Any]
-    servers: list[str]
     serves_cli: bool
     attempts: int
     idle_timeout: float | None
@@ -57,6 +57,7 @@ class RunSpec(CliSpec):
     max_cost_usd: float | None
     metadata: dict[str, Any]
     detach: bool
+    servers: Sequence[str] = ()
 
 
 class RunState(State):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # The most that we delay a fork, so that one which the delayed thread waits for still happens.
-_DELAY_SECONDS = 0.5
+_DELAY_SECONDS = 0.25
 _guard = threading.RLock()
 _withheld: set[int] = set()
 

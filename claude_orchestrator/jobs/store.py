@@ -25,7 +25,6 @@ CANCEL = b"cancel"
 # The "type" of the events that we add to the CLI's.
 OUR_EVENT = "orchestrator"
 JOB_ID = re.compile(r"job_[0-9a-f]{24}")
-_LAST_SECOND = 10**11
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INDEX_BLOCK = 4096
 
@@ -171,10 +170,7 @@ class JobFolder:
 
     def read_state(self, kind: type[S]) -> S:
         path = self.path / "state.json"
-        state = typed(path, kind, read_versioned(path))
-        if not all(0 <= (t or 0) < _LAST_SECOND for t in (state.created_at, state.ended_at)):
-            raise damaged(path, "its times are no dates")
-        return state
+        return typed(path, kind, read_versioned(path))
 
     def update_state(self, **facts: Any) -> None:
         """Change the state of a job of any kind that has no keeper."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -80,7 +81,7 @@ def tree_of_files(git: Git, left_out: Collection[str] = (), also: Collection[str
 
 def _is_gone(root: Path, path: str) -> bool:
     where = root / path
-    if where.parent.resolve() != root.resolve() / Path(path).parent:
+    if Path(os.path.realpath(where.parent)) != root.resolve() / Path(path).parent:
         return True
     return not (where.is_symlink() or where.is_file() or (where / ".git").exists())
 

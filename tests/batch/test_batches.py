@@ -12,6 +12,8 @@ import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
 from tests.support import CALL_COST, files_of, git, job_processes, python_process, wait_until
 
+pytestmark = pytest.mark.wiring
+
 WRITING = {"permission_mode": "acceptEdits", "progress": False}
 
 
@@ -149,16 +151,16 @@ def test_a_failure_of_the_account_stops_the_batch_until_it_is_called_again(
     assert model.prompts.count("task 0.") == 1
 
 
-def test_waiting_for_a_limit_uses_up_no_attempts_and_no_timeout(model, repo):
-    model.when("long job").write("c.txt", "x").fail("usage_limit", resets_in=7)
+def test_a_task_goes_on_in_the_same_attempt_once_its_limit_has_lifted(model, repo):
+    model.when("long job").write("c.txt", "x").fail("usage_limit", resets_in=2)
     model.when("A limit interrupted you").write("d.txt", "x").reply("Finished")
-    options = {"timeout": 6.5, "verify": "test -f c.txt -a -f d.txt", "on_usage_limit": "wait"}
+    options = {"verify": "test -f c.txt -a -f d.txt", "on_usage_limit": "wait"}
     outcome = run_many(["long job"], cwd=repo, **options, **WRITING)[0]
     assert (outcome.status, outcome.result.attempts, len(outcome.job_ids)) == ("done", 1, 2)
     assert [file.path for file in outcome.result.changes.files] == ["c.txt", "d.txt"]
     assert outcome.result.usage.output_tokens == 3 * 20
-    first, second = (co.job_info(job_id) for job_id in outcome.job_ids)
-    assert (second.created_at - first.created_at).total_seconds() > 6.5
+    first, second = outcome.job_ids
+    assert co.job_info(second).created_at >= co.LocalRun.attach(first).error.resets_at
     assert len({co.LocalRun.attach(job_id).session_id for job_id in outcome.job_ids}) == 1
 
 

@@ -11,6 +11,8 @@ import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
 from tests.support import CALL_COST, commit_all, git, job_processes, python_process, wait_until
 
+pytestmark = pytest.mark.wiring
+
 OPTIONS = {"permission_mode": "acceptEdits", "progress": False}
 SCHEDULER = """
     import asyncio, distributed

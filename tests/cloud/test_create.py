@@ -10,6 +10,8 @@ from claude_orchestrator.testing import ScriptedCloud
 from tests.menus import NEW_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import files_of, git, job_processes, python_process, stand_in, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.mark.parametrize(("wording", "stays_open"), [("new", False), ("old", True)])
 def test_a_session_is_created_behind_the_trust_dialog(wording, stays_open):

@@ -7,7 +7,7 @@ import pytest
 from claude_orchestrator import CloudSession, errors
 from tests.support import job_processes
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 
 
 def test_an_untrusted_folder_is_an_error_and_stays_untrusted(repo, model):

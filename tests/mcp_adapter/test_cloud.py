@@ -4,6 +4,8 @@ import pytest
 
 from claude_orchestrator.testing import ScriptedCloud
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.fixture
 def cloud(model):

@@ -12,6 +12,8 @@ from claude_orchestrator import list_jobs
 from tests.mcp_adapter.clients import error_in
 from tests.support import PROJECT
 
+pytestmark = pytest.mark.wiring
+
 PINNED = Path(__file__).with_name("contract.json")
 
 

@@ -8,6 +8,8 @@ import pytest
 from claude_orchestrator import Session, list_jobs
 from tests.support import git, job_processes, sent, wait_until
 
+pytestmark = pytest.mark.wiring
+
 SHOW_FILES = "git show HEAD:a.txt HEAD:b.txt"
 
 

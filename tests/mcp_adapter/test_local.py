@@ -10,6 +10,8 @@ import pytest
 from claude_orchestrator import LocalRun, list_jobs, run
 from tests.support import CALL_COST, git, job_processes, keeper_of, sent, stand_in, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 def test_a_run_is_reported_read_reverted_and_applied(mcp, model, repo):
     model.when("Go").write("new.txt", "made\n").read("a.txt").edit("a.txt", "one", "1").reply("Did")

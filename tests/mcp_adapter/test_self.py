@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from claude_orchestrator import TmuxController
 from tests.mcp_adapter.clients import COMMAND
 from tests.support import sent, wait_until
+
+pytestmark = pytest.mark.wiring
 
 TOOL = "mcp__self__self_claude"
 

@@ -97,6 +97,7 @@ def test_how_http_is_chosen():
     assert settings_of("--port=1", CLAUDE_MCP_HTTP_PORT=2).http.port == 1
 
 
+@pytest.mark.wiring
 @pytest.mark.parametrize(
     ("flag", "code", "words"),
     [("--help", 0, "--toolsets"), ("--toolsets=x", 2, "is 'x'"), ("--roots", 2, "'.[mcp]'")],

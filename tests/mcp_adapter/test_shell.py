@@ -1,6 +1,10 @@
 """The shell toolset, on real bash."""
 
+import pytest
+
 from tests.support import job_processes, wait_until
+
+pytestmark = pytest.mark.wiring
 
 
 def test_a_command_gives_its_code_and_streams(serve, repo):

@@ -22,6 +22,8 @@ from tests.mcp_adapter.clients import (
 )
 from tests.support import job_processes, sent, wait_until
 
+pytestmark = pytest.mark.wiring
+
 HELLO = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},

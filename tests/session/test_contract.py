@@ -15,7 +15,11 @@ from claude_orchestrator.claude.screen.status import read_status
 from claude_orchestrator.claude.start import flags
 from claude_orchestrator.terminal.screen import Screen
 
-pytestmark = [pytest.mark.contract, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
+pytestmark = [
+    pytest.mark.wiring,
+    pytest.mark.contract,
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
 
 HOOK_FIELDS = {
     "SessionStart": {"session_id"},

@@ -12,6 +12,8 @@ from claude_orchestrator.claude.screen.console import Console
 from claude_orchestrator.claude.screen.dialogs import ENTER, input_box
 from tests.support import wait_until
 
+pytestmark = pytest.mark.wiring
+
 ODD_LETTERS = "e\u0301 a\ufe00b\u034fc\u3164d \U0001f468\u200d\U0001f469\u200d\U0001f467 end"
 
 

@@ -29,6 +29,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.wiring
+
 OWNER = """
 import json, sys, time
 from claude_orchestrator import Session

@@ -65,14 +65,24 @@ def test_a_broken_status_file_is_no_status(content):
     assert parse_status(content) is None
 
 
+def assert_only_pasted(prompt):
+    typed = keys.pasted(prompt).decode()
+    pieces = re.findall(r"\x1b\[200~([^\x1b\r]*)\x1b\[201~", typed)
+    assert "".join(keys.bracketed(piece).decode() for piece in pieces) == typed
+    assert "".join(pieces).strip() == prompt.strip() and not pieces[0].startswith("!")
+
+
 @given(st.text() | st.text("/!@ \n\\a\x1b[201~"))
 def test_an_accepted_prompt_is_only_ever_pasted_text(text):
     with contextlib.suppress(InvalidInput):
-        prompt = keys.checked_prompt(text, Path("/nowhere"))
-        typed = keys.pasted(prompt).decode()
-        pieces = re.findall(r"\x1b\[200~([^\x1b\r]*)\x1b\[201~", typed)
-        assert "".join(keys.bracketed(piece).decode() for piece in pieces) == typed
-        assert "".join(pieces).strip() == prompt.strip() and not pieces[0].startswith("!")
+        assert_only_pasted(keys.checked_prompt(text, Path("/nowhere")))
+
+
+@given(st.sampled_from(["a", "!a", "\\", "漢"]), st.text("!/ \n\\a[201~漢😀", max_size=700))
+def test_ordinary_text_is_accepted_whole(start, rest):
+    prompt = keys.checked_prompt(start + rest, Path("/nowhere"))
+    assert prompt == (start + rest).rstrip()
+    assert_only_pasted(prompt)
 
 
 @given(st.lists(st.text("a漢😀\n", min_size=1), min_size=1), st.integers(4, 30))

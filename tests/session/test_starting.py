@@ -27,6 +27,8 @@ from claude_orchestrator import (
 from tests.menus import ENTER, NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import PING_SERVER, job_processes, sent, stand_in, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.fixture
 def menus(tmp_path, model):

@@ -25,6 +25,8 @@ from claude_orchestrator import (
 )
 from tests.support import sent, wait_until
 
+pytestmark = pytest.mark.wiring
+
 DELIVERED = [
     "\n".join(f"line {number}" for number in range(200)),
     "\n".join(f"line {number}" for number in range(12)),

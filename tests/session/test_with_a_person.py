@@ -8,6 +8,8 @@ import pytest
 from claude_orchestrator import Busy, Cancelled, CliFailed, DeadlineExceeded, SessionError
 from tests.support import wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.fixture
 def person(socket):

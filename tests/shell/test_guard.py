@@ -117,6 +117,7 @@ EVERYDAY = {
 }
 
 
+@pytest.mark.wiring
 def test_each_known_escape_works_in_bash_and_is_refused_whole(repo):
     shell = ShellRunner(LISTED, cwd=repo)
     for line in ESCAPES:
@@ -130,11 +131,13 @@ def test_each_known_escape_works_in_bash_and_is_refused_whole(repo):
     assert list_jobs() == []
 
 
+@pytest.mark.wiring
 def test_everyday_lines_run(repo):
     shell = ShellRunner(LISTED, cwd=repo)
     assert {line: shell.run(line, check=True).stdout for line in EVERYDAY} == EVERYDAY
 
 
+@pytest.mark.wiring
 @pytest.mark.parametrize(
     "line",
     [
@@ -167,6 +170,7 @@ _AWK_PIECES = ['system("touch m")', 'print 1 | "touch m"', '"touch m" | getline'
 _AWK_PIECES += ['x = "/"', 'x = /"/', '$0 ~ /"/', "$0 ~ /[/]/", 'x = "\\""', '# "\n', 'x = "#"']
 
 
+@pytest.mark.wiring
 @pytest.mark.parametrize(
     ("program", "scripts"),
     [
@@ -250,6 +254,7 @@ def test_a_wrong_allow_list_is_refused(allowed):
         ShellRunner(allowed)
 
 
+@pytest.mark.wiring
 def test_inherited_startup_code_cannot_redefine_a_listed_name(tmp_path, monkeypatch):
     (tmp_path / "startup").write_text("touch m")
     monkeypatch.setenv("BASH_ENV", str(tmp_path / "startup"))
@@ -291,6 +296,7 @@ _LINE = st.tuples(_COMMAND, st.sampled_from(["\n", ";", "|", " && ", " & ", " "]
 )
 
 
+@pytest.mark.wiring
 def test_bash_runs_only_listed_commands_for_any_accepted_line(tmp_path):
     programs, work, log = tmp_path / "bin", tmp_path / "work", tmp_path / "log"
     programs.mkdir()
@@ -321,6 +327,7 @@ def test_bash_runs_only_listed_commands_for_any_accepted_line(tmp_path):
     assert sum("bad" in line for line in accepted) > 30
 
 
+@pytest.mark.wiring
 def test_a_literal_word_has_the_value_that_bash_gives_it(tmp_path):
     compared = []
 

@@ -16,6 +16,8 @@ from claude_orchestrator import ShellJob, ShellRunner, errors, list_jobs
 from claude_orchestrator.shell.output import HeadAndTail
 from tests.support import files_of, job_folder, job_processes, keeper_of, python_process, wait_until
 
+pytestmark = pytest.mark.wiring
+
 STUBBORN = "trap '' INT TERM; setsid sleep 100 & echo begun; sleep 100"
 
 

@@ -20,6 +20,8 @@ from claude_orchestrator import (
 )
 from tests.support import PING_SERVER, sent, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 def command(*arguments):
     argv = ["claude-orchestrator", *map(str, arguments)]

@@ -12,6 +12,8 @@ import claude_orchestrator as co
 from claude_orchestrator.testing import ScriptedModel
 from tests.support import job_processes, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 def test_an_unscripted_prompt_fails_the_test_even_if_the_error_is_swallowed(tmp_path):
     (tmp_path / "test_mine.py").write_text(

@@ -9,7 +9,7 @@ import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Policy, run
 from tests.support import sent
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 
 
 def offered(model):

@@ -20,6 +20,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.wiring
+
 EDITING = {"worktree": True, "permission_mode": "acceptEdits"}
 COMMIT = "git -c user.name=C -c user.email=c@example.com commit -qm"
 
@@ -159,6 +161,15 @@ def test_files_that_become_folders_forced_files_and_nested_repositories(model, r
     assert (repo / "d/f").read_text() == "1\n" and (repo / "d").is_symlink()
     result.changes.revert()
     assert files_of(repo) == before
+
+
+def test_a_folder_that_becomes_a_link_to_itself(model, repo):
+    (repo / "d").mkdir()
+    (repo / "d/f").write_text("in a folder\n")
+    commit_all(repo)
+    model.when("work").bash("rm -r d; ln -s d d").reply("ok")
+    result = run("work", cwd=repo, worktree=True, shell=True)
+    assert committed_files(repo, result.branch) == ["d", "d/f"]
 
 
 def test_a_follow_up_has_the_same_folder_and_branch(model, repo):

@@ -1,25 +1,14 @@
 """A store that a release wrote opens, whole, in this version. The fixtures are never edited."""
 
-import hashlib
-
 import pytest
 
 import claude_orchestrator as co
-from tests.support import PROJECT, git
+from tests.support import format_1_store, git
 
 
 @pytest.fixture
 def jobs(repo, tmp_path, monkeypatch):
-    """The format 1 store, with `@TOP@` standing for the folder of its repository."""
-    fixture, home = PROJECT / "tests/fixtures/store-format-1", tmp_path / "store"
-    for path in filter(lambda path: path.is_file(), fixture.rglob("*")):
-        target = home / path.relative_to(fixture)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(path.read_bytes().replace(b"@TOP@", bytes(tmp_path)))
-    (batch,) = home.glob("batches/*")
-    batch.rename(batch.with_name(hashlib.sha256(f"{repo}\0batch".encode()).hexdigest()[:24]))
-    monkeypatch.setenv("CLAUDE_ORCHESTRATOR_HOME", str(home))
-    return co.list_jobs()[::-1]
+    return format_1_store(repo, tmp_path, monkeypatch)
 
 
 def test_runs(repo, jobs):

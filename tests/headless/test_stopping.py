@@ -20,6 +20,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.wiring
+
 # A nohup child, a double fork with a session of its own, and one that ignores polite signals.
 UNRULY = (
     "nohup sleep 300 >/dev/null 2>&1 & (setsid sleep 301 >/dev/null 2>&1 &); "

@@ -10,7 +10,7 @@ import claude_orchestrator as co
 from claude_orchestrator import LocalRun, run
 from tests.support import CALL_COST, job_processes, stand_in
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -90,6 +91,7 @@ def assert_handled(events):
     assert turn.cost_usd is None or turn.cost_usd >= 0
 
 
+@pytest.mark.wiring
 def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo, model):
     model.when("hi").read("a.txt").read(str(repo.parent / "outside")).reply("ok")
     events = []

@@ -21,6 +21,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.wiring
+
 
 def test_a_result_tells_what_was_said_spent_and_changed(model, repo):
     model.when("Edit").write("a.txt", "new\n").reply("Edited")

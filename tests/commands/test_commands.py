@@ -14,6 +14,8 @@ import pytest
 import claude_orchestrator as co
 from tests.support import files_of, git, keeper_of, on_terminal, wait_until
 
+pytestmark = pytest.mark.wiring
+
 COMMAND = [sys.executable, "-m", "claude_orchestrator"]
 
 

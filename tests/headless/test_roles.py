@@ -6,6 +6,8 @@ import pytest
 from claude_orchestrator import InvalidInput, LocalRun, Policy, Role, Session, run
 from tests.support import files_of, git, sent
 
+pytestmark = pytest.mark.wiring
+
 
 def ask_session(prompt, **options):
     with Session.start(trust=True, **options) as session:

@@ -8,6 +8,8 @@ import pytest
 from claude_orchestrator import LocalRun, Task, run_many
 from tests.support import on_terminal
 
+pytestmark = pytest.mark.wiring
+
 TRAP = "<img src=x onerror=alert(1)>\x1b]0;owned\x07[bold]"
 
 

@@ -12,6 +12,8 @@ import claude_orchestrator as co
 from claude_orchestrator import LocalRun, run
 from tests.support import job_folder, job_processes, python_process, stand_in, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.fixture
 def three(repo, tmp_path):

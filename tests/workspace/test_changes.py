@@ -16,6 +16,8 @@ from claude_orchestrator.workspace.versions import Archive
 from claude_orchestrator.workspace.workspace import InPlace
 from tests.support import commit_all, files_of, git, wait_until
 
+pytestmark = pytest.mark.wiring
+
 
 @pytest.fixture
 def by_shell(model, repo):
@@ -200,7 +202,7 @@ def perform(root, verb, name, argument):
     elif verb == "commit":
         commit_all(root)
     elif verb == "chmod":
-        if path.resolve() == path and path.exists():
+        if os.path.realpath(path) == str(path) and path.exists():
             path.chmod(argument)
     else:
         for parent in reversed(Path(name).parents[:-1]):

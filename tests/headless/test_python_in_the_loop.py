@@ -14,7 +14,7 @@ import claude_orchestrator as co
 from claude_orchestrator import Allow, Deny, Hook, LocalRun, run
 from tests.support import MATHS_SERVER, job_processes, sent, wait_until
 
-pytestmark = pytest.mark.contract
+pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 
 
 def tool_results(result):

@@ -34,6 +34,7 @@ def reporting(folder, session=10, weekly=10, scoped=10):
     )
 
 
+@pytest.mark.wiring
 @pytest.mark.contract
 def test_an_api_key_has_no_windows_and_asking_costs_nothing(model):
     usage = plan_usage()

@@ -1,0 +1,77 @@
+"""The decisions between attempts, on events as the CLI prints them."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import claude_orchestrator as co
+from claude_orchestrator.claude.stream.turn import Turn
+from claude_orchestrator.headless.attempts import attempt_flags, final_error, next_prompt
+
+FAULT = co.VerifyFailed("`make` failed")
+
+
+def spec(**limits):
+    defaults = {"attempts": 3, "max_turns": None, "max_cost_usd": None}
+    return SimpleNamespace(conversation=["--session-id=s"], **defaults | limits)
+
+
+def after(*costs):
+    """A turn with an attempt of two model turns for each cost; None is a CLI that did not say."""
+    turn = Turn()
+    for cost in costs:
+        turn.add({"type": "orchestrator", "subtype": "attempt"})
+        turn.add({"type": "system", "subtype": "init", "session_id": "s"})
+        if cost is not None:
+            usage = {"model": {"costUSD": cost}}
+            turn.add({"type": "result", "num_turns": 2, "model_usage_since_last_result": usage})
+    return turn
+
+
+def test_each_process_gets_what_is_left_of_the_limits():
+    limited = spec(max_turns=5, max_cost_usd=1)
+    assert attempt_flags(limited, after()) == [
+        "--session-id=s",
+        "--max-turns=5",
+        "--max-budget-usd=1.000000000",
+    ]
+    assert attempt_flags(limited, after(0.25, 0.5)) == [
+        "--resume=s",
+        "--max-turns=1",
+        "--max-budget-usd=0.250000000",
+    ]
+
+
+def test_claude_is_told_the_fault_while_it_may_try_again():
+    told = next_prompt(spec(max_turns=5, max_cost_usd=1), after(0.25, 0.5), FAULT)
+    assert told.startswith("`make` failed\n")
+
+
+@pytest.mark.parametrize(
+    ("limits", "costs", "error"),
+    [
+        ({"attempts": 2}, (0.1, 0.1), co.VerifyFailed),
+        ({"max_turns": 2}, (0.1,), co.TurnLimit),
+        ({"max_cost_usd": 0.1}, (0.1,), co.BudgetExceeded),
+        ({"max_cost_usd": 9}, (None,), co.BudgetExceeded),
+    ],
+)
+def test_a_spent_limit_ends_the_run_with_the_fault_in_its_error(limits, costs, error):
+    with pytest.raises(error, match="`make` failed"):
+        next_prompt(spec(**limits), after(*costs), FAULT)
+
+
+def test_a_turn_is_answered_only_once_its_background_work_is():
+    turn = after(0.1)
+    turn.add({"type": "system", "subtype": "task_started", "task_id": "t"})
+    assert not turn.is_answered
+    turn.add({"type": "system", "subtype": "task_notification", "task_id": "t"})
+    assert turn.is_answered
+
+
+def test_the_final_error_tells_of_both_the_work_and_its_saving():
+    assert final_error(after(0.1), None, None) is None
+    assert "resume='s'" in str(final_error(after(None), co.Cancelled("Stopped."), None))
+    assert "resume" not in str(final_error(after(), co.Cancelled("Stopped."), None))
+    both = final_error(after(0.1), co.TurnLimit("Too many."), co.GitError("Not saved."))
+    assert (type(both), str(both)) == (co.GitError, "Not saved. Before that: Too many.")

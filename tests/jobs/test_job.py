@@ -1,0 +1,158 @@
+"""What every handle has in common, and waiting for several."""
+
+import shutil
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+import claude_orchestrator as co
+from claude_orchestrator import Job, LocalRun, Session, ShellRunner, as_completed
+from claude_orchestrator.testing import ScriptedCloud
+from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
+
+pytestmark = pytest.mark.wiring
+
+
+@pytest.fixture
+def shell(repo):
+    return ShellRunner(None, cwd=repo)
+
+
+@pytest.fixture(params=["run", "session", "shell"])
+def busy(request, model, repo, shell):
+    """A job whose command sleeps, and that command's process."""
+    command = "echo $$ > pid; exec sleep 600"
+    model.when("work").bash(command)
+    if request.param == "run":
+        job = LocalRun.start("work", cwd=repo, shell=True)
+    elif request.param == "session":
+        job = Session.start(cwd=repo, shell=True, trust=True)
+        job.submit("work")
+    else:
+        job = shell.start(command)
+    pid = wait_until(lambda: (repo / "pid").exists() and (repo / "pid").read_text())
+    return job, psutil.Process(int(pid))
+
+
+def test_any_job_is_attached_listed_and_cancelled_as_a_job(busy):
+    started, command = busy
+    job = Job.attach(started.job_id)
+    assert type(job) is type(started) is type(Job.list()[0]) and isinstance(job, Job)
+    assert (job.ended, job.error) == (False, None)
+    with pytest.raises(co.WaitTimeout):
+        job.wait(0)
+    job.cancel()
+    assert job.ended and not command.is_running()
+    if isinstance(job, Session):
+        assert (job.wait(), job.status, job.error) == (job, "stopped", None)
+    else:
+        assert (job.status, type(job.error)) == ("cancelled", co.Cancelled)
+
+
+def test_a_class_takes_only_its_own_kind(shell):
+    job_id = shell.run("true").job_id
+    with pytest.raises(co.InvalidInput, match=r"a shell job.*Job\.attach"):
+        LocalRun.attach(job_id)
+    assert (LocalRun.list(), [job.job_id for job in co.ShellJob.list()]) == ([], [job_id])
+
+
+def test_jobs_of_mixed_kinds_come_in_the_order_of_their_ends(model, repo, shell):
+    release = threading.Event()
+    model.when("slow").wait_for(release).reply("ok")
+    slow, failing = LocalRun.start("slow", cwd=repo), shell.start("sleep 600", timeout=0.1)
+    session = Session.start(cwd=repo, trust=True)
+    ended = as_completed([session, slow, failing, slow])
+    assert next(ended) is failing and isinstance(failing.error, co.DeadlineExceeded)
+    release.set()
+    assert next(ended).wait(0).text == "ok"
+    with pytest.raises(co.WaitTimeout, match=session.job_id):
+        list(as_completed([slow, session], timeout=0))
+    session.stop()
+    assert list(ended) == [session]
+
+
+def test_a_cloud_session_is_a_job_even_if_it_was_started_elsewhere():
+    with ScriptedCloud(["owner/name"]):
+        ours = co.CloudSession.start("Do it", repo="owner/name", trust=True)
+        theirs = co.CloudSession.attach("session_01elsewhere")
+        assert set(as_completed([ours, theirs])) == {ours, theirs}
+        assert Job.attach(ours.job_id).wait().session_id == ours.session_id is not None
+        assert (theirs.ended, theirs.job_id, theirs.error) == (True, None, None)
+
+
+def test_a_damaged_job_is_yielded_and_spoils_no_other(shell):
+    good, bad = shell.start("true"), shell.start("true")
+    bad.wait()
+    (job_folder(bad.job_id) / "state.json").write_text("{")
+    assert set(as_completed([bad, good])) == {good, bad}
+    assert [job.job_id for job in Job.list()] == [good.job_id] and "damaged" in repr(bad)
+
+
+@pytest.mark.parametrize("arguments", [("job_1",), (5,), (["job_1"],), ([], -1)])
+def test_bad_input_to_as_completed_is_refused_at_the_call(arguments):
+    with pytest.raises(co.InvalidInput):
+        as_completed(*arguments)
+
+
+def test_showing_a_lost_job_neither_recovers_nor_kills(busy):
+    job, _ = busy
+    request = job.last_request if isinstance(job, Session) else None
+    keeper, state = keeper_of(job.job_id), job_folder(job.job_id) / "state.json"
+    marked = {"CLAUDE_ORCHESTRATOR_JOB": job.job_id}
+    with subprocess.Popen(["sleep", "600"], env=marked) as stray:
+        try:
+            keeper.kill()
+            wait_until(lambda: not keeper.is_running())
+            before = state.read_bytes()
+            assert "lost" in repr(job) and "lost" in repr(request or job)
+            assert getattr(job, "_repr_html_", lambda: None)() is None
+            assert (state.read_bytes(), stray.poll()) == (before, None)
+            assert (job.status, stray.wait()) == ("failed", -9)
+        finally:
+            stray.kill()
+
+
+@pytest.mark.parametrize("cancel", [True, False])
+def test_a_job_ends_when_its_store_is_deleted(model, busy, cancel):
+    job, command = busy
+    (model.home / "store").rename(model.home / "gone")
+    shutil.rmtree(model.home / "gone")
+    if cancel:
+        with pytest.raises(co.StoreError, match=job.job_id):
+            job.cancel()
+    wait_until(lambda: not command.is_running() and not job_processes())
+
+
+FORKING = """
+    import os, sys, threading, warnings, claude_orchestrator as co
+    warnings.simplefilter("ignore")
+    def fork():
+        if os.fork() == 0:
+            os.read(0, 1), os._exit(0)
+    def at_each_start(event, _):
+        if event == "subprocess.Popen":
+            thread = threading.Thread(target=fork)
+            thread.start(), thread.join()
+    sys.addaudithook(at_each_start)
+    try:
+        co.run("work", timeout=3, permission_mode="acceptEdits")
+    except co.DeadlineExceeded:
+        print(co.run("quick", permission_mode="acceptEdits").text)
+"""
+
+
+def test_a_child_that_another_thread_forks_holds_no_run_up(model, repo):
+    model.when("work").sleep(100)
+    model.when("quick").reply("free")
+    with python_process(FORKING, cwd=repo, stdin=subprocess.PIPE) as caller:
+        assert caller.stdout.readline() == "free\n"
+
+
+def test_a_store_with_a_relative_path_is_the_keepers_too(model, repo, monkeypatch):
+    monkeypatch.chdir(repo)
+    monkeypatch.setenv("CLAUDE_ORCHESTRATOR_HOME", "store")
+    model.when("work").write("c.txt", "x").reply("ok")
+    result = co.run("work", worktree=True, permission_mode="acceptEdits")
+    assert git(repo, "diff", "--name-only", "main", result.branch) == "c.txt"
