@@ -11,6 +11,7 @@ from claude_orchestrator.checking import check_positive, check_type
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.store import damaged
 from claude_orchestrator.session import log
 from claude_orchestrator.session.log import LogPiece
 from claude_orchestrator.session.request import Request, moment
@@ -130,7 +131,11 @@ class SessionView(Job):
     def last_request(self) -> Request | None:
         """The newest request, whether it has ended or not."""
         request_id = self._link.state().request
-        return self.request(request_id) if request_id else None
+        try:
+            return self.request(request_id) if request_id else None
+        except InvalidInput:
+            path = self._link.folder.path / "state.json"
+            raise damaged(path, "the request that it names is missing") from None
 
     @property
     def active_request(self) -> Request | None:

@@ -8,6 +8,7 @@ from claude_orchestrator import (
     Allow,
     Batch,
     Deny,
+    Job,
     LocalRun,
     OrchestratorError,
     Policy,
@@ -17,6 +18,7 @@ from claude_orchestrator import (
     Task,
     TextDelta,
     ToolCall,
+    as_completed,
     run,
     run_many,
 )
@@ -58,6 +60,12 @@ assert_type(batch.apply().conflicts, list[str])
 with Session.start(cwd="repo", role="reviewer", trust=True) as session:
     assert_type(session.ask("Review").text, str)
 assert_type(ShellRunner(allowed=["ls"], cwd="repo").run("ls").stdout, str)
+
+
+for ended in as_completed([LocalRun.start("Review", output=Finding)], timeout=60):
+    assert_type(ended.wait().output, Finding)
+assert_type(Job.attach("job").ended, bool)
+assert_type(Session.attach("job"), Session)
 
 run("Fix", timout=5)  # type: ignore
 run("Fix", permission_mode="bypassPermissions")  # type: ignore
