@@ -22,6 +22,7 @@ _MAX_VARIABLES_BYTES = 1_000_000
 _MAX_COMMAND_BYTES = 100_000
 # Deeper data would meet Python's limit on recursion somewhere on its way to the store.
 _MAX_DEPTH = 200
+_MAX_ITEMS = 100_000
 _NOUNS = {
     str: "a string",
     int: "a whole number",
@@ -34,6 +35,8 @@ _NOUNS = {
 
 
 def check_type(name: str, value: object, hint: Any) -> None:
+    if isinstance(value, list | tuple | dict) and len(value) > _MAX_ITEMS:
+        raise InvalidInput(f"{name} is over the limit of {_MAX_ITEMS:,} items. Make it smaller.")
     if not fits(value, hint):
         raise InvalidInput(f"{name} must be {describe(hint)}, not {brief(value)}.")
 

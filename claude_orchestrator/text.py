@@ -23,7 +23,10 @@ def one_line(text: str, width: int = 80) -> str:
 
 def brief(value: object) -> str:
     """A short `repr` for a message, which is quick however large or deep the value is."""
-    return f"{value[:80]!r:.80}" if isinstance(value, str) else reprlib.repr(value)[:80]
+    try:
+        return f"{value[:80]!r:.80}" if isinstance(value, str) else reprlib.repr(value)[:80]
+    except ValueError:
+        return "a number that is too long to show"
 
 
 def parse_line(line: bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import re
 import textwrap
+from typing import TypedDict
 
 import pytest
 
@@ -151,6 +152,20 @@ def test_a_schema_that_is_too_large_is_refused_before_it_is_validated(count):
     properties = {f"p{n}": {"type": "no such type"} for n in range(count)}
     with pytest.raises(co.InvalidInput, match=r"limit.* \d+,000"):
         cli_schema({"type": "object", "properties": properties})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda: {"env": dict.fromkeys(range(200_000))}, "100,000 items"),
+        (lambda: {"output": TypedDict("Big", dict.fromkeys(map(str, range(6000)), str))}, "fields"),
+        (lambda: {"max_turns": 10**5000}, "max_turns"),
+        (lambda: {"allowed_tools": ["Read(" + ")" * 400_000 + "x"]}, "not a tool rule"),
+    ],
+)
+def test_other_huge_input_is_refused(options, message):
+    with pytest.raises(co.InvalidInput, match=message):
+        co.run("hi", **options())
 
 
 @pytest.mark.wiring

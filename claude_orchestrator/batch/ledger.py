@@ -103,7 +103,14 @@ class Entry:
         if job is None:
             leg.ended_at, leg.cost_usd = time.time(), None if leg.lost else 0.0
             return Cancelled("The batch stopped before this task's run had begun.")
-        job.cancel()
+        try:
+            job.cancel()
+            return self._take_result(leg, job)
+        except StoreError as error:
+            leg.ended_at = time.time()
+            return error
+
+    def _take_result(self, leg: Leg, job: LocalRun[Any]) -> OrchestratorError | None:
         result = job.result
         leg.ended_at = store.JobFolder.find(leg.job_id).read_state(State).ended_at or time.time()
         leg.cost_usd = result.cost_usd if result else None
@@ -190,9 +197,9 @@ class Ledger:
             with contextlib.suppress(StoreError):
                 yield store.read_record(path, Entry)
 
-    def set_aside(self, name: str) -> None:
-        """Keep a damaged record beside its successor, since it names jobs and branches."""
-        path = self._path(name)
+    def set_aside(self, name: str | None = None) -> None:
+        """Keep a task's damaged record, or the batch's, since it names jobs and branches."""
+        path = self.folder / "batch.json" if name is None else self._path(name)
         path.rename(path.with_suffix(f".damaged-{time.time_ns()}"))
 
     def save(self, entry: Entry) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from claude_orchestrator.batch.outcome import Outcome
+from claude_orchestrator.batch.outcome import Outcome, readable
 from claude_orchestrator.errors import Conflict, StoreError
-from claude_orchestrator.jobs.store import JobFolder, storing
+from claude_orchestrator.jobs.store import DAMAGED, JobFolder, storing
 from claude_orchestrator.workspace.branches import manifest_between
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.commits import branch_tip
@@ -22,7 +22,7 @@ class Merged:
     Attributes:
         files: The files in the way of each conflict.
         discarded: Done tasks that were left out, because their branch has been deleted.
-        damaged: Done tasks that were left out because their record cannot be read, and why.
+        damaged: Tasks that were left out because their record cannot be read, and why.
     """
 
     applied: list[str] = field(default_factory=list)
@@ -41,15 +41,23 @@ def merge_done(outcomes: Iterable[Outcome]) -> Merged:
             merged.conflicts.append(outcome.name)
             merged.files[outcome.name] = conflict.paths
         except StoreError as error:
-            if error.code != "STORE_DAMAGED":
+            if error.code != DAMAGED:
                 raise
             merged.damaged[outcome.name] = str(error)
     return merged
 
 
 def _merge(outcome: Outcome, merged: Merged) -> None:
-    result = outcome.result if outcome.status == "done" else None
+    result, error = readable(outcome)
+    if error and error.code == DAMAGED:
+        raise error
+    if outcome.status != "done":
+        return
     if not (result and result.branch and result.changes):
+        if outcome.branch:
+            merged.damaged[outcome.name] = (
+                f"The record of {outcome.job_ids[-1]} is gone. Merge {outcome.branch} with git."
+            )
         return
     tip = branch_tip(result.changes.root, result.branch)
     if tip is None:

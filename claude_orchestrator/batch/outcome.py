@@ -66,8 +66,8 @@ class Outcome:
 
     @property
     def error(self) -> OrchestratorError | None:
-        """Why it failed, was skipped or was cancelled."""
-        return readable(self)[1] if self._entry.error else None
+        """Why it failed, was skipped or was cancelled, or why its result cannot be read."""
+        return readable(self)[1]
 
     def to_dict(self) -> dict[str, Any]:
         """One flat row. Each key of the metadata is a column, as is each field of the output."""

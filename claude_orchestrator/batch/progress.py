@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from datetime import datetime
 from claude_orchestrator.batch.ledger import Entry
 from claude_orchestrator.batch.legs import results_of
 from claude_orchestrator.display.progress import Frame, open_display
-from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import denied_tools
 from claude_orchestrator.text import dollars, duration_text, one_line
 
@@ -44,8 +45,9 @@ class BatchProgress:
             count = f"[{self._ended}/{self._to_run}]"
             cost = dollars(known_cost([entry]))
             line = f"{count} {entry.status} {one_line(entry.name, 60)} ({cost}){why}"
-            if denied := denied_tools(*results_of(entry)):
-                line += f" Denied: {one_line(denied)}. See permission_mode and allowed_tools."
+            with contextlib.suppress(StoreError):
+                if denied := denied_tools(*results_of(entry)):
+                    line += f" Denied: {one_line(denied)}. See permission_mode and allowed_tools."
             self._display.log(line)
 
     def show(self, closed_until: float) -> None:

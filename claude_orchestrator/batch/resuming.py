@@ -10,12 +10,13 @@ from claude_orchestrator.batch.ledger import Base, Entry, Ledger, Status
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.jobs.store import DAMAGED
 from claude_orchestrator.workspace import commits
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.planning import checked_root
 
-# These say nothing about the task, and would fail every other task too.
-STOPS_THE_BATCH = (
+# These say nothing about the task, and but for one damaged record would fail the others too.
+_NOT_THE_TASKS_FAULT = (
     errors.NotSignedIn,
     errors.BillingError,
     errors.UsageLimit,
@@ -24,12 +25,16 @@ STOPS_THE_BATCH = (
 )
 
 
+def stops_the_batch(error: errors.OrchestratorError | None) -> bool:
+    return isinstance(error, _NOT_THE_TASKS_FAULT) and error.code != DAMAGED
+
+
 def conclude(entry: Entry, error: errors.OrchestratorError | None) -> None:
     """End the task as its last leg ended."""
     status: Status = "failed" if error else "done"
     status = "cancelled" if isinstance(error, errors.Cancelled) else status
     unfinished = entry.paused or isinstance(
-        error, (*STOPS_THE_BATCH, errors.Cancelled, errors.JobLost)
+        error, (*_NOT_THE_TASKS_FAULT, errors.Cancelled, errors.JobLost)
     )
     entry.end(status, error, final=not unfinished)
 
@@ -45,10 +50,7 @@ def settle(entry: Entry) -> Entry:
     if entry.status == "running":
         error: errors.OrchestratorError | None = errors.Cancelled("The batch's process ended.")
         if entry.legs and entry.legs[-1].ended_at is None:
-            try:
-                error = entry.close_leg()
-            except errors.StoreError as damage:
-                error = damage
+            error = entry.close_leg()
             entry.paused = is_pause(entry, error, own_limit=False)
         conclude(entry, error)
     return entry
@@ -79,8 +81,14 @@ def open_entries(ledger: Ledger, plans: list[Plan], retry_failed: bool) -> list[
 
 
 def forget_if_discarded(ledger: Ledger) -> None:
-    if ledger.exists() and ledger.read().discarded:
-        shutil.rmtree(ledger.folder)
+    """A damaged record of the batch is made afresh, since those of its tasks stand without it."""
+    try:
+        if ledger.exists() and ledger.read().discarded:
+            shutil.rmtree(ledger.folder)
+    except errors.StoreError as error:
+        if error.code != DAMAGED:
+            raise
+        ledger.set_aside()
 
 
 def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]:

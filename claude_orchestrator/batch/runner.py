@@ -171,7 +171,7 @@ class Runner:
             deaths += entry.legs[-1].lost
             if isinstance(error, errors.UsageLimit) and self._settings.wait_for_limit:
                 self._gate.close_for(error)
-            elif isinstance(error, resuming.STOPS_THE_BATCH):
+            elif error and resuming.stops_the_batch(error):
                 self._gate.stop(error)
                 return resuming.conclude(entry, error)
             elif deaths > MAX_WORKER_DEATHS or not (entry.paused or entry.legs[-1].lost):

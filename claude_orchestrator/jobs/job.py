@@ -22,7 +22,7 @@ from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.jobs.kinds import KINDS, Kind, handle_of
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
-from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.jobs.store import DAMAGED, JobFolder
 from claude_orchestrator.text import brief
 
 J = TypeVar("J", bound="Job")
@@ -51,7 +51,14 @@ class Job:
             JobNotFound: The store holds no such job.
             InvalidInput: A subclass was given a job of another kind.
         """
-        return cls._of(JobFolder.find(job_id))
+        folder = JobFolder.find(job_id)
+        try:
+            return cls._of(folder)
+        except StoreError as error:
+            # A job that still runs must remain possible to cancel.
+            if error.code == DAMAGED and JobLink(folder, State).is_alive():
+                return cls(folder)
+            raise
 
     @classmethod
     def list(cls, limit: int | None = None) -> builtins.list[Self]:

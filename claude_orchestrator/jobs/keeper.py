@@ -29,7 +29,7 @@ from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.jobs.kinds import driver_of
 from claude_orchestrator.jobs.spawn import CALLER_SOCKET, STOP_SIGNALS, Child
-from claude_orchestrator.jobs.state import Handover, State, StoredError
+from claude_orchestrator.jobs.state import STOPPED, Handover, State, StoredError
 from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, store_error, write_json
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import LineSplitter
@@ -37,9 +37,6 @@ from claude_orchestrator.text import LineSplitter
 SpecT = TypeVar("SpecT", bound=Record)
 StateT = TypeVar("StateT", bound=State)
 Order: TypeAlias = dict[str, Any]
-
-# The code of the stop that the order {"do": "stop"} asks for, which a driver may take for "done".
-STOPPED = "SESSION_STOPPED"
 
 
 class Keeper(Generic[SpecT, StateT]):
@@ -171,6 +168,10 @@ class Keeper(Generic[SpecT, StateT]):
         """Raise if the job must stop. Call it before anything that spends or writes."""
         self.serve(0)
         self._raise_if_halted()
+
+    def has_order(self, what: str) -> bool:
+        """Whether such an order has arrived, and is kept until the driver waits."""
+        return any(order.get("do") == what for order in list(self._orders))
 
     def answer(self, order: Order, **outcome: object) -> None:
         """Reply to an order, if its sender waits for that."""

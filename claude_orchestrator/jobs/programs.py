@@ -17,15 +17,17 @@ from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import DeadlineExceeded, JobLost, OrchestratorError
 from claude_orchestrator.jobs import forks, tree
 from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.jobs.state import STOPPED
 
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.1
 # Nearly every command ends sooner, and so does not pay for a look at its processes.
 _QUICK_SECONDS = 0.5
-# A program has stalled once it and its children have all slept this long, or once it has waited
-# this long for children that are busy. One that works by itself never has.
-_ASLEEP_SECONDS, _WAITING_SECONDS = 1.0, 5.0
+# A program has stalled once it has not run for this long, as git does while it waits for a filter.
+_STALL_SECONDS = 2.5
+# Where saving is the very thing that was asked for, a stall is borne longer.
+_UNHURRIED_SECONDS, _UNHURRIED_CODES = 10, (STOPPED, JobLost.code)
 
 
 class ProgramStopped(Exception):
@@ -84,14 +86,15 @@ def before_start(deadline: Deadline) -> Iterator[None]:
     """Bring what the caller runs, before it starts a keeper, under the job's deadline."""
 
     def late() -> OrchestratorError | None:
-        if not deadline.passed:
+        # A very short timeout is left to the keeper, so that there is a job to look at.
+        if not deadline.passed or deadline.elapsed < 1:
             return None
         return DeadlineExceeded(
             f"The work had not started at its timeout of {deadline.seconds:g} s, because git, a "
-            "filter or the CLI was stuck. Try `git status` and `claude-orchestrator doctor`."
+            "filter or the CLI was slow. Try `git status` and `claude-orchestrator doctor`."
         )
 
-    with supervised(late), patiently():
+    with supervised(late):
         yield
 
 
@@ -168,21 +171,24 @@ class Background(threading.Thread, Generic[T]):
 
 def _watch(process: subprocess.Popen[bytes], exchange: threading.Thread, limit: Deadline) -> None:
     supervisor = _supervisor.get()
-    asleep, waiting, stalled = 0.0, 0.0, False
+    idle, wakings, is_told = Deadline(None), None, False
     while True:
         exchange.join(_LOOK_SECONDS)
         if not exchange.is_alive():
             return
         if limit.passed:
             raise subprocess.TimeoutExpired(process.args, limit.seconds or 0)
-        if supervisor is not _NOBODY and not stalled and limit.elapsed > _QUICK_SECONDS:
-            if not tree.wants_processor(process.pid):
-                waiting += _LOOK_SECONDS
-                asleep += 0 if tree.has_busy_child(process.pid) else _LOOK_SECONDS
-            if stalled := asleep >= _ASLEEP_SECONDS or waiting >= _WAITING_SECONDS:
+        if supervisor is not _NOBODY and limit.elapsed > _QUICK_SECONDS:
+            before, wakings = wakings, tree.wakings(process.pid)
+            if before not in (None, wakings) or tree.wants_processor(process.pid):
+                idle = Deadline(None)
+            elif idle.elapsed >= _STALL_SECONDS and not is_told:
+                is_told = True
                 supervisor.on_stall()
-        if (stalled or not supervisor.patient) and (reason := supervisor.stop_reason()):
-            raise ProgramStopped(reason)
+        if reason := supervisor.stop_reason():
+            patience = _UNHURRIED_SECONDS if reason.code in _UNHURRIED_CODES else _STALL_SECONDS
+            if not supervisor.patient or idle.elapsed >= patience:
+                raise ProgramStopped(reason)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from claude_orchestrator.text import one_line
 
 FORMAT = 1
 ENDED = ("done", "failed", "cancelled")
+# The code of the stop that the order {"do": "stop"} asks for, which a driver may take for "done".
+STOPPED = "SESSION_STOPPED"
 
 
 class StoredError(Record):

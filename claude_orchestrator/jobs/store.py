@@ -24,6 +24,8 @@ S = TypeVar("S", bound=State)
 CANCEL = b"cancel"
 # The "type" of the events that we add to the CLI's.
 OUR_EVENT = "orchestrator"
+# The code of an error that concerns one record, and not the store as a whole.
+DAMAGED = "STORE_DAMAGED"
 JOB_ID = re.compile(r"job_[0-9a-f]{24}")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INDEX_BLOCK = 4096
@@ -125,7 +127,7 @@ def damaged(path: Path, reason: str) -> StoreError:
     return StoreError(
         f"{path} is damaged ({reason}). Other jobs are not affected. Look in its folder for what "
         "you need, and then delete the folder.",
-        code="STORE_DAMAGED",
+        code=DAMAGED,
     )
 
 

@@ -43,8 +43,13 @@ def end_tree(pid: int) -> None:
         _kill_all(lambda: [p for old in known if old.is_running() for p in (old, *_below(old.pid))])
 
 
-def has_busy_child(pid: int) -> bool:
-    return any(wants_processor(process.pid) for process in _below(pid))
+def wakings(pid: int) -> int:
+    """A count that changes whenever the process has run."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return sum(psutil.Process(pid).num_ctx_switches())
+    return 0
 
 
 def wants_processor(pid: int) -> bool:

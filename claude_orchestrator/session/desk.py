@@ -10,8 +10,9 @@ from pathlib import Path
 
 from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
-from claude_orchestrator.jobs.keeper import STOPPED, Order
+from claude_orchestrator.jobs.keeper import Order
 from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import STOPPED
 from claude_orchestrator.session.ledger import Entry
 from claude_orchestrator.session.log import LogWriter
 from claude_orchestrator.session.monitor import Monitor

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from claude_orchestrator.errors import Cancelled, GitError, JobLost, StoreError
-from claude_orchestrator.jobs.keeper import STOPPED
 from claude_orchestrator.jobs.scratch import delete_scratch
+from claude_orchestrator.jobs.state import STOPPED
 from claude_orchestrator.jobs.store import JobFolder, read_record
 from claude_orchestrator.session.desk import Desk
 from claude_orchestrator.session.ledger import Entry
@@ -75,9 +75,8 @@ def _finish(keeper: SessionKeeper, workspace: Workspace) -> None:
     try:
         workspace.finish()
     except Cancelled as cut_short:
-        # Stopping is how a session ends, so only work that is not on the branch is a failure.
-        if workspace.branch is None:
-            raise GitError(str(cut_short)) from None
+        # A stop is how a session ends, so this must not pass for one.
+        raise GitError(str(cut_short)) from None
     finally:
         keeper.note(branch=workspace.branch)
 

@@ -18,7 +18,7 @@ from claude_orchestrator.claude.start.invocation import (
 from claude_orchestrator.claude.start.settings import config_folder
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.claude.stream.transcript import Transcript
-from claude_orchestrator.errors import Busy, InvalidInput, JobNotFound, SessionNotFound, StoreError
+from claude_orchestrator.errors import Busy, InvalidInput, SessionNotFound, StoreError
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import Handler, launch
@@ -146,10 +146,15 @@ class _Work(Record):
 def _jobs_of(session_id: str) -> Iterator[JobFolder]:
     """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
     for info in newest_jobs():
-        with contextlib.suppress(JobNotFound, StoreError):
-            folder = JobFolder.find(info.job_id)
+        folder = JobFolder(store.home() / "jobs" / info.job_id)
+        try:
             if folder.read("state", _Work).session_id == session_id:
                 yield folder
+        except StoreError:
+            # To pass over one of this conversation would leave its files behind, unseen.
+            with contextlib.suppress(OSError):
+                if session_id.encode() in (folder.path / "spec.json").read_bytes():
+                    raise
 
 
 def _spec(

@@ -90,6 +90,7 @@ class Delivery:
     text: str
     turn: Turn | None = None
     refusal: OrchestratorError | None = None
+    withdrawal: OrchestratorError | None = None
 
     def is_settled(self) -> bool:
         return bool(self.turn or self.refusal)
@@ -100,6 +101,8 @@ class Delivery:
 
     def judge(self, received: str, *, other_turn_runs: bool) -> OrchestratorError | None:
         """Why the prompt must be held back."""
+        if self.withdrawal:
+            return self.withdrawal
         if other_turn_runs:
             return Busy("Someone else's prompt came first, so this one was withdrawn. Ask again.")
         wanted, got = canonical(self.text), canonical(received)

@@ -10,6 +10,7 @@ from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.claude.stream.failures import api_failure
 from claude_orchestrator.claude.stream.transcript import had_too_little, hook_refusal
 from claude_orchestrator.errors import Cancelled, DeadlineExceeded, OrchestratorError, SessionError
+from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.session.editor import enter_through_editor
 from claude_orchestrator.session.hooks import Payload
@@ -24,6 +25,8 @@ _ESCAPE_SECONDS, _MOST_ESCAPES = 3, 4
 _UNANNOUNCED_DIALOG_SECONDS = 5
 _COMPACTION_IDLE_SECONDS = 1.0
 _LOOK_SECONDS = 1.0
+# A snapshot is left to end if it does so this soon, so that the request has its changes.
+_QUICK_SNAPSHOT_SECONDS = 1.0
 
 
 class Work:
@@ -130,12 +133,13 @@ class Work:
         delivery = monitor.delivery = Delivery(text)
         try:
             if keys.needs_editor(text):
-                entry.watch_files()
+                if cut_short := self._watch_files(entry):
+                    raise cut_short
                 enter_through_editor(monitor.console, Path(self._keeper.spec.scratch), text)
             else:
                 monitor.console.enter(text)
                 # The CLI holds the prompt until we have answered its hook, so this is in time.
-                entry.watch_files()
+                delivery.withdrawal = self._watch_files(entry)
             monitor.wait(delivery.is_settled, _ACCEPT_SECONDS)
         finally:
             monitor.delivery = None
@@ -149,6 +153,24 @@ class Work:
         escape(monitor)
         monitor.console.take_back(text)
         raise error
+
+    def _watch_files(self, entry: Entry) -> OrchestratorError | None:
+        """Take the snapshot. Returns why the request was given up, if git held that up."""
+        quick = Deadline(_QUICK_SNAPSHOT_SECONDS)
+
+        def stop_reason() -> OrchestratorError | None:
+            if reason := self._keeper.stop_reason():
+                return reason
+            if quick.passed and self._keeper.has_order("interrupt"):
+                self.interrupt()
+            return self.stop_reason if quick.passed and self.must_stop() else None
+
+        try:
+            with programs.supervised(stop_reason):
+                entry.watch_files()
+        except OrchestratorError as reason:
+            return reason
+        return None
 
     def _dead_end(self, monitor: Monitor) -> OrchestratorError | None:
         """Why the turn will not end by itself."""

@@ -156,7 +156,8 @@ class Isolated(Workspace):
                 shortfall = self._save()
             except (OrchestratorError, OSError, programs.ProgramStopped) as error:
                 raise self._set_aside(error) from error
-            if not self._spec.reuse_worktree:
+            # One that was never made ready may hold the locks of a git that was killed.
+            if not self._spec.reuse_worktree or worktree.state.ready is None:
                 worktree.remove()
         if shortfall:
             raise shortfall
@@ -185,9 +186,9 @@ class Isolated(Workspace):
 
     def _set_aside(self, error: Exception) -> OrchestratorError:
         """Keep the files out of the way of the next job that is given this worktree."""
-        if not self._worktree.folder.exists():
+        if not self._worktree.folder.exists() or (self.branch and not self._folder.path.exists()):
             self._worktree.remove()
-            return GitError(f"The work could not be committed, and its folder is gone: {error}")
+            return GitError(f"The work could not be recorded, since its folder is gone: {error}")
         kept = self._worktree.folder.rename(self._folder.path / "unsaved")
         self._folder.keep.touch()
         self._worktree.remove()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import locks, programs, store
 from claude_orchestrator.workspace import commits, sidelined
 from claude_orchestrator.workspace.branches import manifest_between
@@ -45,7 +47,6 @@ class Worktree:
         self._root = Path(state.root)
         self._home = Path(state.home)
         self._index = self._home / "index"
-        self._common: str | None = None
 
     def fix_base(self) -> None:
         """Make a commit of the checkout as it is, unless the plan names one to start from."""
@@ -126,7 +127,18 @@ class Worktree:
         return admin is not None and _admin_of(self.folder) == admin and os.path.isdir(admin)
 
     def remove(self) -> None:
-        remove_worktree(self._home, self._common)
+        common = None
+        with contextlib.suppress(GitError):
+            common = self._common
+        remove_worktree(self._home, common)
+
+    @functools.cached_property
+    def _common(self) -> str:
+        """The repository's git directory."""
+        if noted := self._notes().get("common"):
+            return str(noted)
+        said = Git(self._root).text("rev-parse", "--git-common-dir")
+        return str(Path(self._root, said).resolve())
 
     def _notes(self) -> dict[str, Any]:
         return _notes_in(self._home)
@@ -152,17 +164,15 @@ class Worktree:
         self.remove()
         self.folder.parent.mkdir(parents=True)
         git = Git(self._root)
-        common = Path(self._root, git.text("rev-parse", "--git-common-dir")).resolve()
-        self._common = str(common)
         self._note(common=self._common)
-        with _holding_list(str(common)):
+        with _holding_list(self._common):
             git.run("worktree", "add", "--detach", "--no-checkout", self.folder, self.state.start)
             self._note(admin=_admin_of(self.folder))
 
     def _shadow(self) -> Git:
         """git on the worktree's files with an index of our own, whatever was done to its own."""
-        place = {"GIT_DIR": self._notes()["common"], "GIT_WORK_TREE": self.folder}
-        return Git(self.folder, GIT_INDEX_FILE=self._index, **place)
+        git = Git(self.folder, GIT_DIR=self._common, GIT_WORK_TREE=self.folder)
+        return git.using(GIT_INDEX_FILE=self._index)
 
     def _files_as_tree(self, also: list[str] | None = None) -> str:
         # One job at a time uses this index, so a lock on it was left by a killed git.
@@ -200,6 +210,7 @@ class Worktree:
         listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-from=.worktreeinclude")
         listed = nul_joined(f"./{path}" for path in git.fields(*listing) if not path.endswith("/"))
         for path in git.fields("check-ignore", "-z", "--stdin", stdin=listed, ok=(0, 1)):
+            programs.check_stop()
             target = self.folder / path
             if target.parent.resolve().is_relative_to(self.folder) and not os.path.lexists(target):
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -234,7 +245,11 @@ def _holding_list(common: str) -> contextlib.AbstractContextManager[int]:
 
 
 def _notes_in(home: Path) -> dict[str, Any]:
-    return store.read_json(home / "notes.json") if (home / "notes.json").exists() else {}
+    """Without notes that can be read, a worktree is not used again."""
+    try:
+        return store.read_json(home / "notes.json")
+    except StoreError:
+        return {}
 
 
 def _admin_of(folder: Path) -> str | None:

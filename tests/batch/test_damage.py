@@ -1,10 +1,13 @@
 """One task's damaged record, or its run's, takes no other task with it."""
 
+import shutil
+import threading
+
 import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
-from tests.support import job_folder
+from tests.support import git, job_folder, wait_until
 
 pytestmark = pytest.mark.wiring
 
@@ -30,7 +33,9 @@ def test_a_damaged_task_has_failed_and_is_run_again(model, repo, call, damage):
     batch = Batch.load("n", repo)
     assert [(outcome.name, outcome.status) for outcome in batch] == [("x", "failed"), ("y", "done")]
     assert batch["x"].error.code == "STORE_DAMAGED" and str(path) in str(batch["x"].error)
-    assert "1 done, 1 failed" in repr(batch) and batch.apply().applied == ["y"]
+    assert "1 done, 1 failed" in repr(batch)
+    merged = batch.apply()
+    assert (merged.applied, list(merged.damaged)) == (["y"], ["x"])
     assert [(outcome.status, outcome.reused) for outcome in call()] == [
         ("done", False),
         ("done", True),
@@ -49,3 +54,36 @@ def test_a_damaged_run_is_named_in_every_summary(repo, tmp_path, call, name):
     merged = batch.apply()
     assert merged.applied == ["y"] and str(path) in merged.damaged["x"]
     assert isinstance(call()["y"].result, co.RunResult)
+
+
+@pytest.mark.parametrize("name", ["", "changes"])
+def test_a_done_task_whose_run_is_gone_is_not_left_out_unseen(call, name):
+    shutil.rmtree(job_folder(call()["x"].job_ids[0]) / name)
+    batch = call()
+    merged = batch.apply()
+    assert merged.applied == ["y"] and batch["x"].branch in merged.damaged["x"]
+
+
+def test_a_damaged_record_of_the_batch_costs_nothing(model, repo, call):
+    call()
+    cut_in_half(next(model.home.glob("store/batches/*/batch.json")))
+    with pytest.raises(co.StoreError, match=r"batch\.json"):
+        Batch.load("n", repo)
+    assert [outcome.reused for outcome in call()] == [True, True]
+
+
+@pytest.mark.parametrize("victim", ["job", "notes"])
+def test_damage_to_a_running_task_stops_no_other(model, repo, victim):
+    release = threading.Event()
+    model.when("held").write("x.txt", "x").wait_for(release).reply("ok")
+    model.when("next").write("y.txt", "y").reply("ok")
+    options = {"permission_mode": "acceptEdits", "concurrency": 1, "progress": False}
+    with Batch.start(["held", "next"], cwd=repo, **options) as batch:
+        wait_until(lambda: len(model.requests) == 2)
+        if victim == "job":
+            job_folder(batch[0].job_ids[0]).rename(model.home / "gone")
+        else:
+            cut_in_half(next(model.home.glob("store/worktrees/*/notes.json")))
+            release.set()
+        assert [outcome.status for outcome in batch.wait()] == ["failed", "done"]
+    assert len(git(repo, "worktree", "list").splitlines()) == 1

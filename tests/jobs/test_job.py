@@ -156,3 +156,22 @@ def test_a_store_with_a_relative_path_is_the_keepers_too(model, repo, monkeypatc
     model.when("work").write("c.txt", "x").reply("ok")
     result = co.run("work", worktree=True, permission_mode="acceptEdits")
     assert git(repo, "diff", "--name-only", "main", result.branch) == "c.txt"
+
+
+def test_a_running_job_whose_state_is_damaged_can_be_cancelled(shell):
+    job = shell.start("sleep 600", detach=True)
+    wait_until(lambda: job.status == "running")
+    (job_folder(job.job_id) / "state.json").write_text("{")
+    Job.attach(job.job_id).cancel()
+    assert (job.status, job_processes()) == ("cancelled", [])
+
+
+def test_only_damage_to_its_own_conversation_keeps_a_session_from_resuming(model, repo):
+    model.when("work").write("c.txt", "x").reply("ok")
+    ours, other = (co.run("work", cwd=repo, role="implementer") for _ in range(2))
+    (job_folder(other.job_id) / "state.json").write_text("{")
+    options = {"cwd": repo, "role": "implementer", "trust": True}
+    with Session.start(resume=ours.session_id, **options) as session:
+        assert session.branch == ours.branch
+    with pytest.raises(co.StoreError, match=other.job_id):
+        Session.start(resume=other.session_id, **options)

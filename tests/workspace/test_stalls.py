@@ -147,8 +147,9 @@ def test_a_deadline_reaches_the_saving_of_work_that_is_done(model, repo, stall):
     stall.assert_nothing_is_left()
 
 
-@pytest.mark.parametrize("victim", ["cancel", "keeper"])
-@pytest.mark.parametrize("verify", [None, "true"])
+@pytest.mark.parametrize(
+    ("victim", "verify"), [("cancel", None), ("cancel", "true"), ("keeper", None)]
+)
 def test_work_whose_clean_filter_stalls_is_kept_as_files(model, repo, stall, victim, verify):
     stall.begin("clean", only_for="new")
     model.when("work").write("new.big", "mine").reply("ok")
@@ -162,20 +163,61 @@ def test_work_whose_clean_filter_stalls_is_kept_as_files(model, repo, stall, vic
     stall.assert_nothing_is_left()
 
 
-def test_a_session_whose_work_cannot_be_committed_says_so(model, repo, stall):
-    stall.begin("clean", only_for="new")
+@pytest.mark.parametrize("direction", ["clean", "smudge"])
+def test_a_session_whose_work_cannot_be_saved_says_where_it_is(model, repo, stall, direction):
+    stall.begin(direction, only_for="new")
     session = Session.start(cwd=repo, role="implementer", trust=True)
     (session.cwd / "new.big").write_text("mine")
-    with pytest.raises(co.GitError, match="unsaved"):
+    with pytest.raises(co.GitError, match="unsaved" if direction == "clean" else session.branch):
         session.stop()
-    assert (job_folder(session.job_id) / "unsaved/new.big").read_text() == "mine"
+    if direction == "clean":
+        assert (job_folder(session.job_id) / "unsaved/new.big").read_text() == "mine"
+    else:
+        assert git(repo, "show", f"{session.branch}:new.big") == "mine"
     stall.assert_nothing_is_left()
 
 
-def test_a_filter_that_works_still_runs_after_a_stop(model, repo, stall, tmp_path):
-    git(repo, "config", "filter.slow.clean", "tr a-z A-Z")
-    model.when("work").bash(f"echo mine > new.big; touch {tmp_path}/written; sleep 600")
+def test_a_slow_filter_that_makes_progress_still_runs_after_a_stop(model, repo, stall, tmp_path):
+    # Together the files take longer than a stall may last.
+    git(repo, "config", "filter.slow.clean", "case %f in new*) sleep 0.4;; esac; tr a-z A-Z")
+    model.when("work").bash(
+        f"echo mine | tee new{{,1,2,3,4,5,6,7,8}}.big; touch {tmp_path}/written; sleep 600"
+    )
     job = LocalRun.start("work", cwd=repo, worktree=True, shell=True)
     wait_until((tmp_path / "written").exists)
     job.cancel()
     assert git(repo, "show", f"{job.result.branch}:new.big") == "MINE"
+
+
+@pytest.mark.parametrize("how", ["timeout", "interrupt"])
+@pytest.mark.parametrize("prompt", ["work", "work\tthrough the editor"])
+def test_a_request_whose_snapshot_stalls_never_reaches_the_model(model, repo, stall, how, prompt):
+    model.when("later").reply("ok")
+    with Session.start(cwd=repo, trust=True) as session:
+        (repo / "old.big").write_text("new\n")
+        stall.begin("clean")
+        request = session.submit(prompt, timeout=3 if how == "timeout" else None)
+        stall.await_it()
+        if how == "interrupt":
+            session.interrupt()
+        with pytest.raises(co.DeadlineExceeded if how == "timeout" else co.Cancelled):
+            request.wait()
+        git(repo, "config", "--unset", "filter.slow.clean")
+        assert (stall.running(), session.ask("later").text, model.prompts) == ([], "ok", ["later"])
+
+
+def test_a_task_that_is_stopped_in_git_spoils_no_later_one(model, repo, stall, tmp_path):
+    # It stalls once: in a worktree that holds the first task's edit, as that is reset.
+    stall.begin(
+        "smudge", wait=f"[ -e $PWD/../../index.lock ] && mkdir {tmp_path}/once && sleep 600"
+    )
+    model.when("edit").write("old.big", "edited").reply("ok")
+    model.when("look").reply("ok")
+    batch = run_many(
+        ["edit", co.Task("look", "stuck", timeout=3), "look"],
+        cwd=repo,
+        concurrency=1,
+        progress=False,
+        **EDITING,
+    )
+    assert [outcome.status for outcome in batch] == ["done", "failed", "done"]

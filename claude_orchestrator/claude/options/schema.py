@@ -16,6 +16,8 @@ WRAPPER_TITLE = "WrappedOutput"
 _MOST_BYTES = 100_000
 # Before the keywords that the CLI does not know are dropped.
 _MOST_GIVEN_BYTES = 300_000
+# More than this cannot fit, and Pydantic would take seconds to show it.
+_MOST_FIELDS = 5_000
 # The keywords that the CLI's validator knows. It refuses a schema with any other.
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "contains", "allOf", "anyOf")
@@ -39,6 +41,8 @@ def cli_schema(output: Any) -> dict[str, Any]:
     is_schema = isinstance(output, Mapping)
     if is_schema:
         check_size("The schema of `output`", output, _MOST_GIVEN_BYTES)
+    elif len(getattr(output, "__annotations__", ())) > _MOST_FIELDS:
+        raise InvalidInput(f"`output` is over the limit of {_MOST_FIELDS:,} fields. Ask for fewer.")
     try:
         schema = (
             _from_dict(dict(output)) if is_schema else _as_object(_adapter(output).json_schema())

@@ -13,7 +13,7 @@ WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
 NETWORK_TOOLS = ("WebFetch", "WebSearch")
 KNOWN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, *NETWORK_TOOLS, "Agent", "Task", "Bash", "Skill")
 # The CLI starts a new rule at a comma or a space after any closing bracket.
-_TOOL_RULE = re.compile(r"[\w*-]+(\((?!.*\).*[,\s])[^\0]*\))?", re.DOTALL)
+_TOOL_RULE = re.compile(r"[\w*-]+(\((?![^)]*\).*[,\s])[^\0]*\))?", re.DOTALL)
 _LEAVES_CWD = re.compile(r"\(\s*(//|~)|\.\.")
 
 
@@ -26,7 +26,7 @@ def tool_rules(_option: str, given: Iterable[str]) -> tuple[str, ...]:
     for rule in given:
         if not _TOOL_RULE.fullmatch(rule):
             raise InvalidInput(
-                f"{rule!r} is not a tool rule. Give one to a list item, such as 'Edit' or "
+                f"{rule!r:.200} is not a tool rule. Give one to a list item, such as 'Edit' or "
                 "'Bash(git log:*)'."
             )
     return tuple(given)
