@@ -30,7 +30,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Both tiers of the tests that need only Python, git and tmux."""
-    pytest(session, "-n", "3", "--wiring")
+    pytest(session, "-n", "4", "--wiring")
 
 
 @nox.session
