@@ -137,7 +137,7 @@ class JobLink(Generic[S]):
         self, until: Callable[[], object], timeout: float | None, step: Callable[[], float]
     ) -> bool:
         check_wait(timeout)
-        met = False
+        met = exiting = False
 
         def is_over() -> bool:
             nonlocal met
@@ -146,11 +146,15 @@ class JobLink(Generic[S]):
             return met or ended
 
         def pause(seconds: float) -> None:
-            # The pipe reports an error as soon as the keeper's end of it is closed.
-            if control is None or keeper_exit.poll(min(seconds, step()) * 1000):
+            nonlocal exiting
+            if exiting:
                 time.sleep(0.002)
+            else:
+                exiting = bool(keeper_exit.poll(min(seconds, step()) * 1000))
 
         with self._control() as control:
+            exiting = control is None
+            # The pipe reports an error as soon as the keeper's end of it is closed.
             keeper_exit = select.poll()
             if control is not None:
                 keeper_exit.register(control, 0)
