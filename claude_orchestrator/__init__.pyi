@@ -36,10 +36,10 @@ from claude_orchestrator.claude.stream.events import ToolResult as ToolResult
 from claude_orchestrator.claude.stream.events import ToolResults as ToolResults
 from claude_orchestrator.claude.stream.events import TurnEnded as TurnEnded
 from claude_orchestrator.claude.stream.events import UnknownEvent as UnknownEvent
-from claude_orchestrator.cloud.cache import CacheUse as CacheUse
 from claude_orchestrator.cloud.inspection import CloudInspection as CloudInspection
 from claude_orchestrator.cloud.session import CloudSession as CloudSession
 from claude_orchestrator.cloud.session import SentMessage as SentMessage
+from claude_orchestrator.cloud.spec import CacheUse as CacheUse
 from claude_orchestrator.cloud.start import CloudOptions as CloudOptions
 from claude_orchestrator.errors import ApiError as ApiError
 from claude_orchestrator.errors import BillingError as BillingError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
@@ -168,6 +169,7 @@ def suggest(word: str, known: abc.Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(choices)}."
 
 
+@functools.cache
 def choices_of(hint: Any) -> tuple[Any, ...]:
     """The members of a union, or else the type itself."""
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)

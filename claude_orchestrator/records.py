@@ -69,13 +69,10 @@ def _hints(kind: type) -> dict[str, Any]:
     return {n: hint for n, hint in typing.get_type_hints(kind).items() if not n.startswith("_")}
 
 
-_quick_choices = functools.cache(choices_of)
-
-
 def _converted(name: str, value: Any, hint: Any) -> Any:
     if name.endswith("_at") and isinstance(value, int | float) and not 0 <= value < _LAST_SECOND:
         raise TypeError(f"{name} is no date in Unix seconds")
-    if type(value) in _quick_choices(hint) or fits(value, hint):
+    if type(value) in choices_of(hint) or fits(value, hint):
         return value
     for choice in choices_of(hint):
         if isinstance(value, list) and len(inner := typing.get_args(choice)) == 1:

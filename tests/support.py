@@ -104,12 +104,17 @@ def _is_keeper(process):
     return any("claude_orchestrator.jobs.boot" in word for word in argv_of(process))
 
 
+def assert_no_worktree_is_left(model, repo):
+    assert len(git(repo, "worktree", "list").splitlines()) == 1
+    assert list(model.home.glob("store/worktrees/*")) == []
+
+
 def job_folder(job_id):
     return Path(os.environ["CLAUDE_ORCHESTRATOR_HOME"], "jobs", job_id)
 
 
 def format_1_store(repo, tmp_path, monkeypatch):
-    """Use that store, and list its jobs, oldest first. `@TOP@` stands for `tmp_path`."""
+    """Use the format 1 fixture, and list its jobs, oldest first. `@TOP@` stands for `tmp_path`."""
     fixture, home = PROJECT / "tests/fixtures/store-format-1", tmp_path / "store"
     for path in filter(lambda path: path.is_file(), fixture.rglob("*")):
         target = home / path.relative_to(fixture)

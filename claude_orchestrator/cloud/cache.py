@@ -7,7 +7,6 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +25,6 @@ _PREPARE = (
     "from claude_orchestrator.cloud.cache import prepare_main; prepare_main(*sys.argv[2:])"
 )
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
-
-
-@dataclass(frozen=True)
-class CacheUse:
-    """Whether the repository had to be cloned, and how many seconds its checkout took."""
-
-    cloned: bool
-    duration: float
 
 
 def cache_folder(chosen: StrPath | None) -> Path:

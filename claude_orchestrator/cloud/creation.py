@@ -12,7 +12,7 @@ from claude_orchestrator.claude.screen.dialogs import STILL_SECONDS, Dialog, fin
 from claude_orchestrator.claude.screen.trust import TrustKeys
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call
-from claude_orchestrator.cloud.spec import CloneRecord, CloudKeeper
+from claude_orchestrator.cloud.spec import CacheUse, CloudKeeper
 from claude_orchestrator.terminal.pty import spawn_on_pty
 from claude_orchestrator.terminal.screen import Screen
 
@@ -25,7 +25,7 @@ def create(keeper: CloudKeeper) -> None:
         _Creation(keeper, keeper.state.cwd).run()
         return
     with fresh_clone(keeper) as (path, facts):
-        cache_use = CloneRecord(cloned=facts["cloned"], duration=facts["duration"])
+        cache_use = CacheUse(cloned=facts["cloned"], duration=facts["duration"])
         keeper.update(status="starting", base_branch=facts["branch"], cache_use=cache_use)
         _Creation(keeper, str(path)).run()
 

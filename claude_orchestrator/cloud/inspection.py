@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from claude_orchestrator.claude.call import CliCall
 from claude_orchestrator.claude.screen import cloud_output
-from claude_orchestrator.cloud.cache import CacheUse, fresh_clone
+from claude_orchestrator.cloud.cache import fresh_clone
 from claude_orchestrator.cloud.calls import recording, run_piped
-from claude_orchestrator.cloud.spec import CloneRecord, CloudKeeper
+from claude_orchestrator.cloud.spec import CacheUse, CloudKeeper
 from claude_orchestrator.errors import CliUnavailable
 from claude_orchestrator.text import one_line
 from claude_orchestrator.workspace.git import Git
@@ -59,7 +59,7 @@ def inspect(keeper: CloudKeeper) -> None:
         found |= _ask_gh(keeper, branch)
     keeper.update(
         found={**found, "branch": branch, "base_branch": facts["branch"]},
-        cache_use=CloneRecord(cloned=facts["cloned"], duration=facts["duration"]),
+        cache_use=CacheUse(cloned=facts["cloned"], duration=facts["duration"]),
     )
 
 

@@ -14,7 +14,7 @@ from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
 from claude_orchestrator.claude.screen.cloud_output import session_url
 from claude_orchestrator.cloud import names
-from claude_orchestrator.cloud.cache import CacheUse, cache_folder, read_record, write_record
+from claude_orchestrator.cloud.cache import cache_folder, read_record, write_record
 from claude_orchestrator.cloud.calls import (
     DEFAULT_TIMEOUT,
     USER_SETTINGS_ONLY,
@@ -23,7 +23,7 @@ from claude_orchestrator.cloud.calls import (
 )
 from claude_orchestrator.cloud.inspection import CloudInspection
 from claude_orchestrator.cloud.polling import poll_for_pull_request
-from claude_orchestrator.cloud.spec import CloudSpec, CloudState
+from claude_orchestrator.cloud.spec import CacheUse, CloudSpec, CloudState
 from claude_orchestrator.cloud.start import CloudOptions, cloud_config, start_session
 from claude_orchestrator.errors import (
     CloudError,
@@ -63,12 +63,12 @@ class CloudSession(Job):
     _KIND, _STATE = "cloud", CloudState
 
     def __init__(self, folder: JobFolder | None) -> None:
-        self._creation = JobLink(folder, CloudState) if folder else None
+        if folder:
+            super().__init__(folder)
+        self._creation: JobLink[CloudState] | None = self._link if folder else None
         self._session_id: str | None = None
         self._cache = Path(folder.read("spec", CloudSpec).cache) if folder else cache_folder(None)
         self._claude: StrPath | None = None
-        if folder:
-            super().__init__(folder)
 
     @classmethod
     def start(cls, description: str, **options: Unpack[CloudOptions]) -> CloudSession:
@@ -158,8 +158,7 @@ class CloudSession(Job):
     @property
     def cache_use(self) -> CacheUse | None:
         """None unless our clone has been prepared for this session."""
-        facts = self._state().cache_use
-        return CacheUse(**vars(facts)) if facts else None
+        return self._state().cache_use
 
     @property
     def elapsed(self) -> float | None:
@@ -237,8 +236,9 @@ class CloudSession(Job):
             found["base_branch"] = base_branch or found["base_branch"]
         elif found["branch"] and recorded is None:
             write_record(self._cache, session_id, repo=repository.url)
-        cache_use = CacheUse(**vars(state.cache_use))
-        return CloudInspection(session_id, repository.slug, **found, cache_use=cache_use, cli=call)
+        return CloudInspection(
+            session_id, repository.slug, **found, cache_use=state.cache_use, cli=call
+        )
 
     def wait_for_pull_request(
         self, timeout: float | None = 1800, *, repo: str | None = None, interval: float = 10

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from claude_orchestrator.jobs.keeper import Keeper
@@ -30,8 +31,9 @@ class CloudSpec(Record):
     idle_timeout: float | None = None
 
 
-class CloneRecord(Record):
-    """A `CacheUse` as it is stored."""
+@dataclass(frozen=True)
+class CacheUse:
+    """Whether the repository had to be cloned, and how many seconds its checkout took."""
 
     cloned: bool
     duration: float
@@ -43,7 +45,7 @@ class CloudState(State):
     action: Literal["create", "send", "inspect"]
     base_branch: str | None = None
     environment: str | None = None
-    cache_use: CloneRecord | None = None
+    cache_use: CacheUse | None = None
     session_id: str | None = None
     session_title: str | None = None
     warnings: Sequence[str] = ()

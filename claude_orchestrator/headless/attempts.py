@@ -37,10 +37,10 @@ def final_error(
     turn: Turn, of_work: errors.OrchestratorError | None, of_saving: errors.OrchestratorError | None
 ) -> errors.OrchestratorError | None:
     """Trouble in storing the work matters more than why the work ended, but both are told."""
-    error = of_saving or of_work
-    if of_saving and of_work and of_work.code != of_saving.code:
-        of_saving.args = (f"{of_saving} Before that: {of_work}",)
-    was_stopped = isinstance(error, errors.DeadlineExceeded | errors.Cancelled)
-    if error and was_stopped and turn.session_id and not of_saving:
-        error.args = (f"{error} To go on, use follow_up() or resume={turn.session_id!r}.",)
-    return error
+    if of_saving:
+        if of_work and of_work.code != of_saving.code:
+            of_saving.args = (f"{of_saving} Before that: {of_work}",)
+        return of_saving
+    if isinstance(of_work, errors.DeadlineExceeded | errors.Cancelled) and turn.session_id:
+        of_work.args = (f"{of_work} To go on, use follow_up() or resume={turn.session_id!r}.",)
+    return of_work

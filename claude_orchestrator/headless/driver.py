@@ -87,7 +87,7 @@ class TurnRunner:
     def conclude(self) -> None:
         """Store the changes and the result. The result is stored even if the changes cannot be."""
         keeper = self._keeper
-        keeper.state = keeper.state.replace(cost_usd=self.turn.cost_usd)
+        keeper.remember(cost_usd=self.turn.cost_usd)
         try:
             self._workspace.finish()
         finally:

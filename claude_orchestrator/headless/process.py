@@ -69,8 +69,6 @@ class CliProcess:
         """Return once the CLI has answered or exited. Raises if the job must stop first."""
 
         def is_over() -> bool:
-            if self._keeper.waiting_for_caller:
-                self._last_heard = time.monotonic()
             if self.exit_code is not None or self._has_answered():
                 return True
             if idle_timeout and self._silence() > idle_timeout:
@@ -84,17 +82,15 @@ class CliProcess:
         """After the answer. If the CLI takes up work again, that is waited for too."""
 
         def is_over() -> object:
-            if self._keeper.waiting_for_caller:
-                self._last_heard = time.monotonic()
             # The answer is in, so the deadline must not turn it into a failure.
             is_late = self._silence() > _EXIT_GRACE_SECONDS or self._keeper.stop_reason()
             return self.exit_code is not None or is_late or not self._has_answered()
 
         self.end_input()
         self._keeper.wait(is_over)
-        if self.exit_code is None and not self._has_answered():
+        while self.exit_code is None and not self._has_answered():
             self.await_answer(idle_timeout)
-            self.await_exit(idle_timeout)
+            self._keeper.wait(is_over)
 
     def close(self) -> None:
         """End the process if it still runs. Raises if it went on without a server."""
@@ -108,6 +104,9 @@ class CliProcess:
         return self._turn is not None and self._turn.is_answered
 
     def _silence(self) -> float:
+        """The time that a callback takes is no silence of the CLI's."""
+        if self._keeper.waiting_for_caller:
+            self._last_heard = time.monotonic()
         return time.monotonic() - self._last_heard
 
     def _read(self, data: bytes) -> None:

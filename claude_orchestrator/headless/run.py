@@ -25,7 +25,7 @@ from claude_orchestrator.headless.options import RunConfig, RunOptions, run_conf
 from claude_orchestrator.headless.result import RunResult, T_co, U, result_from
 from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
 from claude_orchestrator.headless.start import launch_run
-from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.link import JobLink
@@ -262,7 +262,7 @@ def start_run(
         worktree: The worktree to use, for a run that is not to get a new one.
         reuse_worktree: Leave its folder in place afterwards.
     """
-    folder = JobFolder(store.home() / "jobs" / (job_id or new_job_id()))
+    folder = JobFolder.of(job_id or new_job_id())
     sequel = _Sequel(folder, config)
     handlers = Handlers(config, output, lambda record: result_from(record, folder, sequel))
     launch_run(folder.job_id, prompt, config, handlers, worktree, reuse_worktree=reuse_worktree)

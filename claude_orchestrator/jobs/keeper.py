@@ -55,7 +55,7 @@ class Keeper(Generic[SpecT, StateT]):
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self.halt(Cancelled("The keeper was told to stop.")))
         self.folder = JobFolder(Path(handover.folder))
-        self._driver = driver_of(self.folder.read_state(State).kind)
+        self._driver = driver_of(handover.kind)
         self.state: StateT = self.folder.read_state(self._driver.STATE)
         self.spec: SpecT = self.folder.read("spec", self._driver.SPEC)
         self.private = handover.private
@@ -179,9 +179,13 @@ class Keeper(Generic[SpecT, StateT]):
             self.folder.answers.mkdir(exist_ok=True)
             write_json(self.folder.answers / order["answer"], outcome)
 
+    def remember(self, **facts: Any) -> None:
+        """Change the job's state without writing it, for facts that can wait for the job's end."""
+        self.state = self.state.replace(**facts)
+
     def update(self, **facts: Any) -> None:
         """Change the job's state, which handles read."""
-        self.state = self.state.replace(**facts)
+        self.remember(**facts)
         self.folder.write("state", self.state)
 
     def note(self, **facts: Any) -> None:

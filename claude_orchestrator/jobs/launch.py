@@ -78,6 +78,7 @@ def launch(
             draft.write("state", state)
             folder = store.publish(draft.path, state.job_id)
             handover = Handover(
+                kind=state.kind,
                 folder=str(folder.path),
                 control=control,
                 caller=None if detach else os.getpid(),

@@ -81,8 +81,7 @@ def after_keeper() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def before_start(deadline: Deadline) -> Iterator[None]:
+def before_start(deadline: Deadline) -> contextlib.AbstractContextManager[None]:
     """Bring what the caller runs, before it starts a keeper, under the job's deadline."""
 
     def late() -> OrchestratorError | None:
@@ -94,8 +93,7 @@ def before_start(deadline: Deadline) -> Iterator[None]:
             "filter or the CLI was slow. Try `git status` and `claude-orchestrator doctor`."
         )
 
-    with supervised(late):
-        yield
+    return supervised(late)
 
 
 def check_stop() -> None:

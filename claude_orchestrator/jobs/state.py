@@ -90,6 +90,7 @@ class Handover(Record):
         timeout, began: The job's `Deadline`.
     """
 
+    kind: str
     folder: str
     control: int
     caller: int | None

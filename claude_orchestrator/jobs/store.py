@@ -147,13 +147,18 @@ class JobFolder:
         self.log = path / "keeper.log"
 
     @classmethod
+    def of(cls, job_id: str) -> JobFolder:
+        """Where the job is kept, whether it exists or not."""
+        return cls(home() / "jobs" / job_id)
+
+    @classmethod
     def find(cls, job_id: str) -> JobFolder:
         if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id.strip())):
             raise InvalidInput(
                 f"{brief(job_id)} is not a job id, which is 'job_' and 24 hex digits. "
                 "`claude-orchestrator jobs` lists them."
             )
-        folder = cls(home() / "jobs" / job_id.strip())
+        folder = cls.of(job_id.strip())
         if not folder.path.is_dir():
             raise JobNotFound(
                 f"There is no job {folder.job_id} in {home()}. It may have been pruned, or be in "

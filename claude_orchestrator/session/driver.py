@@ -78,7 +78,7 @@ def _finish(keeper: SessionKeeper, workspace: Workspace) -> None:
         # A stop is how a session ends, so this must not pass for one.
         raise GitError(str(cut_short)) from None
     finally:
-        keeper.note(branch=workspace.branch)
+        keeper.remember(branch=workspace.branch)
 
 
 def _start(keeper: SessionKeeper, log: LogWriter) -> Monitor:
@@ -99,9 +99,9 @@ def _start(keeper: SessionKeeper, log: LogWriter) -> Monitor:
 def _stop(keeper: SessionKeeper, monitor: Monitor | None) -> None:
     try:
         if monitor:
-            keeper.note(screen=monitor.terminal.screen())
+            keeper.remember(screen=monitor.terminal.screen())
             monitor.terminal.stop()
-            keeper.note(exit_code=monitor.terminal.exit_code)
+            keeper.remember(exit_code=monitor.terminal.exit_code)
     finally:
         if keeper.spec.pane:
             pane_of(keeper.spec).close()

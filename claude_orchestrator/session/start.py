@@ -146,7 +146,7 @@ class _Work(Record):
 def _jobs_of(session_id: str) -> Iterator[JobFolder]:
     """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
     for info in newest_jobs():
-        folder = JobFolder(store.home() / "jobs" / info.job_id)
+        folder = JobFolder.of(info.job_id)
         try:
             if folder.read("state", _Work).session_id == session_id:
                 yield folder

@@ -56,7 +56,7 @@ def drive(keeper: ShellKeeper) -> None:
         keeper.children.pump_until(output.delivered, _CALLBACK_GRACE_SECONDS)
         raise _explained(error, keeper) from None
     finally:
-        keeper.state = keeper.state.replace(exit_code=child.exit_code)
+        keeper.remember(exit_code=child.exit_code)
         keeper.folder.reserve.unlink(missing_ok=True)
         output.save()
     output.discard_the_rest()

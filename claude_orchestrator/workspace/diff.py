@@ -32,7 +32,7 @@ def _diff(edits: list[Edit], archive: Archive, *options: str) -> bytes:
     if not edits:
         return b""
     for version in {v for edit in edits for v in (edit.before, edit.after) if v}:
-        archive.blob(version)  # git would take a damaged copy for the file's content.
+        archive.content(version)  # git would take a damaged copy for the file's content.
     with storing(archive.folder), tempfile.TemporaryDirectory() as scratch:
         git = Git(Path(scratch), GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
         git.run("init", "--template=")

@@ -33,7 +33,7 @@ def rewrite(root: Path, edits: list[Edit], archive: Archive) -> None:
     """Make each path hold its `after`. Its `before` must be what it holds now."""
     for edit in edits:
         if edit.after and not edit.after.is_folder:
-            archive.blob(edit.after)  # A damaged copy is found before anything is touched.
+            archive.content(edit.after)  # A damaged copy is found before anything is touched.
     try:
         _place(root, edits, archive)
     except BaseException:

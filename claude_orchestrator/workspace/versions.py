@@ -88,19 +88,17 @@ class Archive:
         store.write_json(self.folder / f"{name}.json", {"format": FORMAT, **manifest._asdict()})
 
     def blob(self, version: Version) -> Path:
-        """The file that holds the version's bytes. Raises StoreError if it no longer does."""
-        path = self.blobs / version.digest
-        try:
-            with open(path, "rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-        except (OSError, ValueError) as error:
-            raise store.damaged(path, str(error)) from error
-        if digest != version.digest:
-            raise store.damaged(path, "its bytes are not those that were saved")
-        return path
+        return self.blobs / version.digest
 
     def content(self, version: Version) -> bytes:
-        return self.blob(version).read_bytes()
+        path = self.blob(version)
+        try:
+            content = path.read_bytes()
+        except (OSError, ValueError) as error:
+            raise store.damaged(path, str(error)) from error
+        if hashlib.sha256(content).hexdigest() != version.digest:
+            raise store.damaged(path, "its bytes are not those that were saved")
+        return content
 
     def add_bytes(self, mode: int, content: bytes) -> Version:
         return Version(mode, self._add(io.BytesIO(content)))

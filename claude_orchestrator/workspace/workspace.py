@@ -54,10 +54,9 @@ class Workspace:
 
 def open_workspace(folder: JobFolder, spec: WorkspaceSpec) -> Workspace:
     """The job's workspace as it stands, in its keeper or after that has died."""
-    return Isolated(folder, spec) if spec.worktree else in_place(archive_of(folder), Path(spec.cwd))
-
-
-def in_place(archive: Archive, cwd: Path) -> Workspace:
+    if spec.worktree:
+        return Isolated(folder, spec)
+    archive, cwd = archive_of(folder), Path(spec.cwd)
     root = find_root(cwd)
     return InPlace(archive, root, cwd) if root or has_baseline(archive) else Workspace()
 

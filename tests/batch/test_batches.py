@@ -10,7 +10,15 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
-from tests.support import CALL_COST, files_of, git, job_processes, python_process, wait_until
+from tests.support import (
+    CALL_COST,
+    assert_no_worktree_is_left,
+    files_of,
+    git,
+    job_processes,
+    python_process,
+    wait_until,
+)
 
 pytestmark = pytest.mark.wiring
 
@@ -28,8 +36,8 @@ def statuses(batch):
 
 
 def assert_nothing_is_left(model, repo):
-    assert len(git(repo, "worktree", "list").splitlines()) == 1
-    assert (job_processes(), list(model.home.glob("store/worktrees/*"))) == ([], [])
+    assert_no_worktree_is_left(model, repo)
+    assert job_processes() == []
 
 
 def test_each_task_gets_a_branch_from_reused_worktrees(model, repo, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Session, run, run_many
 from tests.support import (
+    assert_no_worktree_is_left,
     commit_all,
     git,
     job_folder,
@@ -52,8 +53,7 @@ class Stall:
 
     def assert_nothing_is_left(self):
         assert (self.running(), job_processes()) == ([], [])
-        assert len(git(self.repo, "worktree", "list").splitlines()) == 1
-        assert list(self.model.home.glob("store/worktrees/*")) == []
+        assert_no_worktree_is_left(self.model, self.repo)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import claude_orchestrator as co
 from claude_orchestrator import FileChange, LocalRun, run
 from tests.support import (
     CALL_COST,
+    assert_no_worktree_is_left,
     commit_all,
     files_of,
     git,
@@ -28,11 +29,6 @@ COMMIT = "git -c user.name=C -c user.email=c@example.com commit -qm"
 
 def committed_files(repo, branch):
     return git(repo, "diff-tree", "-r", "--name-only", "--no-commit-id", branch).split()
-
-
-def assert_no_worktree_is_left(model, repo):
-    assert len(git(repo, "worktree", "list").splitlines()) == 1
-    assert list(model.home.glob("store/worktrees/*")) == []
 
 
 def test_a_failing_suite_is_fed_back_until_it_passes(model, repo):
