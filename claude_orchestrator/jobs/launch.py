@@ -19,6 +19,7 @@ from claude_orchestrator.errors import CliUnavailable
 from claude_orchestrator.jobs import forks, locks, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.prune import prune_if_due
+from claude_orchestrator.jobs.spawn import BOOT_MODULE
 from claude_orchestrator.jobs.state import Handover, Private, State
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.records import Record
@@ -31,7 +32,7 @@ _RESERVE_BYTES = 128 * 1024
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 _BOOT = (
     "import sys; sys.path.insert(0, sys.argv[1]); import claude_orchestrator; del sys.path[0]; "
-    "from claude_orchestrator.jobs.boot import main; main()"
+    f"from {BOOT_MODULE} import main; main()"
 )
 
 

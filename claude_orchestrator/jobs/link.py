@@ -70,7 +70,8 @@ class JobLink(Generic[S]):
         try:
             self.wait()
         except StoreError:
-            # With its records gone, there is no telling whether a keeper is left to do it.
+            # Its lock may be gone with its records, while its keeper is still saving the work.
+            tree.stop_keeper(self.job_id)
             tree.end_marked(self.job_id)
             raise
 

@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 
+BOOT_MODULE = "claude_orchestrator.jobs.boot"
 JOB_MARKER = "CLAUDE_ORCHESTRATOR_JOB"
 # The keeper's stdin is its line to the caller.
 CALLER_SOCKET = 0

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.spawn import JOB_MARKER
+from claude_orchestrator.jobs.deadline import Deadline, poll
+from claude_orchestrator.jobs.spawn import BOOT_MODULE, JOB_MARKER
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -30,6 +30,33 @@ def end_descendants() -> None:
 def end_marked(job_id: str) -> None:
     """Kill what a dead keeper's job left running."""
     _kill_all(lambda: _marked(job_id))
+
+
+def stop_keeper(job_id: str) -> None:
+    """Stop a keeper that its job's folder no longer leads to, and wait until it has exited."""
+    import psutil
+
+    def is_keeper(process: Process) -> bool:
+        with contextlib.suppress(psutil.Error, OSError):
+            argv = process.cmdline()
+            return argv[-1:] == [job_id] and any(BOOT_MODULE in word for word in argv)
+        return False
+
+    keepers = list(filter(is_keeper, psutil.process_iter()))
+    for keeper in keepers:
+        with contextlib.suppress(psutil.Error):
+            keeper.terminate()
+    # A process loses its command line before it lets go of its locks.
+    poll(lambda: not any(map(is_alive, keepers)), None)
+
+
+def is_alive(process: Process) -> bool:
+    import psutil
+
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def end_tree(pid: int) -> None:

@@ -13,8 +13,8 @@ from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.errors import TmuxError
 from claude_orchestrator.jobs import tree
 from claude_orchestrator.jobs.spawn import marked
+from claude_orchestrator.jobs.tree import is_alive
 from claude_orchestrator.session.spec import SessionKeeper, SessionSpec
-from claude_orchestrator.terminal.processes import is_alive
 from claude_orchestrator.terminal.pty import spawn_on_pty
 from claude_orchestrator.terminal.screen import Screen
 from claude_orchestrator.terminal.tmux import Pane, Tmux, pane_command

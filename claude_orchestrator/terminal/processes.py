@@ -6,21 +6,8 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from psutil import Process
 
 _SHELLS = ("sh", "bash", "zsh", "fish", "dash", "ksh", "mksh", "ash", "tcsh", "csh")
-
-
-def is_alive(process: Process) -> bool:
-    import psutil
-
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 def foreground_group(pid: int) -> int | None:

@@ -13,7 +13,8 @@ from claude_orchestrator.claude.start.settings import config_folder
 from claude_orchestrator.claude.stream.transcript import Transcript
 from claude_orchestrator.errors import CliFailed, TmuxError
 from claude_orchestrator.jobs.deadline import poll
-from claude_orchestrator.terminal.processes import foreground_group, is_alive
+from claude_orchestrator.jobs.tree import is_alive
+from claude_orchestrator.terminal.processes import foreground_group
 from claude_orchestrator.terminal.tmux import Pane
 
 if TYPE_CHECKING:

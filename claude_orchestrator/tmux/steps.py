@@ -23,7 +23,8 @@ from claude_orchestrator.errors import (
     TmuxError,
 )
 from claude_orchestrator.jobs.deadline import Deadline, poll
-from claude_orchestrator.terminal.processes import is_alive, shell_is_listening
+from claude_orchestrator.jobs.tree import is_alive
+from claude_orchestrator.terminal.processes import shell_is_listening
 from claude_orchestrator.text import one_line, printable
 from claude_orchestrator.tmux.resident import Resident
 from claude_orchestrator.tmux.starting import await_answer, start_cli

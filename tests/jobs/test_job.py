@@ -122,6 +122,7 @@ def test_a_job_ends_when_its_store_is_deleted(model, busy, cancel):
     if cancel:
         with pytest.raises(co.StoreError, match=job.job_id):
             job.cancel()
+        assert job_processes() == []
     wait_until(lambda: not command.is_running() and not job_processes())
 
 
