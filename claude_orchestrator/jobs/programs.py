@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import IO, Generic, NamedTuple, TypeVar
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import DeadlineExceeded, JobLost, OrchestratorError
@@ -28,6 +29,8 @@ _QUICK_SECONDS = 0.5
 _STALL_SECONDS = 2.5
 # Where saving is the very thing that was asked for, a stall is borne longer.
 _UNHURRIED_SECONDS, _UNHURRIED_CODES = 10, (STOPPED, JobLost.code)
+# A filter may also trickle for ever, so all waiting after a stop may add up to this many stalls.
+_STALLS_IN_ALL = 4
 
 
 class ProgramStopped(Exception):
@@ -44,9 +47,22 @@ class ProgramStopped(Exception):
         return type(self.reason)(f"{self.reason} {consequence}", code=self.reason.code)
 
 
+class _Patience:
+    """How long the programs that save one job's work have waited since the job was stopped."""
+
+    waited = 0.0
+
+    def has_run_out(self, reason: OrchestratorError, idle: float) -> bool:
+        stall = _UNHURRIED_SECONDS if reason.code in _UNHURRIED_CODES else _STALL_SECONDS
+        if idle < stall and self.waited < stall * _STALLS_IN_ALL:
+            return False
+        self.waited = 0  # What can be saved without that filter gets its own time.
+        return True
+
+
 class _Supervisor(NamedTuple):
     stop_reason: Callable[[], OrchestratorError | None] = lambda: None
-    patient: bool = False
+    patience: _Patience | None = None
     on_stall: Callable[[], object] = lambda: None
 
 
@@ -65,8 +81,8 @@ def supervised(stop_reason: Callable[[], OrchestratorError | None]) -> Iterator[
 
 
 def patiently() -> contextlib.AbstractContextManager[None]:
-    """For saving work, which must go on after a stop: only a program that stalls is killed."""
-    return _using(_supervisor.get()._replace(patient=True))
+    """For saving work, which must go on after a stop: only a program that waits is killed."""
+    return _using(_supervisor.get()._replace(patience=_Patience()))
 
 
 def on_stall(callback: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
@@ -99,7 +115,7 @@ def before_start(deadline: Deadline) -> contextlib.AbstractContextManager[None]:
 def check_stop() -> None:
     """For a long loop of our own: raise if a program would be killed at once."""
     supervisor = _supervisor.get()
-    if not supervisor.patient and (reason := supervisor.stop_reason()):
+    if not supervisor.patience and (reason := supervisor.stop_reason()):
         raise ProgramStopped(reason)
 
 
@@ -122,8 +138,11 @@ def run_program(
     source = pipe if stdin else subprocess.DEVNULL
     with forks.held_off():
         process = subprocess.Popen(argv, stdin=source, stdout=pipe, stderr=pipe, cwd=cwd, env=env)
+    # It is read apart, since a daemon that a filter left behind may hold it open for ever.
+    stderr, process.stderr = process.stderr, None
+    complaints: list[bytes] = []
     try:
-        # In a thread, since a daemon that a filter left behind may hold the pipes open for ever.
+        reader = Background(lambda: _read_into(complaints, stderr))
         exchange = Background(lambda: process.communicate(stdin or None))
         _watch(process, exchange, Deadline(timeout))
     except BaseException:
@@ -131,8 +150,9 @@ def run_program(
             tree.end_tree(process.pid)
         process.wait()
         raise
-    stdout, stderr = exchange.result()
-    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+    stdout, _ = exchange.result()
+    reader.join(_QUICK_SECONDS)
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, b"".join(complaints))
 
 
 def probe(
@@ -167,6 +187,13 @@ class Background(threading.Thread, Generic[T]):
         return self._outcome
 
 
+def _read_into(pieces: list[bytes], pipe: IO[bytes] | None) -> None:
+    assert pipe is not None
+    with pipe:
+        while piece := os.read(pipe.fileno(), 1 << 16):
+            pieces.append(piece)
+
+
 def _watch(process: subprocess.Popen[bytes], exchange: threading.Thread, limit: Deadline) -> None:
     supervisor = _supervisor.get()
     idle, wakings, is_told = Deadline(None), None, False
@@ -176,16 +203,19 @@ def _watch(process: subprocess.Popen[bytes], exchange: threading.Thread, limit: 
             return
         if limit.passed:
             raise subprocess.TimeoutExpired(process.args, limit.seconds or 0)
+        is_waiting = False
         if supervisor is not _NOBODY and limit.elapsed > _QUICK_SECONDS:
             before, wakings = wakings, tree.wakings(process.pid)
-            if before not in (None, wakings) or tree.wants_processor(process.pid):
+            is_waiting = not tree.wants_processor(process.pid)
+            if before not in (None, wakings) or not is_waiting:
                 idle = Deadline(None)
             elif idle.elapsed >= _STALL_SECONDS and not is_told:
                 is_told = True
                 supervisor.on_stall()
         if reason := supervisor.stop_reason():
-            patience = _UNHURRIED_SECONDS if reason.code in _UNHURRIED_CODES else _STALL_SECONDS
-            if not supervisor.patient or idle.elapsed >= patience:
+            if (patience := supervisor.patience) and is_waiting:
+                patience.waited += _LOOK_SECONDS
+            if not patience or patience.has_run_out(reason, idle.elapsed):
                 raise ProgramStopped(reason)
 
 

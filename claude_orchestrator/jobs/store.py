@@ -144,6 +144,7 @@ class JobFolder:
         self.answers = path / "answers"
         self.reserve = path / "reserve"
         self.keep = path / "keep"
+        self.unsaved = path / "unsaved"
         self.log = path / "keeper.log"
 
     @classmethod

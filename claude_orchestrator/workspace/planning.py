@@ -52,6 +52,12 @@ def plan_sequel(
 ) -> WorktreePlan:
     """The folder and branch of an earlier job again, from whatever the branch holds now."""
     root, branch = Path(earlier.root), earlier.branch
+    if job.unsaved.exists():
+        raise GitError(
+            f"The work of {job.job_id} was not committed, and the next turn would lack it. Commit "
+            f"the files that you want from {job.unsaved} to the branch {branch}, then move that "
+            "folder away and try again."
+        )
     tip = commits.branch_tip(root, branch)
     if tip is None and had_work:
         raise GitError(f"The branch {branch} was deleted, so its work cannot go on. Start afresh.")

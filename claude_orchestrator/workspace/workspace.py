@@ -188,7 +188,9 @@ class Isolated(Workspace):
         if not self._worktree.folder.exists() or (self.branch and not self._folder.path.exists()):
             self._worktree.remove()
             return GitError(f"The work could not be recorded, since its folder is gone: {error}")
-        kept = self._worktree.folder.rename(self._folder.path / "unsaved")
+        # These are the only copy, so they are kept even if the job's folder has been deleted.
+        self._folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        kept = self._worktree.folder.rename(self._folder.unsaved)
         self._folder.keep.touch()
         self._worktree.remove()
         if isinstance(error, programs.ProgramStopped):

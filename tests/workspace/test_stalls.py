@@ -1,5 +1,6 @@
 """A deadline, a cancel and the caller's death reach git too, even in a filter that never ends."""
 
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -221,3 +222,45 @@ def test_a_task_that_is_stopped_in_git_spoils_no_later_one(model, repo, stall, t
         **EDITING,
     )
     assert [outcome.status for outcome in batch] == ["done", "failed", "done"]
+
+
+def test_a_filter_that_trickles_for_ever_does_not_hold_a_cancel(model, repo, stall):
+    stall.begin("smudge", only_for="new", wait="cat > /dev/null; while echo x; do sleep 0.3; done")
+    model.when("work").write("new.big", "mine").reply("ok")
+    job = LocalRun.start("work", cwd=repo, **EDITING)
+    stall.await_it()
+    job.cancel()
+    assert git(repo, "show", f"{job.result.branch}:new.big") == "mine"
+    stall.assert_nothing_is_left()
+
+
+def test_a_daemon_that_a_filter_leaves_holds_nothing_up(model, repo, stall):
+    stall.begin("smudge", only_for="old", wait="(sleep 600 < /dev/null > /dev/null &)")
+    model.when("work").write("c.txt", "x").reply("ok")
+    assert git(repo, "show", f"{run('work', cwd=repo, **EDITING).branch}:c.txt") == "x"
+    stall.assert_nothing_is_left()
+
+
+def test_no_follow_up_goes_on_without_work_that_was_not_saved(model, repo, stall, tmp_path):
+    stall.begin("clean", only_for="new")
+    model.when("work").write("new.big", "mine").reply("ok")
+    model.when("more").reply("went on")
+    job = LocalRun.start("work", cwd=repo, **EDITING)
+    stall.await_it()
+    job.cancel()
+    kept = job_folder(job.job_id) / "unsaved"
+    with pytest.raises(co.GitError, match=str(kept)):
+        job.result.follow_up("more")
+    kept.rename(tmp_path / "rescued")
+    assert job.result.follow_up("more").text == "went on"
+
+
+def test_work_that_is_not_saved_outlives_the_jobs_folder(model, repo, stall):
+    stall.begin("clean", only_for="new")
+    model.when("work").write("new.big", "mine").reply("ok")
+    job = LocalRun.start("work", cwd=repo, **EDITING)
+    stall.await_it()
+    folder = job_folder(job.job_id)
+    shutil.rmtree(folder)
+    wait_until(lambda: not job_processes())
+    assert (folder / "unsaved/new.big").read_text() == "mine"
