@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
 import itertools
+import pickle
+import pkgutil
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +27,28 @@ class Parcel:
 
     def __init__(self, key: str, order: Order, earlier_work: Bundle | None) -> None:
         self.key = key
-        self.order = order
         self.earlier_work = earlier_work
+        # As bytes, so that the scheduler does not pickle it again in its own way.
+        self._order = _pickled(order)
+
+    def order(self) -> Order:
+        order: Order = pickle.loads(self._order)
+        return order
+
+
+def _pickled(order: Order) -> bytes:
+    """A script's dataclass is sent by value, and a copy of MISSING would pass for a default."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> Any:
+            if value is dataclasses.MISSING:
+                return pkgutil.resolve_name, ("dataclasses:MISSING",)
+            return super().reducer_override(value)
+
+    file = io.BytesIO()
+    Pickler(file).dump(order)
+    return file.getvalue()
 
 
 class Base:
@@ -54,7 +77,8 @@ def run_order(parcel: Parcel, base: Base) -> Returned | None:
     """Run the job. Returns None, at no cost, if Dask is repeating a dead worker's task."""
     from distributed import get_worker
 
-    worker, job_id = get_worker(), parcel.order.job_id
+    worker, order = get_worker(), parcel.order()
+    job_id = order.job_id
     claimed, stop = signals(job_id)
     if claimed.is_set():
         return None
@@ -65,7 +89,7 @@ def run_order(parcel: Parcel, base: Base) -> Returned | None:
         task = worker.state.tasks.get(job_id)
         return task is None or task.state == "cancelled" or bool(stop.is_set())
 
-    order = _localised(parcel, base.bundle)
+    order = _localised(order, parcel, base.bundle)
     assert order.worktree is not None
     if must_stop():
         raise Cancelled("The batch was cancelled.")
@@ -104,9 +128,9 @@ def _free_lane(key: str, stack: contextlib.ExitStack) -> int:
     return lane
 
 
-def _localised(parcel: Parcel, base: Bundle) -> Order:
+def _localised(order: Order, parcel: Parcel, base: Bundle) -> Order:
     """The order for this worker's own clone, which is made on first use."""
-    order, tree = parcel.order, parcel.order.worktree
+    tree = order.worktree
     assert tree is not None
     root = store.area("cluster") / parcel.key / ref_word("", tree.root) / Path(tree.root).name
     with _holding_clones(parcel.key):

@@ -114,3 +114,19 @@ def test_budget_cancel_and_the_callers_death_reach_running_tasks(model, repo, cl
     with python_process(code, client.scheduler.address, cwd=repo):
         wait_until(lambda: len(model.requests) == 6)
     wait_until(lambda: not running())
+
+
+def test_a_scripts_dataclass_is_an_output_on_the_cluster_and_here_afterwards(model, repo, cluster):
+    code = """
+        import dataclasses, sys, distributed, claude_orchestrator as co
+        @dataclasses.dataclass
+        class Count:
+            files: int
+        with distributed.Client(sys.argv[1]) as client:
+            batch = co.run_many(["count"], cluster=client, output=Count, progress=False)
+        print(batch[0].error or batch[0].result.output)
+        print(co.run("count", output=Count, env={"ANTHROPIC_API_KEY": "scripted"}).output)
+    """
+    model.when("count").output({"files": 2})
+    with python_process(code, cluster[0].scheduler.address, cwd=repo) as script:
+        assert script.stdout.read() == "Count(files=2)\n" * 2
