@@ -191,10 +191,13 @@ class Batch:
         """Delete the batch's branches and free its name. It stays readable until that is reused."""
         ledger = self._ledger
         with ledger.holding(), store.storing(ledger.folder):
+            ledger.read()  # If it is damaged, nothing is deleted.
             for entry in map(resuming.settle, ledger.all_entries()):
                 for branch, root in entry.branches.items():
                     delete_branch(Path(root), branch)
                 entry.branch, entry.branches = None, {}
+                # Its work is gone, even if the batch's record never comes to say so.
+                entry.final = entry.paused = False
                 ledger.save(entry)
             Here(ledger.key).close()
             resuming.drop_base_refs(ledger)
@@ -250,7 +253,10 @@ class Batch:
     def _repr_html_(self) -> str | None:
         from claude_orchestrator.batch.views import batch_view
 
-        entries = self._stored(self._order())
+        try:
+            entries = self._stored(self._order())
+        except StoreError:
+            return None
         if self._is_lost(entries):
             return None  # The notebook then shows `repr`.
         return batch_view(self.name, list(map(self._outcome, entries)), known_cost(entries))

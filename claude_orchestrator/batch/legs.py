@@ -89,10 +89,20 @@ def failed_attempts(paused: list[RunResult[Any]]) -> int:
     return sum(max(result.attempts - 1, 0) for result in paused)
 
 
-def _worktree(ledger: Ledger, plan: Plan, entry: Entry, root: Path, base: str) -> WorktreePlan:
+def enter_unreadable(ledger: Ledger, entry: Entry, base: tuple[Path, str] | None) -> None:
+    """For a leg whose job cannot be read: it may have spent its share, and made its branch."""
+    entry.legs[-1].cost_usd = None
+    if base and commits.branch_tip(base[0], branch := _branch(ledger, entry)):
+        entry.branch, entry.branches[branch] = branch, str(base[0])
+
+
+def _branch(ledger: Ledger, entry: Entry) -> str:
     batch = commits.ref_word(ledger.name, ledger.key)
-    task = commits.ref_word(plan.name, entry.present_legs[0].job_id)
-    branch = f"claude-batch/{batch}/{task}"
+    return f"claude-batch/{batch}/{commits.ref_word(entry.name, entry.present_legs[0].job_id)}"
+
+
+def _worktree(ledger: Ledger, plan: Plan, entry: Entry, root: Path, base: str) -> WorktreePlan:
+    branch = _branch(ledger, entry)
     start = (entry.branch and commits.branch_tip(root, branch)) or base
     message = commit_message(plan.config.commit_message, plan.prompt)
     return WorktreePlan(

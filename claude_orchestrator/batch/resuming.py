@@ -116,8 +116,10 @@ def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]
 
 
 def drop_base_refs(ledger: Ledger) -> None:
-    for base in ledger.read().bases:
-        Git(Path(base.root)).run("update-ref", "-d", base_ref(ledger, base.commit))
+    """They are listed by git, since a record that was made afresh lacks the earlier ones."""
+    for git in (Git(Path(root)) for root in {base.root for base in ledger.read().bases}):
+        for ref in git.text("for-each-ref", "--format=%(refname)", base_ref(ledger, "")).split():
+            git.run("update-ref", "-d", ref)
 
 
 def base_ref(ledger: Ledger, commit: str) -> str:

@@ -189,12 +189,14 @@ class Runner:
             entry.status = "running"
             self._ledger.save(entry)
             raised = self._run_job(plan, entry, leg)
-            error = entry.close_leg()
+            stored = entry.close_leg()
+            error = raised or stored
+            if error and error.code == store.DAMAGED and not leg.cost_usd:
+                legs.enter_unreadable(self._ledger, entry, self._bases.get(plan.name))
         finally:
             self._gate.leave(share, leg.charged)
         if leg.lost:
             return errors.JobLost("The task's worker died. See the cluster's logs, and call again.")
-        error = raised or error
         entry.paused = resuming.is_pause(entry, error, own_limit)
         return error
 

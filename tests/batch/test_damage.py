@@ -72,6 +72,24 @@ def test_a_damaged_record_of_the_batch_costs_nothing(model, repo, call):
     assert [outcome.reused for outcome in call()] == [True, True]
 
 
+def test_a_discard_that_cannot_be_recorded_deletes_nothing(model, repo, call):
+    batch = call()
+    cut_in_half(next(model.home.glob("store/batches/*/batch.json")))
+    with pytest.raises(co.StoreError, match=r"batch\.json"):
+        batch.discard()
+    assert batch._repr_html_() is None
+    assert call().apply().applied == ["x", "y"]
+
+
+def test_discarded_work_is_done_again_although_the_batchs_record_is_damaged(model, repo, call):
+    call().discard()
+    cut_in_half(next(model.home.glob("store/batches/*/batch.json")))
+    batch = call()
+    assert [outcome.reused for outcome in batch] == [False, False]
+    batch.discard()
+    assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+
 @pytest.mark.parametrize("victim", ["job", "notes"])
 def test_damage_to_a_running_task_stops_no_other(model, repo, victim):
     release = threading.Event()
@@ -87,3 +105,6 @@ def test_damage_to_a_running_task_stops_no_other(model, repo, victim):
             release.set()
         assert [outcome.status for outcome in batch.wait()] == ["failed", "done"]
     assert len(git(repo, "worktree", "list").splitlines()) == 1
+    if victim == "job":
+        assert batch[0].cost_usd is None, "what it spent is not known, and is not nothing"
+        assert git(repo, "show", f"{batch[0].branch}:x.txt") == "x"
