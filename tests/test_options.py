@@ -5,8 +5,9 @@ import inspect
 import itertools
 import re
 import textwrap
-from typing import TypedDict
+from typing import Literal, TypedDict
 
+import pydantic
 import pytest
 
 import claude_orchestrator as co
@@ -154,11 +155,35 @@ def test_a_schema_that_is_too_large_is_refused_before_it_is_validated(count):
         cli_schema({"type": "object", "properties": properties})
 
 
+def wide(count):
+    return TypedDict("Wide", {f"f{n}": str for n in range(count)})
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda: wide(6000),
+        lambda: list[TypedDict("Outer", {"inner": wide(6000) | None})],
+        lambda: type(
+            "Child", (type("Parent", (), {"__annotations__": wide(6000).__annotations__}),), {}
+        ),
+        lambda: Literal[tuple(range(40_000))],
+    ],
+)
+def test_a_type_that_is_too_wide_is_refused_before_its_schema_is_made(output):
+    with pytest.raises(co.InvalidInput, match="too many fields or choices"):
+        cli_schema(output())
+
+
+def test_a_type_of_many_small_models_is_taken():
+    parts = {f"m{n}": (pydantic.create_model(f"M{n}", x=(int, ...)), ...) for n in range(300)}
+    assert len(cli_schema(pydantic.create_model("Whole", **parts))["$defs"]) == 300
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (lambda: {"env": dict.fromkeys(range(200_000))}, "100,000 items"),
-        (lambda: {"output": TypedDict("Big", dict.fromkeys(map(str, range(6000)), str))}, "fields"),
         (lambda: {"max_turns": 10**5000}, "max_turns"),
         (lambda: {"allowed_tools": ["Read(" + ")" * 400_000 + "x"]}, "not a tool rule"),
     ],

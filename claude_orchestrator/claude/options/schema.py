@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import json
+import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from claude_orchestrator.checking import check_size
 from claude_orchestrator.errors import InvalidInput, OutputInvalid
@@ -16,8 +19,8 @@ WRAPPER_TITLE = "WrappedOutput"
 _MOST_BYTES = 100_000
 # Before the keywords that the CLI does not know are dropped.
 _MOST_GIVEN_BYTES = 300_000
-# More than this cannot fit, and Pydantic would take seconds to show it.
-_MOST_FIELDS = 5_000
+# The least that each takes in a schema.
+_FIELD_BYTES, _CHOICE_BYTES = 20, 3
 # The keywords that the CLI's validator knows. It refuses a schema with any other.
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "contains", "allOf", "anyOf")
@@ -41,8 +44,8 @@ def cli_schema(output: Any) -> dict[str, Any]:
     is_schema = isinstance(output, Mapping)
     if is_schema:
         check_size("The schema of `output`", output, _MOST_GIVEN_BYTES)
-    elif len(getattr(output, "__annotations__", ())) > _MOST_FIELDS:
-        raise InvalidInput(f"`output` is over the limit of {_MOST_FIELDS:,} fields. Ask for fewer.")
+    else:
+        _check_width(output)
     try:
         schema = (
             _from_dict(dict(output)) if is_schema else _as_object(_adapter(output).json_schema())
@@ -63,6 +66,34 @@ def cli_schema(output: Any) -> dict[str, Any]:
             "Ask for a smaller type."
         )
     return schema
+
+
+def _check_width(output: Any) -> None:
+    """Refuse a type whose schema cannot fit, which Pydantic would take seconds to show."""
+    room, waiting, seen = _MOST_BYTES, [output], set()
+    while waiting:
+        hint = waiting.pop()
+        inner = [typing.get_origin(hint), *typing.get_args(hint)]
+        fields: set[str] = set()
+        if inner[0] is Literal:
+            inner, room = [], room - _CHOICE_BYTES * len(inner)
+        elif isinstance(hint, type) and hint not in seen:
+            seen.add(hint)
+            names = (name for base in hint.__mro__ for name in getattr(base, "__annotations__", ()))
+            # The rest are Pydantic's own, or private.
+            fields = {name for name in names if not name.startswith(("_", "model_"))}
+            room -= _FIELD_BYTES * len(fields)
+            room -= _CHOICE_BYTES * len(hint) if isinstance(hint, enum.EnumType) else 0
+        if room < 0:
+            raise InvalidInput(
+                f"`output` has too many fields or choices for the limit of {_MOST_BYTES:,} bytes "
+                "on its schema. Ask for a smaller type."
+            )
+        if fields:
+            # A name that cannot be resolved is for Pydantic to report.
+            with contextlib.suppress(Exception):
+                inner += map(typing.get_type_hints(hint).get, fields)
+        waiting += (part for part in inner if part is not None)
 
 
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
