@@ -55,6 +55,8 @@ def check_limit(limit: int | None) -> None:
     """For the length of a list that is asked for."""
     check_type("limit", limit, int | None)
     check_positive("limit", limit)
+    if limit and limit > sys.maxsize:
+        raise InvalidInput("limit is too large. For no limit, pass None.")
 
 
 def check_wait(timeout: float | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,8 +68,13 @@ class CloudSession(Job):
             super().__init__(folder)
         self._creation: JobLink[CloudState] | None = self._link if folder else None
         self._session_id: str | None = None
-        self._cache = Path(folder.read("spec", CloudSpec).cache) if folder else cache_folder(None)
         self._claude: StrPath | None = None
+
+    @functools.cached_property
+    def _cache(self) -> Path:
+        """Read late, so that a job whose spec is damaged can be attached to and cancelled."""
+        job = self._creation
+        return Path(job.folder.read("spec", CloudSpec).cache) if job else cache_folder(None)
 
     @classmethod
     def start(cls, description: str, **options: Unpack[CloudOptions]) -> CloudSession:

@@ -17,6 +17,7 @@ from claude_orchestrator.errors import (
     OrchestratorError,
     OutputInvalid,
     SessionNotFound,
+    StoreError,
     WaitTimeout,
 )
 from claude_orchestrator.headless.follow_up import from_store, inherited
@@ -217,10 +218,14 @@ class LocalRun(Job, Generic[T_co]):
 
         if (state := self._link.peek()) is None:
             return None  # The notebook then shows `repr`.
-        lines = deque(filter(None, map(describe, self.events(follow=False))), maxlen=_LINES_SHOWN)
+        try:
+            title, events = one_line(self.prompt), self.events(follow=False)
+            lines = deque(filter(None, map(describe, events)), maxlen=_LINES_SHOWN)
+        except StoreError:
+            return None
         facts = {"job": self.job_id, "error": state.error and state.error.code}
         shown = markup.block("\n".join(lines))
-        return markup.card(one_line(self.prompt), state.status, facts, shown)
+        return markup.card(title, state.status, facts, shown)
 
     def _outcome(self) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
         folder, state = self._link.folder, self._link.state()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ class Deadline:
     """The moment `seconds` after `began`, on a clock that all processes share. None is never."""
 
     def __init__(self, seconds: float | None, began: float | None = None) -> None:
-        self.seconds = seconds
+        self.seconds = seconds and min(seconds, sys.float_info.max)
         self.began = time.monotonic() if began is None else began
 
     @property

@@ -46,7 +46,8 @@ class JobLink(Generic[S]):
         return None
 
     def is_alive(self) -> bool:
-        return locks.is_held(self.folder.lock)
+        lock = self.folder.lock
+        return locks.is_held(lock) or (not lock.exists() and tree.has_keeper(self.job_id))
 
     def error(self, result: Any = None) -> OrchestratorError | None:
         stored = self.state().error
@@ -70,8 +71,6 @@ class JobLink(Generic[S]):
         try:
             self.wait()
         except StoreError:
-            # Its lock may be gone with its records, while its keeper is still saving the work.
-            tree.stop_keeper(self.job_id)
             tree.end_marked(self.job_id)
             raise
 

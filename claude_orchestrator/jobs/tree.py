@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.jobs.deadline import Deadline, poll
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.spawn import BOOT_MODULE, JOB_MARKER
 
 if TYPE_CHECKING:
     from psutil import Process
 
 _GIVE_UP_SECONDS = 5
+# Remembered once found, since a process loses its command line before it lets go of its locks.
+_keepers: dict[str, Process] = {}
 
 
 def end_descendants() -> None:
@@ -32,8 +34,8 @@ def end_marked(job_id: str) -> None:
     _kill_all(lambda: _marked(job_id))
 
 
-def stop_keeper(job_id: str) -> None:
-    """Stop a keeper that its job's folder no longer leads to, and wait until it has exited."""
+def has_keeper(job_id: str) -> bool:
+    """Whether the job's keeper runs, for when the job's folder no longer tells."""
     import psutil
 
     def is_keeper(process: Process) -> bool:
@@ -42,12 +44,12 @@ def stop_keeper(job_id: str) -> None:
             return argv[-1:] == [job_id] and any(BOOT_MODULE in word for word in argv)
         return False
 
-    keepers = list(filter(is_keeper, psutil.process_iter()))
-    for keeper in keepers:
-        with contextlib.suppress(psutil.Error):
-            keeper.terminate()
-    # A process loses its command line before it lets go of its locks.
-    poll(lambda: not any(map(is_alive, keepers)), None)
+    keeper = _keepers.get(job_id) or next(filter(is_keeper, psutil.process_iter()), None)
+    if keeper and is_alive(keeper):
+        _keepers[job_id] = keeper
+        return True
+    _keepers.pop(job_id, None)
+    return False
 
 
 def is_alive(process: Process) -> bool:

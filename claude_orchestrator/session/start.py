@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from claude_orchestrator.claude.account.usage import check_usage
@@ -152,9 +152,25 @@ def _jobs_of(session_id: str) -> Iterator[JobFolder]:
                 yield folder
         except StoreError:
             # To pass over one of this conversation would leave its files behind, unseen.
-            with contextlib.suppress(OSError):
-                if session_id.encode() in (folder.path / "spec.json").read_bytes():
-                    raise
+            if _was_started_on(folder, session_id):
+                raise
+
+
+class _Flags(Record):
+    """Where the spec of a run, and that of a session, name the conversation."""
+
+    conversation: Sequence[str] = ()
+    argv: Sequence[str] = ()
+
+
+def _was_started_on(folder: JobFolder, session_id: str) -> bool:
+    try:
+        spec = folder.read("spec", _Flags)
+    except StoreError:
+        return False
+    flags = {*spec.conversation, *spec.argv}
+    is_resumed = f"--resume={session_id}" in flags and "--fork-session" not in flags
+    return is_resumed or f"--session-id={session_id}" in flags
 
 
 def _spec(

@@ -9,6 +9,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Job, LocalRun, Session, ShellRunner, as_completed
+from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.testing import ScriptedCloud
 from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
 
@@ -114,16 +115,45 @@ def test_showing_a_lost_job_neither_recovers_nor_kills(busy):
             stray.kill()
 
 
-@pytest.mark.parametrize("cancel", [True, False])
-def test_a_job_ends_when_its_store_is_deleted(model, busy, cancel):
+@pytest.mark.parametrize("call", ["cancel", "wait", "as_completed", None])
+def test_a_job_ends_when_its_store_is_deleted(model, busy, call):
     job, command = busy
     (model.home / "store").rename(model.home / "gone")
     shutil.rmtree(model.home / "gone")
-    if cancel:
+    if call == "as_completed":
+        assert (list(as_completed([job])), job_processes()) == ([job], [])
+    elif call:
         with pytest.raises(co.StoreError, match=job.job_id):
-            job.cancel()
+            getattr(job, call)()
         assert job_processes() == []
     wait_until(lambda: not command.is_running() and not job_processes())
+
+
+def test_a_job_whose_lock_is_deleted_is_not_taken_for_lost(shell):
+    job = shell.start("sleep 600")
+    wait_until(lambda: job.status == "running")
+    JobFolder.of(job.job_id).lock.unlink()
+    assert job.status == "running"
+    job.cancel()
+    assert (job.status, job_processes()) == ("cancelled", [])
+
+
+def test_a_damaged_spec_spoils_neither_attaching_nor_showing(model, repo):
+    model.when("work").reply("ok")
+    with ScriptedCloud(["owner/name"]):
+        cloud = co.CloudSession.start("Do it", repo="owner/name", trust=True).wait()
+    run_id = co.run("work", cwd=repo).job_id
+    for job_id in (cloud.job_id, run_id):
+        (job_folder(job_id) / "spec.json").write_text("{")
+        Job.attach(job_id).cancel()
+    assert LocalRun.attach(run_id)._repr_html_() is None
+
+
+def test_a_huge_wait_is_long_and_a_huge_limit_is_refused(shell):
+    job = shell.start("sleep 0.1")
+    assert list(as_completed([job], 10**400)) == [job] and job.wait(10**400)
+    with pytest.raises(co.InvalidInput, match="limit"):
+        Job.list(limit=10**400)
 
 
 FORKING = """
@@ -169,7 +199,8 @@ def test_a_running_job_whose_state_is_damaged_can_be_cancelled(shell):
 
 def test_only_damage_to_its_own_conversation_keeps_a_session_from_resuming(model, repo):
     model.when("work").write("c.txt", "x").reply("ok")
-    ours, other = (co.run("work", cwd=repo, role="implementer") for _ in range(2))
+    ours = co.run("work", cwd=repo, role="implementer")
+    other = co.run(f"work as {ours.session_id} did", cwd=repo, role="implementer")
     (job_folder(other.job_id) / "state.json").write_text("{")
     options = {"cwd": repo, "role": "implementer", "trust": True}
     with Session.start(resume=ours.session_id, **options) as session:
