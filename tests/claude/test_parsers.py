@@ -113,6 +113,7 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
                 assert_handled([raw, samples[-1]])
 
 
+@settings(max_examples=300)
 @given(st.lists(EVENTS | st.dictionaries(WORDS, JSON, max_size=8), max_size=4))
 def test_any_events_are_handled(events):
     assert_handled(events)
