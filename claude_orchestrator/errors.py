@@ -27,7 +27,7 @@ class OrchestratorError(Exception):
         self.details = details
 
     def to_dict(self) -> dict[str, Any]:
-        """The error as JSON data, without its result."""
+        """Return the error as JSON data, without its result."""
         kind = type(self).__name__
         return {"type": kind, "code": self.code, "message": str(self), "details": self.details}
 
@@ -250,7 +250,7 @@ def error_from_dict(record: dict[str, Any], result: Any = None) -> OrchestratorE
     return error
 
 
-def name_some(names: Iterable[str], most: int = 10) -> str:
+def name_some(names: Iterable[object], most: int = 10) -> str:
     """Names for a message, cut short when there are many."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""

@@ -64,11 +64,11 @@ class Policy:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON data that `Policy(**data)` accepts."""
+        """Return JSON data that `Policy(**data)` accepts."""
         return asdict(self)
 
     def covers(self, path: StrPath) -> bool:
-        """Whether the path, with its links resolved, lies in one of the roots."""
+        """Tell whether the path, with its links resolved, lies in one of the roots."""
         resolved = Path(os.path.realpath(os.path.expanduser(path)))
         return any(resolved.is_relative_to(root) for root in self.roots)
 

@@ -26,18 +26,22 @@ class _Declared:
 class Record(_Declared):
     """Each annotated name is a field. `vars(record)` holds them all."""
 
-    _fields: ClassVar[tuple[str, ...]] = ()
+    _fields: ClassVar[frozenset[str]] = frozenset()
+    _defaults: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls._fields = tuple(dict.fromkeys([*cls._fields, *cls.__annotations__]))
+        cls._fields |= set(cls.__annotations__)
+        cls._defaults = {
+            name: getattr(cls, name) for name in sorted(cls._fields) if hasattr(cls, name)
+        }
 
     def __init__(self, **values: Any) -> None:
-        kind = type(self)
-        if unknown := values.keys() - set(self._fields):
-            raise TypeError(f"{kind.__name__} has no field {', '.join(sorted(unknown))}")
-        if missing := [n for n in self._fields if n not in values and not hasattr(kind, n)]:
-            raise TypeError(f"it lacks {', '.join(missing)}")
-        vars(self).update({n: values[n] if n in values else getattr(kind, n) for n in self._fields})
+        values = self._defaults | values
+        if unknown := values.keys() - self._fields:
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
+        if len(values) < len(self._fields):
+            raise TypeError(f"it lacks {', '.join(sorted(self._fields - values.keys()))}")
+        vars(self).update(values)
 
     @classmethod
     def filled_from(cls, source: Record, **values: Any) -> Self:
@@ -69,10 +73,16 @@ def _hints(kind: type) -> dict[str, Any]:
     return {n: hint for n, hint in typing.get_type_hints(kind).items() if not n.startswith("_")}
 
 
+@functools.cache
+def _whole_types(hint: Any) -> set[Any]:
+    """The types of which any JSON value fits the hint. It spares the slower `fits`."""
+    return {dict if choice == dict[str, Any] else choice for choice in choices_of(hint)}
+
+
 def _converted(name: str, value: Any, hint: Any) -> Any:
     if name.endswith("_at") and isinstance(value, int | float) and not 0 <= value < _LAST_SECOND:
         raise TypeError(f"{name} is no date in Unix seconds")
-    if type(value) in choices_of(hint) or fits(value, hint):
+    if type(value) in _whole_types(hint) or fits(value, hint):
         return value
     for choice in choices_of(hint):
         if isinstance(value, list) and len(inner := typing.get_args(choice)) == 1:

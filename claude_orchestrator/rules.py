@@ -37,12 +37,12 @@ class Rules:
 
     @classmethod
     def user(cls) -> Rules:
-        """The rules for all of this user's projects."""
+        """Return the rules for all of this user's projects."""
         return cls(config_folder(os.environ) / "rules")
 
     @classmethod
     def project(cls, cwd: StrPath | None = None) -> Rules:
-        """The rules of the project in this folder. No link is followed out of it."""
+        """Return the rules of the project in this folder. No link is followed out of it."""
         root = existing_folder("cwd", cwd)
         return cls(root / ".claude" / "rules", confined_to=root)
 
@@ -52,19 +52,19 @@ class Rules:
         check_text("rule", text, MAX_RULE_BYTES)
         lines = text.strip().removeprefix("- ").splitlines()
         item = "- " + "\n  ".join(lines) + "\n"
-        with _explaining(path):
+        with _file_errors(path):
             self.folder.mkdir(parents=True, exist_ok=True)
             with open(path, "a+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.seek(0)
                 present = file.read()
-                if _gist(item) not in map(_gist, _ITEM.findall(_text(present) + "\n")):
-                    file.write(_continuation(present, item))
+                if _words(item) not in map(_words, _ITEM.findall(_text(present) + "\n")):
+                    file.write(_bytes_to_append(present, item))
         return path
 
     def show(self) -> dict[str, str]:
-        """The text of each file by its name, in order. One in a subfolder is "folder/name"."""
-        with _explaining(self.folder):
+        """Return each file's text by name, sorted. A file in a subfolder is "folder/name"."""
+        with _file_errors(self.folder):
             return {
                 str(path.relative_to(self.folder).with_suffix("")): _text(path.read_bytes())
                 for path in sorted(self.folder.rglob("*.md"))
@@ -81,7 +81,7 @@ class Rules:
                 f"There are no rules named {path.stem!r} in {self.folder}. {advice}",
                 code="RULE_NOT_FOUND",
             )
-        with _explaining(path):
+        with _file_errors(path):
             path.unlink()
 
     def __repr__(self) -> str:
@@ -109,13 +109,13 @@ def _text(content: bytes) -> str:
     return re.sub(r"\r\n?", "\n", decoded(content))
 
 
-def _gist(item: str) -> list[str]:
-    """The words of a list item, however an editor has spaced, wrapped or composed them."""
+def _words(item: str) -> list[str]:
+    """Return the words of a list item, however an editor has spaced, wrapped or composed them."""
     return unicodedata.normalize("NFC", item[1:]).split()
 
 
-def _continuation(present: bytes, item: str) -> bytes:
-    """The item on a line of its own, in the encoding and with the line ends of the file."""
+def _bytes_to_append(present: bytes, item: str) -> bytes:
+    """Return the item on a line of its own, with the encoding and the line ends of the file."""
     text = decoded(present)
     separator = "\n" if text and not text.endswith(("\n", "\r")) else ""
     added = (separator + item).replace("\n", "\r\n" if "\r\n" in text else "\n")
@@ -123,7 +123,7 @@ def _continuation(present: bytes, item: str) -> bytes:
 
 
 @contextlib.contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def _file_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -58,11 +58,11 @@ _RECOVERY = {
 _OTHERWISE = "Deal with the cause that the message names, then call again."
 
 
-def with_facts(error: OrchestratorError, **facts: Any) -> OrchestratorError:
-    """The error, with more fields for the client."""
-    for name, fact in facts.items():
-        is_model = isinstance(fact, Output)
-        error.details[name] = fact.model_dump(mode="json", by_alias=True) if is_model else fact
+def with_details(error: OrchestratorError, **details: Any) -> OrchestratorError:
+    """Add fields for the client to the error, and return it."""
+    for name, value in details.items():
+        is_model = isinstance(value, Output)
+        error.details[name] = value.model_dump(mode="json", by_alias=True) if is_model else value
     return error
 
 

@@ -37,7 +37,7 @@ def serve_http(server: Server[Any], settings: HttpSettings, say: Callable[[str],
         proxy_headers=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_not_cancel)
     with _listen(settings) as listener:
         if settings.generated:
             say(f"bearer token (set CLAUDE_MCP_TOKEN to keep one): {settings.token}")
@@ -47,7 +47,7 @@ def serve_http(server: Server[Any], settings: HttpSettings, say: Callable[[str],
 
 
 class Guard:
-    """Lets a request through only if it is meant for us, from no foreign page, with the token."""
+    """Refuses a request unless its Host and Origin are allowed and it has the token."""
 
     def __init__(self, app: ASGIApp, settings: HttpSettings) -> None:
         self._app = app
@@ -60,16 +60,16 @@ class Guard:
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         advice = "If it is yours, add its name to CLAUDE_MCP_HTTP_ALLOWED_HOSTS."
         hosts = headers.getlist("host")
-        if len(hosts) != 1 or not self._is_ours(f"http://{hosts[0]}"):
+        if len(hosts) != 1 or not self._is_allowed(f"http://{hosts[0]}"):
             return _refuse(403, "HOST_NOT_ALLOWED", f"The Host is not allowed. {advice}")
-        if not all(map(self._is_ours, headers.getlist("origin"))):
+        if not all(map(self._is_allowed, headers.getlist("origin"))):
             return _refuse(403, "ORIGIN_NOT_ALLOWED", f"The Origin is not allowed. {advice}")
         if not self._has_token(headers.get("authorization", "")):
             message = "Send the server's token as `Authorization: Bearer TOKEN`."
             return _refuse(401, "UNAUTHORIZED", message, {"WWW-Authenticate": "Bearer"})
         return None
 
-    def _is_ours(self, origin: str) -> bool:
+    def _is_allowed(self, origin: str) -> bool:
         try:
             parts = urlsplit(origin)
         except ValueError:
@@ -91,8 +91,8 @@ def _refuse(
     return JSONResponse({"error": {"code": code, "message": message}}, status, headers)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """A call that Ctrl-C cuts short is no fault, and needs no traceback."""
+def _is_not_cancel(record: logging.LogRecord) -> bool:
+    """Drop the traceback of a call that Ctrl-C cuts short, since that is no fault."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 

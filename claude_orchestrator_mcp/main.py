@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = parser().parse_args(argv)
     try:
         settings = read_settings(flags, os.environ)
-        # Jobs and commands inherit this environment, and have no business with the token.
+        # Jobs and commands inherit this environment, and must not see the token.
         os.environ.pop("CLAUDE_MCP_TOKEN", None)
         if importlib.util.find_spec("mcp") is None:
             _say(_NO_EXTRA)

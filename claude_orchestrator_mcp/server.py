@@ -16,10 +16,9 @@ from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
 from claude_orchestrator import InvalidInput, OrchestratorError, __version__
-from claude_orchestrator_mcp.call import Call
 from claude_orchestrator_mcp.errors import bad_arguments, error_fields
 from claude_orchestrator_mcp.settings import Settings
-from claude_orchestrator_mcp.tool import Tool, encodable
+from claude_orchestrator_mcp.tool import Call, Tool, encodable
 from claude_orchestrator_mcp.tools import BY_TOOLSET, served
 
 _PROGRESS_SECONDS = 1
@@ -28,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def build_server(settings: Settings) -> Server[Any]:
     tools = served(settings.toolsets)
-    listings = [tool.listing for tool in tools.values()]
+    listings = [tool.listing() for tool in tools.values()]
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listings)
@@ -37,10 +36,10 @@ def build_server(settings: Settings) -> Server[Any]:
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name not in tools:
-            return _failure(_unknown_tool(params.name))
+            return _error_result(_unknown_tool(params.name))
         call = Call(settings)
         async with anyio.create_task_group() as group:
-            await group.start(_accompany, context, call)
+            await group.start(_send_progress, context, call)
             # The default limiter also serves stdin, so 40 waiting calls would stall the server.
             result = await anyio.to_thread.run_sync(
                 _answer,
@@ -66,12 +65,14 @@ def serve_stdio(server: Server[Any]) -> None:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    # Python's own handler would wait for the blocked read of stdin. The keepers tidy up.
+    # Python's own handler would wait for the blocked read of stdin. Jobs need no clean-up here.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     anyio.run(serve)
 
 
-async def _accompany(context: ServerRequestContext[Any], call: Call, *, task_status: Any) -> None:
+async def _send_progress(
+    context: ServerRequestContext[Any], call: Call, *, task_status: Any
+) -> None:
     """Send progress while the call lasts, and pass a cancel on to its thread."""
     try:
         task_status.started()
@@ -86,18 +87,18 @@ def _answer(tool: Tool, given: dict[str, Any], call: Call) -> types.CallToolResu
     try:
         arguments = tool.arguments.model_validate(given)
     except ValidationError as error:
-        return _failure(bad_arguments(tool, error))
+        return _error_result(bad_arguments(tool, error))
     try:
         fields = tool.function(arguments, call).model_dump(mode="json", by_alias=True)
     except OrchestratorError as error:
-        return _failure(error)
+        return _error_result(error)
     except Exception as error:
         _log.exception("%s failed", tool.name)
-        return _failure(OrchestratorError(f"{tool.name} failed: {error!r}"))
+        return _error_result(OrchestratorError(f"{tool.name} failed: {error!r}"))
     return types.CallToolResult(content=[_text(fields)], structured_content=fields)
 
 
-def _failure(error: OrchestratorError) -> types.CallToolResult:
+def _error_result(error: OrchestratorError) -> types.CallToolResult:
     # No structured content: some clients would check it against the output schema, and throw.
     return types.CallToolResult(
         is_error=True,
@@ -119,7 +120,7 @@ def _unknown_tool(name: str) -> InvalidInput:
 
 
 def _instructions(settings: Settings) -> str:
-    """What a model cannot learn from the tools' descriptions: this server's own limits."""
+    """Tell the client this server's own limits, which the tools' descriptions cannot."""
     policy = settings.policy
     lines = ['A failed call gives {"error": {code, message, recovery}}; follow `recovery`.']
     if settings.toolsets & {"local", "interactive"}:

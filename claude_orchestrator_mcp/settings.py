@@ -7,16 +7,11 @@ import ipaddress
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from claude_orchestrator import InvalidInput, Policy
-from claude_orchestrator_mcp.values import Value
-
-if TYPE_CHECKING:
-    from claude_orchestrator import ShellRunner
+from claude_orchestrator import InvalidInput, Policy, ShellRunner
 
 TOOLSETS = ("local", "cloud", "interactive", "shell", "self")
 DEFAULT_TOOLSETS = ("local", "cloud", "interactive")
@@ -73,6 +68,48 @@ class Settings:
         if self.http and not _is_loopback(self.http.host):
             found.append("HTTP is not encrypted, so the network sees the token. Put TLS in front.")
         return found
+
+
+@dataclass(frozen=True)
+class Value:
+    """Some text, and the flag or variable that it came from. A blank one counts as unset."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def of(cls, name: str, text: str | None) -> Value:
+        return cls(name, _unquoted(text or ""))
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+    def refused(self, advice: str) -> InvalidInput:
+        return InvalidInput(f"{self.name} is {self.text!r:.200}. {advice}")
+
+    def entries(self) -> list[str]:
+        return [entry for entry in map(_unquoted, self.text.split(",")) if entry]
+
+    def choice(self, choices: Sequence[str], default: str) -> str:
+        if self and self.text.lower() not in choices:
+            raise self.refused(f"Use one of: {', '.join(choices)}.")
+        return self.text.lower() or default
+
+    def number(self, low: int, high: int, default: int) -> int:
+        if not self:
+            return default
+        if not (self.text.isdecimal() and len(self.text) < 20 and low <= int(self.text) <= high):
+            raise self.refused(f"Use a whole number from {low} to {high}.")
+        return int(self.text)
+
+    def path(self) -> Path:
+        return Path(os.path.realpath(os.path.expanduser(self.text or ".")))
+
+    def folder(self) -> Path:
+        """An existing folder; the current one if unset."""
+        if not os.path.isdir(self.path()):
+            raise self.refused("Name a folder that exists.")
+        return self.path()
 
 
 @dataclass(frozen=True)
@@ -142,8 +179,6 @@ def _policy(roots: list[str] | None, environ: Mapping[str, str]) -> Policy:
 
 
 def _shell(sources: _Sources) -> ShellSettings:
-    from claude_orchestrator import ShellRunner
-
     listed = sources.first("BASH_MCP_ALLOWED")
     if listed and not listed.entries():
         raise listed.refused("List commands such as 'git status,ls', or unset it to allow all.")
@@ -202,3 +237,9 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text.count(text[0]) == 2
+    return text[1:-1].strip() if quoted else text

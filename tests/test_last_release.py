@@ -76,6 +76,36 @@ def test_a_running_job_is_cancelled(model, released, start, status):
     assert (job.status, job_processes()) == (status, [])
 
 
+def test_a_running_session_takes_every_order(model, released):
+    model.when().reply("ok")
+    model.when("slow").sleep(100)
+    with co.Session.attach(released("co.Session.start(trust=True, detach=True).job_id")) as session:
+        assert session.ask("first").text == "ok"
+        session.send("typed")
+        session.wait_idle()
+        assert "typed" in session.screen()
+        request = session.submit("slow")
+        wait_until(lambda: model.prompts == ["first", "typed", "slow"])
+        session.interrupt()
+        assert (request.status, session.compact()) == ("interrupted", True)
+    assert (session.status, job_processes()) == ("stopped", [])
+
+
+def test_the_cancel_of_a_request_never_ends_a_persons_turn(model, released):
+    release = threading.Event()
+    model.when("theirs").wait_for(release).reply("ok")
+    model.when("ours").sleep(100)
+    with co.Session.attach(released("co.Session.start(trust=True, detach=True).job_id")) as session:
+        session.send("theirs")
+        request = session.submit("ours")
+        with pytest.raises(co.SessionError, match="earlier version"):
+            request.cancel()
+        release.set()
+        wait_until(lambda: request.status == "working")
+        request.cancel()
+        assert request.status == "interrupted"
+
+
 @pytest.mark.parametrize("worktree", [False, True])
 def test_a_lost_run_is_recovered(model, released, worktree):
     model.when("work").write("c.txt", "1").sleep(100)

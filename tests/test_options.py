@@ -14,9 +14,8 @@ import claude_orchestrator as co
 from claude_orchestrator.claude.options.schema import cli_schema
 from claude_orchestrator.claude.options.shared import ClaudeOptions
 from claude_orchestrator.cloud.start import CloudConfig
-from claude_orchestrator.headless.follow_up import for_store, inherited
-from claude_orchestrator.headless.options import RunConfig, run_config
-from claude_orchestrator.session.options import SessionConfig, session_config
+from claude_orchestrator.headless.options import RunConfig, for_store, inherited, run_config
+from claude_orchestrator.interactive.options import SessionConfig, session_config
 from tests.support import PROJECT
 
 TABLES = {
@@ -153,6 +152,12 @@ def test_a_schema_that_is_too_large_is_refused_before_it_is_validated(count):
     properties = {f"p{n}": {"type": "no such type"} for n in range(count)}
     with pytest.raises(co.InvalidInput, match=r"limit.* \d+,000"):
         cli_schema({"type": "object", "properties": properties})
+
+
+@pytest.mark.parametrize("key", ["type", "required"])
+def test_a_schema_with_many_wrong_names_is_refused_before_it_is_validated(key):
+    with pytest.raises(co.InvalidInput, match="must list strings"):
+        cli_schema({"properties": {"a": {key: [{"n": n} for n in range(5000)]}}})
 
 
 def wide(count):

@@ -12,23 +12,23 @@ from typing import Annotated, Any, Literal, Self, Unpack, cast
 
 from claude_orchestrator.batch import resuming
 from claude_orchestrator.batch.cluster import Cluster, plans_for_cluster
-from claude_orchestrator.batch.here import Here
-from claude_orchestrator.batch.ledger import Entry, Ledger
+from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, known_cost
 from claude_orchestrator.batch.merging import Merged, merge_done
 from claude_orchestrator.batch.outcome import Outcome
-from claude_orchestrator.batch.progress import counts_text, known_cost, resume_advice
 from claude_orchestrator.batch.runner import Runner, Settings
 from claude_orchestrator.batch.task import Task, plans_for
+from claude_orchestrator.batch.this_machine import ThisMachine
+from claude_orchestrator.batch.views import batch_view, counts_text, resume_advice, write_report
 from claude_orchestrator.checking import (
     StrPath,
     check_type,
     check_wait,
     existing_folder,
 )
-from claude_orchestrator.claude.options.callbacks import synchronous
 from claude_orchestrator.errors import (
-    Busy,
+    Cancelled,
     InvalidInput,
+    JobLost,
     JobNotFound,
     OrchestratorError,
     StoreError,
@@ -37,9 +37,19 @@ from claude_orchestrator.errors import (
 from claude_orchestrator.headless.options import RunOptions
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import poll
-from claude_orchestrator.options import Option, check_options, options_of, parsed, positive
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.options import (
+    Option,
+    check_options,
+    options_of,
+    parsed,
+    positive,
+    synchronous,
+)
 from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.commits import delete_branch
+
+BatchStatus = Literal["running", "done", "failed", "cancelled"]
 
 
 class BatchOptions(RunOptions, total=False):
@@ -81,20 +91,22 @@ def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Ba
         return batch.wait()
 
 
-class Batch:
+class Batch(Job):
     """A view of a batch in the store. Iterating gives each task's Outcome, in the order given.
 
-    Leaving its `with` block cancels what still runs.
+    The `status` and `error` of a handle from `start` are those of its own call, and leaving its
+    `with` block cancels that call. Any other handle follows the latest call, and only `cancel`
+    stops that.
     """
 
-    def __init__(self, ledger: Ledger, output_of: Callable[[str], Any]) -> None:
-        self._ledger = ledger
+    def __init__(self, folder: BatchFolder, output_of: Callable[[str], Any]) -> None:
+        self._folder = folder
         self._output_of = output_of
         self._runner: Runner | None = None
 
     @classmethod
     def start(cls, tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Self:
-        """`run_many` without the wait. Every task is checked before the first one starts."""
+        """Check every task, start the batch as `run_many` does, and return without waiting."""
         check_options(options, BatchOptions)
         own = options_of(BatchOptions).keys() - options_of(RunOptions).keys()
         values = parsed({k: v for k, v in options.items() if k in own}, BatchOptions)
@@ -105,28 +117,28 @@ class Batch:
         if (client := values["cluster"]) is not None:
             plans = plans_for_cluster(plans, client)
         name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        ledger = Ledger(name, existing_folder("cwd", options.get("cwd")))
-        batch = cls(ledger, {plan.name: plan.output for plan in plans}.get)
+        folder = BatchFolder.named(name, existing_folder("cwd", options.get("cwd")))
+        batch = cls(folder, {plan.name: plan.output for plan in plans}.get)
         on_outcome = values["on_outcome"] or (lambda _: None)
         settings = Settings(
             concurrency=values["concurrency"],
             budget=values["max_total_cost_usd"],
             wait_for_limit=values["on_usage_limit"] == "wait",
             progress=options.get("progress", True),
-            on_end=lambda entry: on_outcome(batch._outcome(copy.deepcopy(entry))),
+            on_end=lambda record: on_outcome(batch._outcome(copy.deepcopy(record))),
         )
-        with contextlib.ExitStack() as resources, store.storing(ledger.folder):
-            resources.enter_context(ledger.holding())
-            ledger.cancel_request.unlink(missing_ok=True)
-            resuming.forget_if_discarded(ledger)
-            bases = resuming.take_bases(ledger, plans)
-            entries = resuming.open_entries(ledger, plans, values["retry_failed"])
-            ledger.update(order=[plan.name for plan in plans], ended_at=None, stopped=None)
+        with contextlib.ExitStack() as resources, store.storing(folder.path):
+            resources.enter_context(folder.holding())
+            folder.cancel_request.unlink(missing_ok=True)
+            resuming.forget_if_discarded(folder)
+            bases = resuming.take_bases(folder, plans)
+            records = resuming.open_records(folder, plans, values["retry_failed"])
+            folder.update(order=[plan.name for plan in plans], ended_at=None, stopped=None)
             if values["name"]:
-                ledger.keep.touch()
-            place = Here(ledger.key) if client is None else Cluster(client, ledger)
-            pairs = list(zip(plans, entries, strict=True))
-            batch._runner = Runner(ledger, pairs, bases, place, settings)
+                folder.keep.touch()
+            place = ThisMachine(folder.key) if client is None else Cluster(client, folder)
+            pairs = list(zip(plans, records, strict=True))
+            batch._runner = Runner(folder, pairs, bases, place, settings)
             batch._runner.start(resources)
         return batch
 
@@ -134,41 +146,72 @@ class Batch:
     def load(cls, name: str, cwd: StrPath | None = None, *, output: Any = None) -> Self:
         """Read a batch that any process started. It runs nothing. `output` types its values."""
         check_type("name", name, str)
-        ledger = Ledger(name, existing_folder("cwd", cwd))
-        if not (ledger.exists() and ledger.read().order is not None):
+        folder = BatchFolder.named(name, existing_folder("cwd", cwd))
+        if not (folder.exists() and folder.read().order is not None):
             raise JobNotFound(
-                f"There is no batch {name!r} for {ledger.root}. Check the name, and pass the "
+                f"There is no batch {name!r} for {folder.root}. Check the name, and pass the "
                 "`cwd` that the batch was started with."
             )
-        return cls(ledger, lambda _: output)
+        return cls(folder, lambda _: output)
+
+    @classmethod
+    def attach(cls, job_id: str) -> Self:
+        """Read a batch as `load` does, given its `job_id`."""
+        check_type("job_id", job_id, str)
+        folder = BatchFolder.find(job_id.strip().removeprefix("batch_"))
+        if folder is None:
+            raise JobNotFound(
+                f"No batch has the job_id {job_id!r:.80}. Batch.list() gives the batches, and "
+                "Batch.load() takes a name."
+            )
+        return cls(folder, lambda _: None)
 
     @property
     def name(self) -> str:
-        return self._ledger.name
+        return self._folder.name
+
+    @property
+    def job_id(self) -> str:
+        """The id for `attach`. It is the same in every call with this name and repository."""
+        return f"batch_{self._folder.key}"
 
     @property
     def running(self) -> bool:
-        return self._ledger.is_running()
+        return self._folder.is_running()
+
+    @property
+    def ended(self) -> bool:
+        return self._runner.ended.is_set() if self._runner else not self.running
+
+    @property
+    def status(self) -> BatchStatus:
+        """The batch's status, which is "done" only if every task is done."""
+        return self._verdict()[0]
+
+    @property
+    def error(self) -> OrchestratorError | None:
+        """Why it stopped early, or else the error of a task that is not done.
+
+        Unlike the `wait` of other jobs, a batch's raises only if a callback or the store broke.
+        """
+        return self._verdict()[1]
 
     @property
     def stopped_by(self) -> OrchestratorError | None:
         """Why the latest call ended before all its tasks had run."""
-        stored = self._ledger.read().stopped
+        stored = self._folder.read().stopped
         return stored.rebuilt() if stored else None
 
     @property
     def cost_usd(self) -> float:
         """All that its tasks are known to have cost, in earlier calls too."""
-        return known_cost(self._entries())
+        return known_cost(self._records())
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return the batch once it has ended. Raises WaitTimeout if `timeout` passes first."""
         check_wait(timeout)
-        if self._runner:
-            ended = poll(self._runner.ended.is_set, timeout, pause=self._runner.ended.wait)
-        else:
-            ended = poll(lambda: not self.running, timeout)
-        if not ended:
+        pause = self._runner.ended.wait if self._runner else time.sleep
+        if not poll(lambda: self.ended, timeout, pause=pause):
             raise WaitTimeout(f"The batch {self.name!r} is still running. Wait again.")
         if self._runner and self._runner.error:
             raise self._runner.error
@@ -179,8 +222,8 @@ class Batch:
         if self._runner:
             self._runner.cancel()
         elif self.running:
-            with store.storing(self._ledger.folder):
-                self._ledger.cancel_request.touch()
+            with store.storing(self._folder.path):
+                self._folder.cancel_request.touch()
             self.wait()
 
     def apply(self) -> Merged:
@@ -189,35 +232,33 @@ class Batch:
 
     def discard(self) -> None:
         """Delete the batch's branches and free its name. It stays readable until that is reused."""
-        ledger = self._ledger
-        with ledger.holding(), store.storing(ledger.folder):
-            ledger.read()  # If it is damaged, nothing is deleted.
-            for entry in map(resuming.settle, ledger.all_entries()):
-                for branch, root in entry.branches.items():
+        folder = self._folder
+        with folder.holding(), store.storing(folder.path):
+            folder.read()  # If it is damaged, nothing is deleted.
+            for record in map(resuming.complete_if_abandoned, folder.all_records()):
+                for branch, root in record.branches.items():
                     delete_branch(Path(root), branch)
-                entry.branch, entry.branches = None, {}
+                record.branch, record.branches = None, {}
                 # Its work is gone, even if the batch's record never comes to say so.
-                entry.final = entry.paused = False
-                ledger.save(entry)
-            Here(ledger.key).close()
-            resuming.drop_base_refs(ledger)
-            ledger.update(discarded=True)
-            ledger.keep.unlink(missing_ok=True)
+                record.final = record.paused = False
+                folder.save(record)
+            ThisMachine(folder.key).close()
+            resuming.drop_base_refs(folder)
+            folder.update(discarded=True)
+            folder.keep.unlink(missing_ok=True)
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """A flat row for each task, as `pandas.DataFrame` takes them."""
+        """Return a flat row for each task, as `pandas.DataFrame` takes them."""
         return [outcome.to_dict() for outcome in self]
 
     def report(self, path: StrPath | None = None) -> Path:
         """Write one self-contained HTML page, by default `batch-report.html`. Returns its path."""
-        from claude_orchestrator.batch.views import write_report
-
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
-        return write_report(target, self.name, self.stopped_by, self._entries())
+        return write_report(target, self.name, self.stopped_by, self._records())
 
     def __iter__(self) -> Iterator[Outcome]:
-        return map(self._outcome, self._entries())
+        return map(self._outcome, self._records())
 
     def __len__(self) -> int:
         return len(self._order())
@@ -230,10 +271,7 @@ class Batch:
         order = self._order()
         if isinstance(key, str) and key not in order:
             raise KeyError(key)
-        return self._outcome(self._entries([key if isinstance(key, str) else order[key]])[0])
-
-    def __enter__(self) -> Self:
-        return self
+        return self._outcome(self._records([key if isinstance(key, str) else order[key]])[0])
 
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
         if isinstance(raised, KeyboardInterrupt):
@@ -243,41 +281,65 @@ class Batch:
 
     def __repr__(self) -> str:
         try:
-            entries = self._stored(self._order())
+            records = self._read(self._order())
         except StoreError:
             return f"<Batch {self.name!r}: damaged>"
-        lost = ", lost" if self._is_lost(entries) else ""
-        counts = counts_text(entry.status for entry in entries)
-        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(known_cost(entries))}>"
+        lost = ", lost" if self._is_lost(records) else ""
+        counts = counts_text(record.status for record in records)
+        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(known_cost(records))}>"
 
     def _repr_html_(self) -> str | None:
-        from claude_orchestrator.batch.views import batch_view
-
         try:
-            entries = self._stored(self._order())
+            records = self._read(self._order())
         except StoreError:
             return None
-        if self._is_lost(entries):
+        if self._is_lost(records):
             return None  # The notebook then shows `repr`.
-        return batch_view(self.name, list(map(self._outcome, entries)), known_cost(entries))
+        return batch_view(self.name, list(map(self._outcome, records)), known_cost(records))
+
+    @classmethod
+    def _stored(cls) -> Iterator[Self]:
+        return (cls(folder, lambda _: None) for folder in BatchFolder.newest_first())
 
     def _order(self) -> list[str]:
-        return self._ledger.read().order or []
+        return self._folder.read().order or []
 
-    def _stored(self, names: list[str]) -> list[Entry]:
-        return list(map(self._ledger.entry, names))
+    def _read(self, names: list[str]) -> list[TaskRecord]:
+        return list(map(self._folder.record, names))
 
-    def _is_lost(self, entries: list[Entry]) -> bool:
-        return any(entry.status == "running" for entry in entries) and not self.running
+    def _is_lost(self, records: list[TaskRecord]) -> bool:
+        return any(record.status == "running" for record in records) and not self.running
 
-    def _entries(self, names: list[str] | None = None) -> list[Entry]:
+    def _records(self, names: list[str] | None = None) -> list[TaskRecord]:
         names = names or self._order()
-        entries = self._stored(names)
-        if any(entry.status == "running" for entry in entries):
-            # With the lock in hand, nobody can be running those tasks any more.
-            with contextlib.suppress(Busy), self._ledger.holding(wait=0):
-                return list(map(resuming.settle, self._stored(names)))
-        return entries
+        records = self._read(names)
+        if any(record.status == "running" for record in records):
+            with self._folder.at_rest() as is_at_rest:
+                if is_at_rest:
+                    return list(map(resuming.complete_if_abandoned, self._read(names)))
+        return records
 
-    def _outcome(self, entry: Entry) -> Outcome:
-        return Outcome(entry, self._output_of(entry.name))
+    def _verdict(self) -> tuple[BatchStatus, OrchestratorError | None]:
+        if runner := self._runner:
+            if not runner.ended.is_set():
+                return "running", None
+            stopped, records = runner.error or runner.stopped, runner.records
+            has_died = False
+        else:
+            with self._folder.at_rest() as is_at_rest:
+                if not is_at_rest:
+                    return "running", None
+                stopped, records = self.stopped_by, self._records()
+                has_died = self._folder.read().ended_at is None
+        unfinished = [record for record in records if record.status != "done"]
+        if has_died and unfinished:
+            advice = resume_advice(self.name)
+            return "failed", JobLost(f"The batch's process ended before it did. {advice}")
+        if stopped:
+            return "cancelled" if isinstance(stopped, Cancelled) else "failed", stopped
+        if not unfinished:
+            return "done", None
+        return "failed", self._outcome(min(unfinished, key=lambda r: r.status != "failed")).error
+
+    def _outcome(self, record: TaskRecord) -> Outcome:
+        return Outcome(record, self._output_of(record.name))

@@ -1,23 +1,29 @@
-"""Running a batch's jobs on a Dask cluster: the caller's side."""
+"""Running a batch's jobs on a Dask cluster: first the caller's side, then the worker's."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import io
+import itertools
 import logging
+import pickle
+import pkgutil
+import shutil
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.batch import worker
-from claude_orchestrator.batch.here import LOOK_SECONDS
-from claude_orchestrator.batch.ledger import Ledger, Leg
-from claude_orchestrator.batch.legs import Order
-from claude_orchestrator.batch.resuming import base_ref
+from claude_orchestrator.batch.folder import BatchFolder, TaskRun
+from claude_orchestrator.batch.resuming import NextRun, base_ref
 from claude_orchestrator.batch.task import Plan, in_worktree
-from claude_orchestrator.errors import InvalidInput, OrchestratorError
-from claude_orchestrator.jobs import store
-from claude_orchestrator.workspace.bundles import make_bundle, receive_bundle
+from claude_orchestrator.batch.this_machine import LOOK_SECONDS, ThisMachine, wait_or_cancel
+from claude_orchestrator.errors import Busy, Cancelled, InvalidInput, OrchestratorError
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.workspace.commits import Bundle, make_bundle, receive_bundle, ref_word
+from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.versions import Archive
 
 _log = logging.getLogger("claude_orchestrator")
@@ -44,24 +50,24 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
 
 
 class Cluster:
-    def __init__(self, client: Any, ledger: Ledger) -> None:
+    def __init__(self, client: Any, folder: BatchFolder) -> None:
         self._client = client
-        self._ledger = ledger
+        self._folder = folder
         self._bases: dict[tuple[Path, str], Any] = {}
         self._sending = threading.Lock()
 
-    def run(self, order: Order, leg: Leg, cancelled: threading.Event) -> None:
-        assert order.worktree is not None
-        root, tree = Path(order.worktree.root), order.worktree
+    def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
+        assert next_run.worktree is not None
+        root, tree = Path(next_run.worktree.root), next_run.worktree
         earlier = (
             make_bundle(root, f"refs/heads/{tree.branch}", tree.base)
             if tree.start != tree.base
             else None
         )
         # `key` is the job's id, so that Dask never takes two equal tasks for one.
-        base, parcel = self._base(root, tree.base), worker.Parcel(self._ledger.key, order, earlier)
-        future = self._client.submit(worker.run_order, parcel, base, key=order.job_id)
-        claimed, stop = worker.signals(order.job_id, self._client)
+        base, pickled = self._base(root, tree.base), PickledRun(self._folder.key, next_run, earlier)
+        future = self._client.submit(run_on_worker, pickled, base, key=next_run.job_id)
+        claimed, stop = signals(next_run.job_id, self._client)
         try:
             while not future.done():
                 time.sleep(LOOK_SECONDS)
@@ -75,17 +81,17 @@ class Cluster:
             claimed.clear()
         stop.clear()
         if returned is None:
-            leg.lost, leg.worker = True, "a worker that died"
+            run.lost, run.worker = True, "a worker that died"
             return
-        leg.worker = returned.worker
+        run.worker = returned.worker
         if returned.work:
             receive_bundle(root, returned.work)
-        _install(order, returned)
+        _install(next_run, returned)
 
     def close(self) -> None:
         self._bases.clear()
         try:
-            self._client.run(worker.clean_up, self._ledger.key)
+            self._client.run(clean_up, self._folder.key)
         except Exception as error:
             _log.warning("The batch's clones could not be removed from the workers: %r", error)
 
@@ -94,37 +100,157 @@ class Cluster:
         with self._sending:
             sent = self._bases.get((root, commit))
             if sent is None or sent.status != "finished":
-                parcel = worker.Base(make_bundle(root, base_ref(self._ledger, commit)))
-                sent = self._client.scatter([parcel], broadcast=True, hash=False, timeout=60)[0]
+                base = Base(make_bundle(root, base_ref(self._folder, commit)))
+                sent = self._client.scatter([base], broadcast=True, hash=False, timeout=60)[0]
                 self._bases[root, commit] = sent
             return sent
 
 
-def _returned(future: Any) -> worker.Returned | None:
+def _returned(future: Any) -> Returned | None:
     """None if the task's worker, or every worker that held the base, has died."""
     from concurrent.futures import CancelledError
 
     from distributed import KilledWorker
 
     try:
-        returned: worker.Returned | None = future.result()
+        returned: Returned | None = future.result()
     except (KilledWorker, CancelledError):
         return None
     return returned
 
 
-def _install(order: Order, returned: worker.Returned) -> None:
+def _install(next_run: NextRun, returned: Returned) -> None:
     """Enter the worker's job in this store, as if it had run for this checkout."""
-    assert order.worktree is not None
-    draft = store.JobFolder(store.area("drafts") / order.job_id)
+    assert next_run.worktree is not None
+    draft = store.JobFolder(store.area("drafts") / next_run.job_id)
     with store.storing(draft.path):
         for name, content in returned.files.items():
             if not (draft.path / name).resolve().is_relative_to(draft.path):
                 raise OrchestratorError(f"{returned.worker} sent a file named {name!r}.")
             (draft.path / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             (draft.path / name).write_bytes(content)
-    draft.update_state(cwd=str(order.config.cwd), worker=returned.worker)
+    draft.update_state(cwd=str(next_run.config.cwd), worker=returned.worker)
     archive = Archive(draft.path / "changes")
     if archive.exists():
-        archive.write(archive.read()._replace(root=order.worktree.root))
-    store.publish(draft.path, order.job_id)
+        archive.write(archive.read()._replace(root=next_run.worktree.root))
+    store.publish(draft.path, next_run.job_id)
+
+
+class PickledRun:
+    """A plain class, since Dask would look inside a tuple or a dataclass for tasks to run."""
+
+    def __init__(self, key: str, next_run: NextRun, earlier_work: Bundle | None) -> None:
+        self.key = key
+        self.earlier_work = earlier_work
+        # As bytes, so that the scheduler does not pickle it again in its own way.
+        self._next_run = _pickled(next_run)
+
+    def next_run(self) -> NextRun:
+        next_run: NextRun = pickle.loads(self._next_run)
+        return next_run
+
+
+def _pickled(next_run: NextRun) -> bytes:
+    """A script's dataclass is sent by value, and a copy of MISSING would pass for a default."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> Any:
+            if value is dataclasses.MISSING:
+                return pkgutil.resolve_name, ("dataclasses:MISSING",)
+            return super().reducer_override(value)
+
+    file = io.BytesIO()
+    Pickler(file).dump(next_run)
+    return file.getvalue()
+
+
+class Base:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+
+
+@dataclass(frozen=True)
+class Returned:
+    """A job's folder, and its branch if it has one."""
+
+    worker: str
+    files: dict[str, bytes]
+    work: Bundle | None
+
+
+def signals(job_id: str, client: Any = None) -> tuple[Any, Any]:
+    """Two flags on the scheduler: a worker has claimed the job, and the job is to stop."""
+    import distributed
+
+    event: Any = distributed.Event
+    return event(f"{job_id}-claimed", client), event(f"{job_id}-stop", client)
+
+
+def run_on_worker(pickled: PickledRun, base: Base) -> Returned | None:
+    """Run the job. Returns None, at no cost, if Dask is repeating a dead worker's task."""
+    from distributed import get_worker
+
+    worker, next_run = get_worker(), pickled.next_run()
+    job_id = next_run.job_id
+    claimed, stop = signals(job_id)
+    if claimed.is_set():
+        return None
+    claimed.set()
+
+    def must_stop() -> bool:
+        # Dask marks a running task as cancelled when its client has gone, and lets it run on.
+        task = worker.state.tasks.get(job_id)
+        return task is None or task.state == "cancelled" or bool(stop.is_set())
+
+    next_run = _localised(next_run, pickled, base.bundle)
+    assert next_run.worktree is not None
+    if must_stop():
+        raise Cancelled("The batch was cancelled.")
+    with contextlib.ExitStack() as stack:
+        job = ThisMachine(_key_here(pickled.key)).start(next_run, _free_lane(pickled.key, stack))
+        wait_or_cancel(job, must_stop)
+    branch = job.result and job.result.branch
+    tree = next_run.worktree
+    work = make_bundle(Path(tree.root), f"refs/heads/{branch}", tree.base) if branch else None
+    folder = store.JobFolder.find(job_id).path
+    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    shutil.rmtree(folder)
+    return Returned(str(worker.address), files, work)
+
+
+def clean_up(key: str) -> None:
+    with _holding_clones(key):
+        ThisMachine(_key_here(key)).close()
+        shutil.rmtree(store.area("cluster") / key, ignore_errors=True)
+
+
+def _key_here(key: str) -> str:
+    """A worker may share its store with the caller."""
+    return f"worker-{key}"
+
+
+def _holding_clones(key: str) -> contextlib.AbstractContextManager[int]:
+    return locks.holding(f"cluster:{key}", "Another task is stuck unpacking the base.", wait=3600)
+
+
+def _free_lane(key: str, stack: contextlib.ExitStack) -> int:
+    for lane in itertools.count():
+        with contextlib.suppress(Busy):
+            stack.enter_context(locks.holding(f"lane:{key}:{lane}", "taken"))
+            break
+    return lane
+
+
+def _localised(next_run: NextRun, pickled: PickledRun, base: Bundle) -> NextRun:
+    """The same run, in this worker's own clone, which is made on first use."""
+    tree = next_run.worktree
+    assert tree is not None
+    root = store.area("cluster") / pickled.key / ref_word("", tree.root) / Path(tree.root).name
+    with _holding_clones(pickled.key):
+        if not ((root / ".git").exists() and Git(root).commit_of(base.ref)):
+            receive_bundle(root, base)
+        if pickled.earlier_work:
+            receive_bundle(root, pickled.earlier_work)
+    config = next_run.config.replace(cwd=root / next_run.config.cwd.relative_to(tree.root))
+    return dataclasses.replace(next_run, config=config, worktree=tree.replace(root=str(root)))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from claude_orchestrator.batch.outcome import Outcome, readable
 from claude_orchestrator.errors import Conflict, StoreError
 from claude_orchestrator.jobs.store import DAMAGED, JobFolder, storing
-from claude_orchestrator.workspace.branches import manifest_between
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.commits import branch_tip
+from claude_orchestrator.workspace.compare import manifest_between
 from claude_orchestrator.workspace.planning import worktree_of
 from claude_orchestrator.workspace.versions import Archive
 

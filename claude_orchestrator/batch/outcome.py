@@ -8,9 +8,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from claude_orchestrator.batch.ledger import Entry, Status
-from claude_orchestrator.batch.legs import failed_attempts, results_of
-from claude_orchestrator.batch.progress import known_cost
+from claude_orchestrator.batch.folder import Status, TaskRecord, known_cost
+from claude_orchestrator.batch.resuming import failed_attempts, results_of
 from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import RunResult, Usage, denied_tools
 from claude_orchestrator.text import dollars
@@ -30,18 +29,18 @@ class Outcome:
         worker_deaths: How often a cluster's worker died while running it.
     """
 
-    def __init__(self, entry: Entry, output: Any = None) -> None:
-        self.name = entry.name
-        self.prompt = entry.prompt
-        self.metadata = entry.metadata
-        self.status: Status = entry.status
-        self.branch = entry.branch
-        self.reused = entry.reused
-        known = entry.legs and all(leg.cost_usd is not None for leg in entry.legs)
-        self.cost_usd = known_cost([entry]) if known else None
-        self.job_ids = [leg.job_id for leg in entry.legs]
-        self.worker_deaths = sum(leg.lost for leg in entry.legs)
-        self._entry = entry
+    def __init__(self, record: TaskRecord, output: Any = None) -> None:
+        self.name = record.name
+        self.prompt = record.prompt
+        self.metadata = record.metadata
+        self.status: Status = record.status
+        self.branch = record.branch
+        self.reused = record.reused
+        known = record.runs and all(run.cost_usd is not None for run in record.runs)
+        self.cost_usd = known_cost([record]) if known else None
+        self.job_ids = [run.job_id for run in record.runs]
+        self.worker_deaths = sum(run.lost for run in record.runs)
+        self._record = record
         self._output = output
 
     @property
@@ -49,7 +48,7 @@ class Outcome:
         """What it did. If limits paused it, the figures are the sums over its runs."""
         if self.status in ("pending", "running", "skipped"):
             return None
-        results = results_of(self._entry, self._output)
+        results = results_of(self._record, self._output)
         if len(results) < 2:
             return results[0] if results else None
         costs = [result.cost_usd for result in results]
@@ -70,7 +69,7 @@ class Outcome:
         return readable(self)[1]
 
     def to_dict(self) -> dict[str, Any]:
-        """One flat row. Each key of the metadata is a column, as is each field of the output."""
+        """Return one flat row, with a column for each key of the metadata and of the output."""
         result, error = readable(self)
         figures = ("text", "model", "duration", "num_turns", "attempts", "job_id", "session_id")
         tokens = (field.name for field in dataclasses.fields(Usage))
@@ -90,20 +89,20 @@ class Outcome:
             "worker_deaths": self.worker_deaths,
         }
         if result and result.output is not None:
-            row |= _flat("output", results_of(self._entry)[-1].output)
+            row |= _flat("output", results_of(self._record)[-1].output)
         for column, value in _flat("", self.metadata):
             taken = column in row and column not in _REPLACEABLE_COLUMNS
             row[f"metadata.{column}" if taken else column] = value
         return row
 
     def __repr__(self) -> str:
-        cause = f" ({self._entry.error.code})" if self._entry.error else ""
+        cause = f" ({self._record.error.code})" if self._record.error else ""
         return f"<Outcome {self.name[:50]!r}: {self.status}{cause}, cost {dollars(self.cost_usd)}>"
 
 
 def readable(outcome: Outcome) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
     """The result and the error, for a summary that one task's damaged run must not spoil."""
-    stored = outcome._entry.error
+    stored = outcome._record.error
     try:
         result = outcome.result
         if result and result.changes:

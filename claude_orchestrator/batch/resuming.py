@@ -1,19 +1,26 @@
-"""What an earlier call of a batch left, and what of it stands."""
+"""What a task's earlier runs have left, what of that stands, and how its next run goes on."""
 
 from __future__ import annotations
 
+import contextlib
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from claude_orchestrator import errors
-from claude_orchestrator.batch.ledger import Base, Entry, Ledger, Status
+from claude_orchestrator.batch.folder import Base, BatchFolder, Status, TaskRecord
 from claude_orchestrator.batch.task import Plan
+from claude_orchestrator.errors import GitError, StoreError
+from claude_orchestrator.headless.options import RunConfig
+from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.store import DAMAGED
 from claude_orchestrator.workspace import commits
 from claude_orchestrator.workspace.git import Git
-from claude_orchestrator.workspace.planning import checked_root
+from claude_orchestrator.workspace.planning import checked_root, commit_message
+from claude_orchestrator.workspace.spec import WorktreePlan
 
 # These say nothing about the task, and but for one damaged record would fail the others too.
 _NOT_THE_TASKS_FAULT = (
@@ -23,77 +30,78 @@ _NOT_THE_TASKS_FAULT = (
     errors.CliUnavailable,
     errors.StoreError,
 )
+_CARRY_ON = "A limit interrupted you, and has lifted. Carry on from where the files stand:\n\n"
 
 
 def stops_the_batch(error: errors.OrchestratorError | None) -> bool:
     return isinstance(error, _NOT_THE_TASKS_FAULT) and error.code != DAMAGED
 
 
-def conclude(entry: Entry, error: errors.OrchestratorError | None) -> None:
-    """End the task as its last leg ended."""
+def conclude(record: TaskRecord, error: errors.OrchestratorError | None) -> None:
+    """End the task as its last run ended."""
     status: Status = "failed" if error else "done"
     status = "cancelled" if isinstance(error, errors.Cancelled) else status
-    unfinished = entry.paused or isinstance(
+    unfinished = record.paused or isinstance(
         error, (*_NOT_THE_TASKS_FAULT, errors.Cancelled, errors.JobLost)
     )
-    entry.end(status, error, final=not unfinished)
+    record.end(status, error, final=not unfinished)
 
 
-def is_pause(entry: Entry, error: errors.OrchestratorError | None, own_limit: bool) -> bool:
-    """Whether the leg met a limit of the batch or the plan, and not one of the task's own."""
+def is_pause(record: TaskRecord, error: errors.OrchestratorError | None, own_limit: bool) -> bool:
+    """Whether the run met a limit of the batch or the plan, and not one of the task's own."""
     over_share = isinstance(error, errors.BudgetExceeded) and not own_limit
-    return isinstance(error, errors.UsageLimit) or (over_share and bool(entry.legs[-1].share))
+    return isinstance(error, errors.UsageLimit) or (over_share and bool(record.runs[-1].share))
 
 
-def settle(entry: Entry) -> Entry:
+def complete_if_abandoned(record: TaskRecord) -> TaskRecord:
     """Complete the record of a task whose batch died while it ran. Its job may well have ended."""
-    if entry.status == "running":
+    if record.status == "running":
         error: errors.OrchestratorError | None = errors.Cancelled("The batch's process ended.")
-        if entry.legs and entry.legs[-1].ended_at is None:
-            error = entry.close_leg()
-            entry.paused = is_pause(entry, error, own_limit=False)
-        conclude(entry, error)
-    return entry
+        if record.runs and record.runs[-1].ended_at is None:
+            error = record.close_run()
+            record.paused = is_pause(record, error, own_limit=False)
+        conclude(record, error)
+    return record
 
 
-def open_entries(ledger: Ledger, plans: list[Plan], retry_failed: bool) -> list[Entry]:
+def open_records(folder: BatchFolder, plans: list[Plan], retry_failed: bool) -> list[TaskRecord]:
     """Each task's record, stored: as it was if it can be reused, and otherwise pending."""
-    entries = []
+    records = []
     for plan in plans:
         metadata = plan.config.metadata
-        entry = Entry(plan.name, plan.prompt, plan.work, plan.limits, metadata)
-        earlier = ledger.entry(plan.name) if ledger.has_entry(plan.name) else None
+        record = TaskRecord(plan.name, plan.prompt, plan.work, plan.limits, metadata)
+        earlier = folder.record(plan.name) if folder.has_record(plan.name) else None
         if earlier and earlier.is_damaged:
-            ledger.set_aside(plan.name)
+            folder.set_aside(plan.name)
         elif earlier:
-            entry.branches = settle(earlier).branches
-            entry.superseded_usd = earlier.charged
+            record.branches = complete_if_abandoned(earlier).branches
+            record.superseded_usd = earlier.charged
             if earlier.work == plan.work:
-                entry = earlier
+                record = earlier
                 stands = earlier.limits == plan.limits and not retry_failed
-                entry.reused = earlier.final and (earlier.status == "done" or stands)
-                entry.limits, entry.metadata = plan.limits, metadata
-        if not entry.reused:
-            entry.end("pending", None)
-        ledger.save(entry)
-        entries.append(entry)
-    return entries
+                record.reused = earlier.final and (earlier.status == "done" or stands)
+                record.limits, record.metadata = plan.limits, metadata
+        if not record.reused:
+            record.end("pending", None)
+        folder.save(record)
+        records.append(record)
+    return records
 
 
-def forget_if_discarded(ledger: Ledger) -> None:
+def forget_if_discarded(folder: BatchFolder) -> None:
     """A damaged record of the batch is made afresh, since those of its tasks stand without it."""
     try:
-        if ledger.exists() and ledger.read().discarded:
-            shutil.rmtree(ledger.folder)
+        if folder.exists() and folder.read().discarded:
+            shutil.rmtree(folder.path)
     except errors.StoreError as error:
         if error.code != DAMAGED:
             raise
-        ledger.set_aside()
+        folder.set_aside()
 
 
-def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]:
+def take_bases(folder: BatchFolder, plans: list[Plan]) -> dict[str, tuple[Path, str]]:
     """The repository and commit for each task that runs in a worktree, fixed on first use."""
-    known, bases = ledger.read().bases if ledger.exists() else [], {}
+    known, bases = folder.read().bases if folder.exists() else [], {}
     for plan in (plan for plan in plans if plan.config.worktree):
         config = plan.config
         with programs.before_start(Deadline(config.timeout)):
@@ -106,21 +114,116 @@ def take_bases(ledger: Ledger, plans: list[Plan]) -> dict[str, tuple[Path, str]]
     for base in known:
         if not Git(Path(base.root)).commit_of(base.commit):
             raise errors.GitError(
-                f"The commit that the batch {ledger.name!r} started from is no longer in "
+                f"The commit that the batch {folder.name!r} started from is no longer in "
                 f"{base.root}. Use another name, or free this one with Batch.load().discard()."
             )
         # Nothing else may refer to a commit of uncommitted work, and gc would take it.
-        Git(Path(base.root)).run("update-ref", base_ref(ledger, base.commit), base.commit)
-    ledger.update(bases=known)
+        Git(Path(base.root)).run("update-ref", base_ref(folder, base.commit), base.commit)
+    folder.update(bases=known)
     return bases
 
 
-def drop_base_refs(ledger: Ledger) -> None:
+def drop_base_refs(folder: BatchFolder) -> None:
     """They are listed by git, since a record that was made afresh lacks the earlier ones."""
-    for git in (Git(Path(root)) for root in {base.root for base in ledger.read().bases}):
-        for ref in git.text("for-each-ref", "--format=%(refname)", base_ref(ledger, "")).split():
+    for git in (Git(Path(root)) for root in {base.root for base in folder.read().bases}):
+        for ref in git.text("for-each-ref", "--format=%(refname)", base_ref(folder, "")).split():
             git.run("update-ref", "-d", ref)
 
 
-def base_ref(ledger: Ledger, commit: str) -> str:
-    return f"refs/claude-orchestrator/{ledger.key}/{commit}"
+def base_ref(folder: BatchFolder, commit: str) -> str:
+    return f"refs/claude-orchestrator/{folder.key}/{commit}"
+
+
+@dataclass(frozen=True)
+class NextRun:
+    """All that is needed to start one job. The worktree's `home` is for the place to choose."""
+
+    job_id: str
+    prompt: str
+    output: Any
+    config: RunConfig
+    worktree: WorktreePlan | None
+
+
+def results_of(record: TaskRecord, output: Any = None) -> list[RunResult[Any]]:
+    jobs = (run.job(output) for run in record.current_runs if not run.lost)
+    return [result for job in jobs if job and (result := job.result)]
+
+
+def begin_try(record: TaskRecord) -> None:
+    """Set the task up to start from nothing, unless it has paused work to go on with."""
+    try:
+        results = results_of(record)
+    except StoreError:
+        results = []  # There is no going on from a damaged run.
+    if record.paused and any(result.cost_usd != 0 for result in results):
+        return
+    if results and (last := results[-1]).branch and last.changes:
+        # The old try's changes stay in its job. A branch that someone has built on stays too.
+        with contextlib.suppress(GitError, StoreError):
+            made = [commit.sha for commit in last.changes.commits]
+            if [commits.branch_tip(last.changes.root, last.branch)] == made[-1:]:
+                last.discard()
+    record.first_run, record.branch, record.paused = len(record.runs), None, False
+
+
+def own_budget_left(plan: Plan, record: TaskRecord) -> float:
+    limit = plan.config.max_cost_usd or float("inf")
+    return limit - sum(run.cost_usd or 0 for run in record.current_runs)
+
+
+def plan_next_run(
+    folder: BatchFolder, plan: Plan, record: TaskRecord, base: tuple[Path, str] | None
+) -> NextRun:
+    """How to start the record's newest run. Pauses use up none of the task's limits."""
+    run, earlier = record.runs[-1], results_of(record)
+    config, prompt = plan.config, plan.prompt
+    if earlier:
+        prompt = _CARRY_ON + prompt
+        config = with_limits_left(config, earlier)
+        if earlier[-1].session_id and not any(run.worker for run in record.current_runs):
+            config = config.replace(resume=earlier[-1].session_id, fork=False)
+    budget = min(own_budget_left(plan, record), run.share or float("inf"))
+    if budget != float("inf"):
+        config = config.replace(max_cost_usd=max(budget, 1e-9))
+    worktree = _worktree(folder, plan, record, *base) if base else None
+    return NextRun(run.job_id, prompt, plan.output, config, worktree)
+
+
+def with_limits_left(config: RunConfig, paused: list[RunResult[Any]]) -> RunConfig:
+    """Only what the paused runs themselves used is taken off, and not the wait between them."""
+    seconds = sum(result.duration for result in paused)
+    turns = sum(max(result.num_turns - 1, 0) for result in paused)
+    return config.replace(
+        timeout=config.timeout and max(config.timeout - seconds, 0.001),
+        max_turns=config.max_turns and max(config.max_turns - turns, 1),
+        attempts=config.attempts - failed_attempts(paused),
+    )
+
+
+def failed_attempts(paused: list[RunResult[Any]]) -> int:
+    """Each paused run's last attempt was cut short, and does not count."""
+    return sum(max(result.attempts - 1, 0) for result in paused)
+
+
+def note_unreadable(folder: BatchFolder, record: TaskRecord, base: tuple[Path, str] | None) -> None:
+    """For a run whose job cannot be read: it may have spent its share, and made its branch."""
+    record.runs[-1].cost_usd = None
+    if base and commits.branch_tip(base[0], branch := _branch(folder, record)):
+        record.branch, record.branches[branch] = branch, str(base[0])
+
+
+def _branch(folder: BatchFolder, record: TaskRecord) -> str:
+    batch = commits.ref_word(folder.name, folder.key)
+    return f"claude-batch/{batch}/{commits.ref_word(record.name, record.current_runs[0].job_id)}"
+
+
+def _worktree(
+    folder: BatchFolder, plan: Plan, record: TaskRecord, root: Path, base: str
+) -> WorktreePlan:
+    branch = _branch(folder, record)
+    start = (record.branch and commits.branch_tip(root, branch)) or base
+    message = commit_message(plan.config.commit_message, plan.prompt)
+    return WorktreePlan(
+        root=str(root), home="", branch=branch, base=base, start=start, message=message
+    )

@@ -15,11 +15,10 @@ from typing import Any, Unpack
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.callbacks import Hook
-from claude_orchestrator.claude.options.images import image_block
+from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
-from claude_orchestrator.headless.follow_up import as_json
 from claude_orchestrator.headless.handlers import Handlers
-from claude_orchestrator.headless.options import RunConfig, RunOptions, run_config
+from claude_orchestrator.headless.options import RunConfig, RunOptions, as_json, run_config
 from claude_orchestrator.options import check_options, options_of
 from claude_orchestrator.text import brief, one_line
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type
-from claude_orchestrator.cloud.spec import CloudKeeper
+from claude_orchestrator.cloud.calls import run_piped
+from claude_orchestrator.cloud.spec import CacheUse, CloudKeeper
 from claude_orchestrator.errors import GitError, InvalidInput, OrchestratorError, error_from_dict
 from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.jobs.spawn import spawn
-from claude_orchestrator.text import Tail, parse_line
+from claude_orchestrator.text import parse_line
 from claude_orchestrator.workspace.clones import Clone, Repository
 
-# This copy of the package, though the path may hold another.
+# It imports this copy of the package, even if `sys.path` holds another.
 _PREPARE = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "import claude_orchestrator; del sys.path[0]; "
@@ -38,7 +38,7 @@ def cache_folder(chosen: StrPath | None) -> Path:
 
 
 def read_record(cache: Path, session_id: str) -> dict[str, Any]:
-    """What we know of a session. Empty if that is nothing, or nothing that can be read."""
+    """Return what is recorded of a session, or {} if there is no record that can be read."""
     try:
         return parse_line(_record_path(cache, session_id).read_bytes())
     except OSError:
@@ -52,8 +52,8 @@ def write_record(cache: Path, session_id: str, **facts: Any) -> None:
 
 
 @contextlib.contextmanager
-def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The job's repository, locked and on its base branch, with the facts of `prepare_main`."""
+def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, str]]:
+    """Lock the job's clone and check out its base branch. Yield its path and its default branch."""
     spec, cache = keeper.spec, Path(keeper.spec.cache)
     repository = Repository.parse(spec.remote or "")
     assert repository is not None
@@ -63,39 +63,34 @@ def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, dict[str, Any]]]:
         try:
             yield clone.path, _prepare(keeper)
         finally:
-            # Nothing of ours may still be at work in the clone when the next job gets it.
+            # No process of this job may still use the clone when the next job gets it.
             keeper.children.sweep()
 
 
 def prepare_main(cache: str, remote: str, branch: str) -> None:
-    """Prepare a clone and print the outcome. GitPython blocks, so it gets a process to do so in."""
+    """Prepare a clone and print the outcome. GitPython blocks, so this runs in its own process."""
     repository = Repository.parse(remote)
     assert repository is not None
     try:
         with store.storing(Path(cache)):
             cloned, default = Clone(Path(cache), repository).prepare(branch or None)
-        print(json.dumps({"cloned": cloned, "default": default, "branch": branch or default}))
+        print(json.dumps({"cloned": cloned, "default": default}))
     except OrchestratorError as error:
         print(json.dumps({"error": error.to_dict()}))
 
 
-def _prepare(keeper: CloudKeeper) -> dict[str, Any]:
+def _prepare(keeper: CloudKeeper) -> str:
+    """Run `prepare_main`, set the job's `cache_use`, and return the default branch."""
     spec, began = keeper.spec, keeper.elapsed
     argv = [sys.executable, "-I", "-c", _PREPARE, json.dumps([_PACKAGE_PARENT, *sys.path])]
-    argv += [spec.cache, spec.remote or "", spec.base_branch or ""]
-    answer, complaints = bytearray(), Tail(2000)
-    child = spawn(argv, "/", keeper.private.env)
-    keeper.children.send(keeper.children.add(child, answer.extend, complaints.add), b"", last=True)
-    try:
-        keeper.wait(lambda: child.exit_code is not None)
-    finally:
-        keeper.children.stop(child)
-    facts = parse_line(bytes(answer))
-    if "error" in facts:
-        raise error_from_dict(facts["error"])
-    if "cloned" not in facts:
-        raise GitError(f"The clone could not be prepared: {complaints.text()}\nTry again.")
-    return {**facts, "duration": keeper.elapsed - began}
+    call = run_piped(keeper, [*argv, spec.cache, spec.remote or "", spec.base_branch or ""], "/")
+    outcome = parse_line(call.stdout.encode())
+    if "error" in outcome:
+        raise error_from_dict(outcome["error"])
+    if "cloned" not in outcome:
+        raise GitError(f"The clone could not be prepared: {call.stderr[-2000:]}\nTry again.")
+    keeper.remember(cache_use=CacheUse(outcome["cloned"], duration=keeper.elapsed - began))
+    return str(outcome["default"])
 
 
 def _record_path(cache: Path, session_id: str) -> Path:

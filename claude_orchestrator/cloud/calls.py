@@ -1,4 +1,4 @@
-"""One call of the CLI as a job: starting it, running it on pipes, and reading its record."""
+"""Calling the CLI for a cloud job, and storing what it printed."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 
-from claude_orchestrator.claude.call import CliCall
+from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.screen.cloud_output import plain
 from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
@@ -27,7 +28,7 @@ DEFAULT_TIMEOUT = 300
 USER_SETTINGS_ONLY = ("--setting-sources=user", "--strict-mcp-config")
 # How long a CLI that has said what we need may take to exit by itself.
 EXIT_GRACE_SECONDS = 1.0
-KEPT_CHARACTERS = 4000
+_KEPT_CHARACTERS = 4000
 _READ_BYTES = 1 << 20
 
 
@@ -38,7 +39,7 @@ def environment() -> dict[str, str]:
 def run_short_job(
     state: CloudState, spec: CloudSpec, timeout: float | None, stdin: str = ""
 ) -> tuple[CloudState, CliCall]:
-    """Run a short call under a keeper, for its deadline and clean-up, and keep no job of it."""
+    """Run a job to its end, and delete it. Its keeper enforces the timeout and cleans up."""
     private = Private(env=environment(), stdin=stdin)
     link = JobLink(launch(state, spec, private, Deadline(timeout)), CloudState)
     try:
@@ -59,11 +60,9 @@ def recorded_call(folder: JobFolder) -> CliCall | None:
     return folder.read("cli", CliCall) if folder.has("cli") else None
 
 
-def record_call(
-    keeper: CloudKeeper, argv: list[str], exit_code: int | None, stdout: str, stderr: str = ""
-) -> None:
-    call = CliCall(argv, exit_code, stdout[-KEPT_CHARACTERS:], stderr[-KEPT_CHARACTERS:])
-    store.write_json(keeper.folder.path / "cli.json", call)
+def record_call(keeper: CloudKeeper, call: CliCall) -> None:
+    stdout, stderr = call.stdout[-_KEPT_CHARACTERS:], call.stderr[-_KEPT_CHARACTERS:]
+    store.write_json(keeper.folder.path / "cli.json", replace(call, stdout=stdout, stderr=stderr))
 
 
 def run_piped(
@@ -74,11 +73,11 @@ def run_piped(
     stdin: str = "",
     said_enough: Callable[[str], object] = lambda _: False,
     timeout: float | None = None,
-    on_end: Callable[[CliCall], None] = lambda _: None,
+    record: bool = False,
 ) -> CliCall:
-    """Run a program to its end, or until it has said enough. `on_end` is called whatever happens.
+    """Run a program to its end, or until it has said enough.
 
-    `said_enough` is given its stdout so far.
+    `said_enough` is given its stdout so far. With `record`, the call is stored whatever happens.
 
     Raises:
         CliUnavailable: It could not be started.
@@ -100,10 +99,6 @@ def run_piped(
         exit_code = child.exit_code
         keeper.children.stop(child)
         call = CliCall(argv, exit_code, plain(stdout.text()), plain(stderr.text()))
-        on_end(call)
+        if record:
+            record_call(keeper, call)
     return call
-
-
-def recording(keeper: CloudKeeper) -> Callable[[CliCall], None]:
-    """An `on_end` that makes the call the job's record."""
-    return lambda call: record_call(keeper, call.argv, call.exit_code, call.stdout, call.stderr)

@@ -56,29 +56,28 @@ def checked_branch(branch: str | None) -> str | None:
     return name
 
 
-def checked_environment(environment: str | None) -> str | None:
-    check_type("environment", environment, str | None)
-    if environment is not None and not _ENVIRONMENT.fullmatch(environment.strip()):
+def checked_environment(environment: str) -> str:
+    if not _ENVIRONMENT.fullmatch(environment.strip()):
         raise InvalidInput(
             f"environment {environment!r:.80} is not an environment's id. Give one such as "
             "'ccpool_...', or leave it out."
         )
-    return environment and environment.strip()
+    return environment.strip()
 
 
 def github_repository(repo: str) -> Repository:
     check_type("repo", repo, str)
     if (repository := Repository.parse(repo)) is None:
+        without_credentials = re.sub(r"//[^/]*@", "//", repo[:4096])
         raise InvalidInput(
-            f"repo {_without_credentials(repo)!r:.200} is not a GitHub repository. Give "
+            f"repo {without_credentials!r:.200} is not a GitHub repository. Give "
             "'owner/name' or 'https://github.com/owner/name'."
         )
     return repository
 
 
 def starting_point(repo: StrPath | None, policy: Policy | None) -> Repository | Path:
-    """A string that can be read as a GitHub repository is one, whatever folders exist."""
-    check_type("repo", repo, StrPath | None)
+    """Return the repository or folder that `repo` names. If it could be either, GitHub wins."""
     if isinstance(repo, str) and not repo.startswith(("/", ".", "~")):
         is_folder = Repository.parse(repo) is None and os.path.isdir(repo)
         if not is_folder:
@@ -94,7 +93,3 @@ def starting_point(repo: StrPath | None, policy: Policy | None) -> Repository | 
 
 def _resolved(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
-
-
-def _without_credentials(address: str) -> str:
-    return re.sub(r"//[^/]*@", "//", address[:4096])

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self, Unpack, cast
 
-from claude_orchestrator.checking import StrPath, check_positive, check_text, check_type
-from claude_orchestrator.claude.call import CliCall
+from claude_orchestrator.checking import StrPath, check_positive, check_text, check_type, check_wait
+from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
 from claude_orchestrator.claude.screen.cloud_output import session_url
@@ -22,20 +22,25 @@ from claude_orchestrator.cloud.calls import (
     recorded_call,
     run_short_job,
 )
-from claude_orchestrator.cloud.inspection import CloudInspection
-from claude_orchestrator.cloud.polling import poll_for_pull_request
-from claude_orchestrator.cloud.spec import CacheUse, CloudSpec, CloudState
+from claude_orchestrator.cloud.spec import (
+    GH_MISSING,
+    CacheUse,
+    CloudInspection,
+    CloudSpec,
+    CloudState,
+)
 from claude_orchestrator.cloud.start import CloudOptions, cloud_config, start_session
 from claude_orchestrator.errors import (
     CloudError,
     DeadlineExceeded,
+    GitError,
     InvalidInput,
     JobNotFound,
     OrchestratorError,
     WaitTimeout,
 )
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.clones import Repository
@@ -43,6 +48,8 @@ from claude_orchestrator.workspace.clones import Repository
 Status = Literal["cloning", "starting", "running", "done", "failed", "cancelled"]
 
 _STARTED_ELSEWHERE = CloudState.first("cloud", "", "", action="create", status="done")
+_BACK_OFF = 1.5
+_LONGEST_PAUSE = 120
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class SentMessage:
     cli: CliCall = field(repr=False)
 
 
-class CloudSession(Job):
+class CloudSession(KeeperJob):
     """A handle on a cloud session, and on the job that creates it. Threads may share one.
 
     `status`, `wait` and `cancel` are about that job: nothing tells when the session's own work
@@ -72,7 +79,7 @@ class CloudSession(Job):
 
     @functools.cached_property
     def _cache(self) -> Path:
-        """Read late, so that a job whose spec is damaged can be attached to and cancelled."""
+        """The cache folder. It is read late, so that a job with a damaged spec can be cancelled."""
         job = self._creation
         return Path(job.folder.read("spec", CloudSpec).cache) if job else cache_folder(None)
 
@@ -88,9 +95,9 @@ class CloudSession(Job):
     def attach(
         cls, session: str, *, cache: StrPath | None = None, claude: StrPath | None = None
     ) -> CloudSession:
-        """The handle for a session's id, its URL, or the id of the job that started it.
+        """Return the handle for a session's id, its URL, or the id of the job that started it.
 
-        The service is not asked, so a session that does not exist is found out by the next call.
+        This does not ask the service. If the session does not exist, the next call says so.
         """
         check_type("session", session, str)
         check_type("claude", claude, StrPath | None)
@@ -227,7 +234,7 @@ class CloudSession(Job):
                 code="SESSION_REPO_UNKNOWN",
             )
         is_recorded = recorded is not None and recorded.slug.lower() == repository.slug.lower()
-        # It names no base, which may have been deleted since: a teleport starts from any branch.
+        # The base branch is left out: it may be gone, and a teleport can start from any branch.
         spec = CloudSpec(
             argv=[find_cli(self._claude), f"--teleport={session_id}", *USER_SETTINGS_ONLY],
             repo=repository.slug,
@@ -255,20 +262,49 @@ class CloudSession(Job):
             WaitTimeout: There was none in time. `.result` is the last inspection, if any.
             OrchestratorError: The creation failed, or waiting cannot help.
         """
-        return poll_for_pull_request(
-            lambda seconds: self.session_id or self.wait(seconds),
-            lambda seconds: self.inspect(repo=repo, timeout=seconds),
-            timeout,
-            interval,
-        )
+        check_wait(timeout)
+        check_type("interval", interval, float)
+        check_positive("interval", interval)
+        deadline = Deadline(timeout)
+        # This is outside the loop, which would retry a failed creation.
+        if not self.session_id:
+            self.wait(DEFAULT_TIMEOUT if timeout == 0 else timeout)
+        last, reason, pause = None, "No inspection ended in that time.", interval
+        while True:
+            # A timeout of zero asks for one look.
+            left = DEFAULT_TIMEOUT if timeout == 0 else max(deadline.within(DEFAULT_TIMEOUT), 0.001)
+            try:
+                last = self.inspect(repo=repo, timeout=left)
+            except DeadlineExceeded:
+                pass
+            except (CloudError, GitError) as error:
+                # A teleport may fail until the branch is pushed, and a fetch may fail for a while.
+                if not (error.code == "CLI_EXIT_NONZERO" or (last and isinstance(error, GitError))):
+                    raise
+                reason = str(error)
+            else:
+                if last.pr_url:
+                    return last
+                if last.pr_error == GH_MISSING:
+                    raise CloudError(GH_MISSING, code="GH_NOT_FOUND", result=last)
+                branch = last.branch or "not pushed yet"
+                reason = last.pr_error or f"The session's branch is {branch}."
+            time.sleep(deadline.within(pause))
+            pause = min(pause * _BACK_OFF, max(interval, _LONGEST_PAUSE))
+            if deadline.passed:
+                raise WaitTimeout(
+                    f"No pull request was found in {timeout:g} s. {reason}\nWait again, or ask the "
+                    "session to open one.",
+                    result=last,
+                )
 
     def __repr__(self) -> str:
         state = self._creation.peek() if self._creation else _STARTED_ELSEWHERE
         name = self._session_id or (state and state.session_id) or self.job_id
         return f"<CloudSession {name}: {state.status if state else 'lost or damaged'}>"
 
-    def _is_at_work(self) -> bool:
-        return self._creation is not None and self._creation.is_alive()
+    def _is_over(self) -> bool:
+        return self._creation is None or super()._is_over()
 
     @classmethod
     def _of(cls, folder: JobFolder) -> Self:
@@ -282,7 +318,7 @@ class CloudSession(Job):
         return self._creation.state() if self._creation else _STARTED_ELSEWHERE
 
     def _origin(self) -> tuple[Repository | None, str | None]:
-        """The session's repository and base branch, from its job or else from the record."""
+        """Return the session's repository and base branch, from its job or else from the record."""
         session_id = self.session_id
         record = read_record(self._cache, session_id) if session_id else {}
         remote = self._creation.folder.read("spec", CloudSpec).remote if self._creation else None
@@ -290,7 +326,7 @@ class CloudSession(Job):
         return Repository.parse(str(remote or record.get("repo"))), branch
 
     def _created_within(self, timeout: float | None) -> tuple[str, float | None]:
-        """The session's id, and what is left of `timeout` once there is one."""
+        """Wait until the session exists. Return its id, and what is left of `timeout`."""
         check_positive("timeout", timeout)
         if session_id := self.session_id:
             return session_id, timeout

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.records import Record
+
+GH_MISSING = "`gh` was not found. Install the GitHub CLI, and run `gh auth login`."
 
 
 class CloudSpec(Record):
@@ -37,6 +40,29 @@ class CacheUse:
 
     cloned: bool
     duration: float
+
+
+@dataclass(frozen=True)
+class CloudInspection:
+    """What a session has pushed. Neither a branch nor a pull request shows that it has finished.
+
+    Attributes:
+        base_branch: The one that was given to `start`, or else the repository's default branch.
+        branch: None until the session has pushed one.
+        pr_source: Whether the CLI's output or `gh` named the pull request.
+        pr_error: Why `gh` could not say whether there is one.
+    """
+
+    session_id: str
+    repo: str
+    base_branch: str
+    branch: str | None
+    pr_number: int | None
+    pr_url: str | None
+    pr_source: Literal["output", "gh"] | None
+    pr_error: str | None
+    cache_use: CacheUse = field(repr=False)
+    cli: CliCall = field(repr=False)
 
 
 class CloudState(State):

@@ -1,1 +1,5 @@
-"""The `claude-orchestrator` command."""
+"""The `claude-orchestrator` command.
+
+Each subcommand loads only what it needs. The larger modules are therefore reached through `co`,
+which imports a public name on first use, or are imported inside a function.
+"""

@@ -11,13 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.commands.output import (
-    Commands,
-    add_command,
-    print_diff,
-    print_json,
-    result_dict,
-)
+import claude_orchestrator as co
+from claude_orchestrator.commands.output import print_diff, print_json, result_dict
 from claude_orchestrator.text import dollars
 
 _BUG = "    return values[len(values) // 2]\n"
@@ -43,10 +38,6 @@ class Median(unittest.TestCase):
 _CHECK = [sys.executable, "-B", "-m", "unittest"]
 
 
-def register(commands: Commands) -> None:
-    add_command(commands, "demo", demo)
-
-
 def demo(args: argparse.Namespace) -> None:
     """Watch the real CLI fix a bug against a scripted model. It needs no account."""
     from claude_orchestrator.testing import ScriptedModel
@@ -56,9 +47,9 @@ def demo(args: argparse.Namespace) -> None:
         first.reply("median() did not sort its input. It does now.")
         second = model.when("test_even_count").edit("stats.py", _HALF_FIX, _FIX)
         second.reply("An even count needs the mean of the middle two. Fixed.")
-        # With --json, the story goes to stderr and only the outcome to stdout.
+        # With --json, the steps go to stderr and only the outcome to stdout.
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-            outcome = _tell_story(_buggy_repository(Path(folder)))
+            outcome = _show_steps(_buggy_repository(Path(folder)))
     if args.json:
         print_json(outcome)
 
@@ -75,12 +66,10 @@ def _buggy_repository(folder: Path) -> Path:
     return folder
 
 
-def _tell_story(repo: Path) -> dict[str, Any]:
-    from claude_orchestrator.claude.stream.events import Event
+def _show_steps(repo: Path) -> dict[str, Any]:
     from claude_orchestrator.display.lines import describe
-    from claude_orchestrator.headless.run import run
 
-    def show(event: Event) -> None:
+    def show(event: co.Event) -> None:
         if line := describe(event):
             print(line)
 
@@ -93,7 +82,7 @@ def _tell_story(repo: Path) -> dict[str, Any]:
     print("\n1. A temporary repository has a bug in median()")
     passing = {"before": tests("to begin with")}
     print('\n2. run("Fix median...", worktree=True, verify="python -m unittest", attempts=2)')
-    result = run(
+    result = co.run(
         "Fix median so that the tests pass",
         cwd=repo,
         permission_mode="acceptEdits",

@@ -9,27 +9,24 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 
-from claude_orchestrator.commands.output import Commands, add_command, print_json
-from claude_orchestrator.errors import (
-    CliUnavailable,
-    GitError,
-    NotSignedIn,
-    OrchestratorError,
-    TmuxError,
-)
+import claude_orchestrator as co
+from claude_orchestrator.commands.output import print_json
+from claude_orchestrator.errors import CliUnavailable, NotSignedIn, OrchestratorError
 from claude_orchestrator.text import printable
 
 _OLDEST_GIT = (2, 30)
 _OLDEST_TMUX = (3, 2)
 
 
-def register(commands: Commands) -> None:
-    add_command(commands, "doctor", doctor)
-
-
 def doctor(args: argparse.Namespace) -> int:
     """Check the CLI, sign-in, git, tmux and the store, and say how to mend each."""
-    checks = {"CLI": _cli, "sign-in": _sign_in, "git": _git, "tmux": _tmux, "store": _store}
+    checks = {
+        "CLI": _cli,
+        "sign-in": _sign_in,
+        "git": lambda: _program("git", "--version", _OLDEST_GIT),
+        "tmux": lambda: _program("tmux", "-V", _OLDEST_TMUX),
+        "store": _store,
+    }
     findings = [_finding(name, check) for name, check in checks.items()]
     healthy = all(found["ok"] or not found["required"] for found in findings)
     if args.json:
@@ -59,11 +56,10 @@ def _cli() -> str:
 
 
 def _sign_in() -> str:
-    from claude_orchestrator.claude.account.auth import auth_status
-    from claude_orchestrator.claude.stream.failures import sign_in_advice
+    from claude_orchestrator.claude.stream.turn import sign_in_advice
 
     try:
-        status = auth_status()
+        status = co.auth_status()
     except CliUnavailable:
         raise NotSignedIn("This cannot be checked without the CLI.") from None
     if not status.logged_in:
@@ -71,22 +67,14 @@ def _sign_in() -> str:
     return f"{status.email or status.auth_method} (not tried against the API)"
 
 
-def _git() -> str:
-    return _program("git", "--version", _OLDEST_GIT, GitError)
-
-
-def _tmux() -> str:
-    return _program("tmux", "-V", _OLDEST_TMUX, TmuxError)
-
-
-def _program(name: str, flag: str, oldest: tuple[int, int], error: type[OrchestratorError]) -> str:
+def _program(name: str, flag: str, oldest: tuple[int, int]) -> str:
     advice = f"Install {name} {oldest[0]}.{oldest[1]} or later, with apt, dnf or brew."
     if not shutil.which(name):
-        raise error(f"{name} was not found. {advice}")
+        raise OrchestratorError(f"{name} was not found. {advice}")
     said = subprocess.run([name, flag], capture_output=True, text=True).stdout.strip()
     found = re.search(r"(\d+)\.(\d+)", said)
     if found and (int(found[1]), int(found[2])) < oldest:
-        raise error(f"{said} is too old. {advice}")
+        raise OrchestratorError(f"{said} is too old. {advice}")
     return said
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import claude_orchestrator as co
 from claude_orchestrator.checking import existing_folder
 from claude_orchestrator.commands.output import (
     Commands,
@@ -22,14 +23,13 @@ from claude_orchestrator.text import dollars, one_line, printable
 if TYPE_CHECKING:
     from claude_orchestrator.jobs.link import JobLink
     from claude_orchestrator.jobs.state import State
-    from claude_orchestrator.workspace.changes import Changes
 
 
 def register(commands: Commands) -> None:
-    listing = add_command(commands, "jobs", jobs)
+    listing = add_command(commands, jobs)
     listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
     for handler in (logs, diff, revert, apply, discard, cancel):
-        parser = add_command(commands, handler.__name__, handler)
+        parser = add_command(commands, handler)
         parser.add_argument("job", help="a job id, or 'last' for this repository's newest run")
         if handler is logs:
             parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
@@ -37,17 +37,17 @@ def register(commands: Commands) -> None:
 
 def jobs(args: argparse.Namespace) -> None:
     """List the newest jobs."""
-    from claude_orchestrator.jobs.listing import list_jobs
-
-    found = list_jobs(args.limit)
+    found = co.list_jobs(args.limit)
     if args.json:
-        return print_json(found)
+        print_json(found)
+        return
     for job in found:
         cost = "" if job.cost_usd is None else dollars(job.cost_usd)
         when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
         title = one_line(job.title, 50)
         print(f"{job.job_id}  {when}  {job.kind:7}  {job.status:9}  {cost:>8}  {title}")
-    return None if found else print("There are no jobs yet.", file=sys.stderr)
+    if not found:
+        print("There are no jobs yet.", file=sys.stderr)
 
 
 def logs(args: argparse.Namespace) -> None:
@@ -70,23 +70,24 @@ def logs(args: argparse.Namespace) -> None:
 
 def diff(args: argparse.Namespace) -> None:
     """Print what a job changed."""
-    changes = _changes(args.job)
+    changes = _changes(_job(args.job))
     if args.json:
-        return print_json({**changes_dict(changes), "diff": changes.diff})
-    print_diff(changes)
-    return _warn_of_uncovered(changes)
+        print_json({**changes_dict(changes), "diff": changes.diff})
+    else:
+        print_diff(changes)
+        _warn_of_uncovered(changes)
 
 
 def revert(args: argparse.Namespace) -> None:
     """Undo what a job changed in the checkout."""
-    changes = _changes(args.job)
+    changes = _changes(_job(args.job))
     changes.revert()
     _report(args, "Reverted", changes)
 
 
 def apply(args: argparse.Namespace) -> None:
     """Merge a job's changes into the checkout's files."""
-    changes = _changes(args.job)
+    changes = _changes(_job(args.job))
     changes.apply()
     _report(args, "Applied", changes)
 
@@ -96,12 +97,14 @@ def discard(args: argparse.Namespace) -> None:
     from claude_orchestrator.workspace.commits import delete_branch
     from claude_orchestrator.workspace.versions import archive_of
 
-    root = _changes(args.job).root
-    if branch := archive_of(_job(args.job).folder).read().branch:
+    job = _job(args.job)
+    root = _changes(job).root
+    if branch := archive_of(job.folder).read().branch:
         delete_branch(root, branch)
     if args.json:
-        return print_json({"branch": branch})
-    return print(f"Deleted {branch}" if branch else "The job worked in place, and has no branch.")
+        print_json({"branch": branch})
+    else:
+        print(f"Deleted {branch}" if branch else "The job worked in place, and has no branch.")
 
 
 def cancel(args: argparse.Namespace) -> None:
@@ -110,8 +113,9 @@ def cancel(args: argparse.Namespace) -> None:
     job.cancel()
     status = job.state().status
     if args.json:
-        return print_json({"job_id": job.job_id, "status": status})
-    return print(f"{job.job_id}: {status}")
+        print_json({"job_id": job.job_id, "status": status})
+    else:
+        print(f"{job.job_id}: {status}")
 
 
 def _job(name: str) -> JobLink[State]:
@@ -123,8 +127,8 @@ def _job(name: str) -> JobLink[State]:
 
 
 def _last_here() -> str:
-    """Never another project's job, which `revert last` would undo unseen."""
-    from claude_orchestrator.jobs.listing import newest_jobs
+    """Find this repository's newest run. `revert last` must not undo another project's."""
+    from claude_orchestrator.jobs.job import newest_jobs
     from claude_orchestrator.workspace.git import find_root
 
     def place(folder: Path) -> Path:
@@ -140,12 +144,10 @@ def _last_here() -> str:
     )
 
 
-def _changes(name: str) -> Changes:
-    from claude_orchestrator.workspace.changes import Changes
+def _changes(job: JobLink[State]) -> co.Changes:
     from claude_orchestrator.workspace.versions import archive_of
     from claude_orchestrator.workspace.workspace import finish_late
 
-    job = _job(name)
     state = job.state()
     if not state.ended:
         raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
@@ -156,17 +158,18 @@ def _changes(name: str) -> Changes:
             f"{job.job_id} has no record of changes. One is kept for work in a git repository.",
             code="NO_CHANGES_RECORDED",
         )
-    return Changes(archive.folder)
+    return co.Changes(archive.folder)
 
 
-def _report(args: argparse.Namespace, done: str, changes: Changes) -> None:
+def _report(args: argparse.Namespace, done: str, changes: co.Changes) -> None:
     if args.json:
-        return print_json(changes_dict(changes))
-    names = name_some(file.path for file in changes.files) or "nothing"
-    print(printable(f"{done} in {changes.root}: {names}"))
-    return _warn_of_uncovered(changes)
+        print_json(changes_dict(changes))
+    else:
+        names = name_some(file.path for file in changes.files) or "nothing"
+        print(printable(f"{done} in {changes.root}: {names}"))
+        _warn_of_uncovered(changes)
 
 
-def _warn_of_uncovered(changes: Changes) -> None:
+def _warn_of_uncovered(changes: co.Changes) -> None:
     if changes.uncovered:
         print(f"Not covered: {name_some(changes.uncovered)}", file=sys.stderr)

@@ -10,20 +10,22 @@ from collections.abc import Sequence
 
 from claude_orchestrator import __version__
 from claude_orchestrator.commands import demo, doctor, jobs, rules, run, tmux
-from claude_orchestrator.commands.output import print_error
+from claude_orchestrator.commands.output import add_command, print_error
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 from claude_orchestrator.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 for success, 1 for a failure, 2 for bad input and 130 after Ctrl-C."""
+    """Return 0 for success, 1 for a failure, 2 for bad input and 130 after Ctrl-C."""
     parser = argparse.ArgumentParser(
         prog="claude-orchestrator",
         description="Hand work to Claude Code, and stay in control of it.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, doctor, run, jobs, tmux, rules):
+    add_command(commands, demo.demo)
+    add_command(commands, doctor.doctor)
+    for module in (run, jobs, tmux, rules):
         module.register(commands)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

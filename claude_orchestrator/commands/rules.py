@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
+import claude_orchestrator as co
+from claude_orchestrator.commands.output import Commands
 from claude_orchestrator.text import printable
-
-if TYPE_CHECKING:
-    from claude_orchestrator.rules import Rules
 
 _SCOPES = ("global", "user", "project")
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser("rules", help="add, show or delete standing instructions")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     for scope, aliases, where in (("global", ["user"], "every"), ("project", [], "this")):
@@ -48,7 +46,5 @@ def _delete(args: argparse.Namespace) -> None:
     print(printable(f"Deleted {args.name} from {rules.folder}"))
 
 
-def _rules(scope: str) -> Rules:
-    from claude_orchestrator.rules import Rules
-
-    return Rules.project() if scope == "project" else Rules.user()
+def _rules(scope: str) -> co.Rules:
+    return co.Rules.project() if scope == "project" else co.Rules.user()

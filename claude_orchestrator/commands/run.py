@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import json
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import claude_orchestrator as co
 from claude_orchestrator.commands.output import (
     Commands,
     add_command,
@@ -17,9 +19,6 @@ from claude_orchestrator.commands.output import (
 )
 from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError, name_some
 from claude_orchestrator.text import decoded, printable
-
-if TYPE_CHECKING:
-    from claude_orchestrator.headless.result import RunResult
 
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _MANY: dict[str, Any] = {"action": "append"}
@@ -53,7 +52,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "run", run)
+    parser = add_command(commands, run)
     parser.add_argument("prompt", help="what Claude is to do; - reads it from stdin")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     for name, (text, kind) in _FLAGS.items():
@@ -62,20 +61,19 @@ def register(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Hand Claude a prompt, and print its answer."""
-    from claude_orchestrator.headless.run import LocalRun
-
     options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
     for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
         options[name] = [rule for given in options[name] for rule in _rules(given)]
     prompt = _read_prompt() if args.prompt == "-" else args.prompt
     progress = not (args.quiet or args.json or args.detach)
     try:
-        job = LocalRun.start(prompt, progress=progress, **options)
+        job = co.LocalRun.start(prompt, progress=progress, **options)
     except InvalidInput as error:
         error.args = (_in_terms_of_flags(str(error)),)
         raise
     if args.detach:
-        return print_json({"job_id": job.job_id}) if args.json else print(job.job_id)
+        print(json.dumps({"job_id": job.job_id}) if args.json else job.job_id)
+        return
     try:
         with job:
             result = job.wait()
@@ -86,20 +84,22 @@ def run(args: argparse.Namespace) -> None:
             print_error(Cancelled("The run was interrupted.", result=job.result))
         raise
     if args.json:
-        return print_json(result_dict(result))
-    print_text(result.text)
-    return None if args.quiet else _summarise(result)
+        print_json(result_dict(result))
+    else:
+        print_text(result.text)
+        if not args.quiet:
+            _summarise(result)
 
 
 def _in_terms_of_flags(advice: str) -> str:
-    """The library's messages name Python options."""
+    """Replace the Python options that a message of the library names with their flags."""
     for name in _FLAGS:
         advice = re.sub(rf"`{name}`|\b{name}=True", f"--{name.replace('_', '-')}", advice)
     return advice.removesuffix(" For no limit, pass None.")
 
 
 def _rules(given: str) -> list[str]:
-    """Take "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
+    """Split "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
     return [given] if "(" in given else given.replace(",", " ").split()
 
 
@@ -110,7 +110,7 @@ def _read_prompt() -> str:
         raise InvalidInput(f"The prompt is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
-def _summarise(result: RunResult[Any]) -> None:
+def _summarise(result: co.RunResult[Any]) -> None:
     from claude_orchestrator.headless.result import denied_tools
 
     files = result.changes.files if result.changes else []

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from typing import TYPE_CHECKING
 
+import claude_orchestrator as co
+from claude_orchestrator.commands.output import Commands
 from claude_orchestrator.text import printable
-
-if TYPE_CHECKING:
-    from claude_orchestrator.tmux.controller import TmuxController
 
 _ABOUT_DIALOGS = (
     "If .mcp.json has a new server, the restart waits until a person approves it in the pane, so "
@@ -17,13 +15,13 @@ _ABOUT_DIALOGS = (
 )
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def register(commands: Commands) -> None:
     launch = commands.add_parser("launch", help="start Claude in tmux, where it can restart itself")
     launch.add_argument("--debug", action="store_true", help="start it with --debug")
     launch.add_argument("--cwd", help="the folder to work in (default: this one)")
     launch.add_argument("--trust", action="store_true", help="accept the trust dialog")
     launch.add_argument("args", nargs="*", metavar="-- ARG", help="further arguments for claude")
-    _add_place(launch, "claude")
+    _add_pane_flags(launch, "claude")
     launch.set_defaults(handler=_launch)
 
     own = commands.add_parser("self", help="restart or compact the Claude that runs this command")
@@ -34,11 +32,11 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     compact.add_argument("words", nargs="*", metavar="INSTRUCTION", help="what the summary keeps")
     for name, parser in (("restart", restart), ("compact", compact)):
         parser.add_argument("--message", help="the wake-up message; '' for none")
-        _add_place(parser, "this pane")
-        parser.set_defaults(handler=_act, action=name)
+        _add_pane_flags(parser, "this pane")
+        parser.set_defaults(handler=_restart_or_compact, action=name)
 
 
-def _add_place(parser: argparse.ArgumentParser, default: str) -> None:
+def _add_pane_flags(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--session", help=f"a tmux session or pane id (default: {default})")
     parser.add_argument("--socket", help="the path of the tmux server's socket")
 
@@ -52,10 +50,8 @@ def _launch(args: argparse.Namespace) -> None:
     print(printable(f"Claude is ready. To watch it: {shlex.join(attach)}"))
 
 
-def _act(args: argparse.Namespace) -> None:
-    from claude_orchestrator.tmux.controller import TmuxController
-
-    tmux = _named(args) if args.session or args.socket else TmuxController.current()
+def _restart_or_compact(args: argparse.Namespace) -> None:
+    tmux = _named(args) if args.session or args.socket else co.TmuxController.current()
     words, log = " ".join(args.words), tmux.log_path
     if args.action == "restart":
         outcome = tmux.restart(words or args.message)
@@ -72,7 +68,5 @@ def _act(args: argparse.Namespace) -> None:
         print(_ABOUT_DIALOGS)
 
 
-def _named(args: argparse.Namespace) -> TmuxController:
-    from claude_orchestrator.tmux.controller import TmuxController
-
-    return TmuxController(args.session or "claude", args.socket)
+def _named(args: argparse.Namespace) -> co.TmuxController:
+    return co.TmuxController(args.session or "claude", args.socket)

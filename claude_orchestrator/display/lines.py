@@ -8,11 +8,11 @@ from claude_orchestrator.claude.stream import events
 from claude_orchestrator.text import dollars, one_line, printable
 
 _WIDTH = 110
-_TELLING_INPUTS = ("command", "file_path", "pattern", "url", "query", "description")
+_SUBJECT_KEYS = ("command", "file_path", "pattern", "url", "query", "description")
 
 
 def describe(event: events.Event, *, whole: bool = False) -> str | None:
-    """What happened, safe for a terminal, or None if it is not worth a line.
+    """Describe the event in text that is safe for a terminal. Return None for a minor event.
 
     With `whole`, prompts, replies and outputs are not cut to one line.
     """
@@ -28,8 +28,8 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
             lines += [f"  {one_line(call.name)} {shown(_subject(call))}" for call in calls]
             return "\n".join(lines)
         case events.ToolResults(results=results):
-            told = [result for result in results if result.text and (whole or result.is_error)]
-            lines = [f"  {'Error' if r.is_error else 'Result'}: {shown(r.text)}" for r in told]
+            listed = [result for result in results if result.text and (whole or result.is_error)]
+            lines = [f"  {'Error' if r.is_error else 'Result'}: {shown(r.text)}" for r in listed]
             return "\n".join(lines) or None
         case events.ToolDenied(name=name):
             return f"  Denied: {one_line(name)}"
@@ -48,5 +48,5 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
 
 
 def _subject(call: events.ToolCall) -> str:
-    telling = next((call.input[key] for key in _TELLING_INPUTS if key in call.input), None)
-    return str(telling) if telling else json.dumps(call.input, ensure_ascii=False)
+    subject = next((call.input[key] for key in _SUBJECT_KEYS if key in call.input), None)
+    return str(subject) if subject else json.dumps(call.input, ensure_ascii=False)

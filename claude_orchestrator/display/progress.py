@@ -18,7 +18,7 @@ _NOTEBOOK_LINES = 8
 
 @dataclass(frozen=True)
 class Frame:
-    """What is true now. `fraction` is how much is done, if that is known."""
+    """The progress to show. `fraction` is how much is done, if that is known."""
 
     headline: str
     fraction: float | None = None
@@ -26,20 +26,20 @@ class Frame:
 
 
 class Display:
-    """The display that shows nothing."""
+    """The interface of a display. This base class shows nothing."""
 
     def log(self, line: str) -> None:
-        """Tell of something that has happened."""
+        """Add a line about something that has happened."""
 
     def show(self, frame: Frame) -> None:
         """Replace the live part."""
 
     def close(self, frame: Frame) -> None:
-        """Leave this frame standing."""
+        """End the display, and leave this frame on the screen."""
 
 
 def open_display(wanted: bool) -> Display:
-    """Call it in the thread that started the work, so that a notebook knows the cell."""
+    """Choose a display. Call it in the thread that started the work, so Jupyter finds the cell."""
     if not wanted or sys.stderr is None:
         return Display()
     ipython = sys.modules.get("IPython")
@@ -50,7 +50,7 @@ def open_display(wanted: bool) -> Display:
 
 class _Lines(Display):
     def log(self, line: str) -> None:
-        # A reader that has gone must not end the work.
+        # A closed stderr must not stop the work.
         with contextlib.suppress(OSError, ValueError):
             print(printable(line), file=sys.stderr, flush=True)
 

@@ -53,7 +53,7 @@ def page(
     lines: list[TaskLine],
     details: Iterable[TaskDetail],
 ) -> Iterator[str]:
-    """The page in pieces, so that only one task's details are in memory at a time."""
+    """Yield the page in pieces, so that only one task's details are in memory at a time."""
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     spans = [span for line in lines for span in line.spans]
     offsets, length = _axis(spans)
@@ -81,14 +81,14 @@ def page(
     yield from _timeline(lines, offsets, length or 1)
     yield "<h2>Tasks</h2>"
     yield '<input type="checkbox" id="only"><label for="only"> Hide the tasks that are done</label>'
-    dearest = max((line.cost_usd for line in lines), default=0) or 1
+    highest_cost = max((line.cost_usd for line in lines), default=0) or 1
     for number, (line, detail) in enumerate(zip(lines, details, strict=True)):
-        yield _task(number, line, detail, dearest)
+        yield _task(number, line, detail, highest_cost)
     yield "</body></html>\n"
 
 
 def _axis(spans: list[Span]) -> tuple[dict[float, float], float]:
-    """Where each start time lies on an axis with the idle gaps closed, and the axis's length."""
+    """Return each start time's offset on an axis with short idle gaps, and the axis's length."""
     offsets, skipped, busy_until = {}, 0.0, 0.0
     for span in sorted(spans, key=lambda span: span.start):
         gap = span.start - busy_until
@@ -114,13 +114,13 @@ def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float)
     )
 
 
-def _task(number: int, line: TaskLine, detail: TaskDetail, dearest: float) -> str:
+def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) -> str:
     seconds = sum(span.seconds for span in line.spans)
     figures = (dollars(line.cost_usd), duration_text(seconds)) if line.spans else ("", "")
     summary = (
         f'<summary><span class="status {line.status}">{line.status}</span>'
         f'<span class="name">{escaped(one_line(line.name, 200))}</span>'
-        f'<span class="cost"><i style="width:{line.cost_usd / dearest:.1%}"></i></span>'
+        f'<span class="cost"><i style="width:{line.cost_usd / highest_cost:.1%}"></i></span>'
         f'<span class="figure">{figures[0]}</span><span class="figure">{figures[1]}</span>'
         "</summary>"
     )

@@ -7,15 +7,20 @@ import contextlib
 from claude_orchestrator import errors
 from claude_orchestrator.claude.options.schema import unwrapped
 from claude_orchestrator.claude.start.settings import config_folder
-from claude_orchestrator.claude.stream.failures import api_failure, turn_failure
 from claude_orchestrator.claude.stream.transcript import last_api_error
-from claude_orchestrator.claude.stream.turn import Turn
-from claude_orchestrator.headless import attempts
+from claude_orchestrator.claude.stream.turn import Turn, api_failure, turn_failure
 from claude_orchestrator.headless.process import CliProcess, RunKeeper
-from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
+from claude_orchestrator.headless.spec import (
+    ResultRecord,
+    RunSpec,
+    RunState,
+    attempt_flags,
+    final_error,
+    next_prompt,
+)
+from claude_orchestrator.jobs.bash import OUTPUT_BYTES, announce_step, run_step
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.scratch import delete_scratch
-from claude_orchestrator.jobs.steps import OUTPUT_BYTES, announce_step, run_step
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import Tail
 from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace, open_workspace
@@ -41,7 +46,7 @@ def drive(keeper: RunKeeper) -> None:
         runner.conclude()
     except Exception as raised:
         of_saving = keeper.explain(raised)
-    if error := attempts.final_error(runner.turn, of_work, of_saving):
+    if error := final_error(runner.turn, of_work, of_saving):
         raise error
 
 
@@ -82,7 +87,7 @@ class TurnRunner:
             fault = self._output_fault() or self._failed_check()
             if fault is None:
                 return
-            prompt = attempts.next_prompt(self._spec, self.turn, fault)
+            prompt = next_prompt(self._spec, self.turn, fault)
 
     def conclude(self) -> None:
         """Store the changes and the result. The result is stored even if the changes cannot be."""
@@ -97,7 +102,7 @@ class TurnRunner:
     def _ask(self, prompt: str, argv: list[str]) -> None:
         """One attempt. It has a process of its own, so that no CLI is alive while `verify` runs."""
         keeper, spec, turn = self._keeper, self._spec, self.turn
-        self._argv = argv + attempts.attempt_flags(spec, turn)
+        self._argv = argv + attempt_flags(spec, turn)
         keeper.check()
         cli = self._cli = CliProcess(keeper, self._argv)
         try:

@@ -7,8 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from claude_orchestrator.claude.options import schema
-from claude_orchestrator.claude.options.callbacks import HookTable, permission_decision
-from claude_orchestrator.claude.options.functions import FunctionServer
+from claude_orchestrator.claude.options.callbacks import (
+    FunctionServer,
+    HookTable,
+    permission_decision,
+)
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import OutputInvalid
 from claude_orchestrator.headless.options import RunConfig

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.stream import protocol
-from claude_orchestrator.claude.stream.failures import failed_server, hopeless_retry
-from claude_orchestrator.claude.stream.turn import Turn
+from claude_orchestrator.claude.stream.turn import Turn, failed_server, hopeless_retry
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded
 from claude_orchestrator.headless.spec import RunSpec, RunState
 from claude_orchestrator.jobs.keeper import Keeper

@@ -22,7 +22,7 @@ from claude_orchestrator.workspace.versions import archive_of
 T_co = TypeVar("T_co", covariant=True, default=Any)
 U = TypeVar("U")
 # Given a prompt, an output type and options, it runs a follow-up to its end.
-Sequel = Callable[[str, Any, RunOptions], "RunResult[Any]"]
+FollowUp = Callable[[str, Any, RunOptions], "RunResult[Any]"]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RunResult(Generic[T_co]):
     changes: Changes | None = field(compare=False)
     branch: str | None
     metadata: dict[str, Any]
-    _sequel: Sequel = field(compare=False)
+    _follow_up: FollowUp = field(compare=False)
 
     @overload
     def follow_up(
@@ -84,7 +84,7 @@ class RunResult(Generic[T_co]):
         self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> RunResult[Any]:
         """Go on with the conversation and wait, as `run` does. See `LocalRun.follow_up`."""
-        return self._sequel(prompt, output, options)
+        return self._follow_up(prompt, output, options)
 
     def discard(self) -> None:
         """Delete the run's branch, if it has one. `changes` stays readable."""
@@ -122,7 +122,7 @@ def denied_tools(*results: RunResult[Any]) -> str:
     return ", ".join(sorted({call.name for r in results for call in r.permission_denials}))
 
 
-def result_from(record: ResultRecord, folder: JobFolder, sequel: Sequel) -> RunResult[Any]:
+def result_from(record: ResultRecord, folder: JobFolder, follow_up: FollowUp) -> RunResult[Any]:
     """A driver's record as a result."""
     archive = archive_of(folder)
     try:
@@ -153,5 +153,5 @@ def result_from(record: ResultRecord, folder: JobFolder, sequel: Sequel) -> RunR
         changes=Changes(archive.folder) if archive.exists() else None,
         branch=record.branch,
         metadata=record.metadata,
-        _sequel=sequel,
+        _follow_up=follow_up,
     )

@@ -20,20 +20,25 @@ from claude_orchestrator.errors import (
     StoreError,
     WaitTimeout,
 )
-from claude_orchestrator.headless.follow_up import from_store, inherited
 from claude_orchestrator.headless.handlers import Handlers
-from claude_orchestrator.headless.options import RunConfig, RunOptions, run_config
+from claude_orchestrator.headless.options import (
+    RunConfig,
+    RunOptions,
+    from_store,
+    inherited,
+    run_config,
+)
 from claude_orchestrator.headless.result import RunResult, T_co, U, result_from
 from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
 from claude_orchestrator.headless.start import launch_run
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import one_line
-from claude_orchestrator.workspace.planning import plan_sequel, worktree_of
+from claude_orchestrator.workspace.planning import plan_follow_up, worktree_of
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.workspace import finish_late
 
@@ -60,7 +65,7 @@ def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> Ru
         return job.wait()
 
 
-class LocalRun(Job, Generic[T_co]):
+class LocalRun(KeeperJob, Generic[T_co]):
     """A handle on a headless run, from `start`, `attach` or `list`. Threads may share one.
 
     Dropping it cancels nothing. Leaving its `with` block cancels the run if it still goes on.
@@ -102,14 +107,14 @@ class LocalRun(Job, Generic[T_co]):
     def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]: ...
     @classmethod
     def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]:
-        """The handle of a run that any process started. `output` types its stored value."""
+        """Return the handle of a run that any process started. `output` types its stored value."""
         if output is not None:
             schema.cli_schema(output)
         return LocalRun(super().attach(job_id)._link.folder, output=output)
 
     @property
     def status(self) -> Status:
-        """It is "starting" until the workspace is ready. Only "done" is a success."""
+        """The status is "starting" until the workspace is ready. Only "done" is a success."""
         return cast(Status, super().status)
 
     @property
@@ -143,9 +148,9 @@ class LocalRun(Job, Generic[T_co]):
     def events(
         self, after: int = 0, timeout: float | None = None, *, follow: bool = True
     ) -> Iterator[Event]:
-        """The events whose `seq` is above `after`: those stored, then live ones to the run's end.
+        """Yield the events whose `seq` is above `after`: the stored ones, then live ones.
 
-        With `follow=False`, only those stored.
+        It stops at the end of the run, or with `follow=False` after the stored events.
 
         Raises:
             WaitTimeout: The run was still going after `timeout` seconds. It goes on.
@@ -154,7 +159,7 @@ class LocalRun(Job, Generic[T_co]):
         return (typed_event(*event) for event in self._link.events(after, timeout, follow=follow))
 
     def wait(self, timeout: float | None = None) -> RunResult[T_co]:
-        """The result, once the run has ended as "done".
+        """Wait until the run has ended, and return its result if it is "done".
 
         Raises:
             WaitTimeout: `timeout` passed. The run goes on.
@@ -207,7 +212,7 @@ class LocalRun(Job, Generic[T_co]):
         if config.worktree and (plan := worktree_of(folder)):
             had_work = bool(folder.read("result", ResultRecord).branch)
             with programs.before_start(Deadline(config.timeout)):
-                worktree = plan_sequel(
+                worktree = plan_follow_up(
                     folder, plan, had_work=had_work, title=prompt, message=config.commit_message
                 )
         return start_run(prompt, output, config, worktree=worktree)
@@ -235,7 +240,7 @@ class LocalRun(Job, Generic[T_co]):
         result = None
         if state.status == "done" or folder.has("result"):
             record = folder.read("result", ResultRecord)
-            result = result_from(record, folder, _Sequel(folder, self._config))
+            result = result_from(record, folder, _FollowUp(folder, self._config))
         error = state.error.rebuilt() if state.error else None
         if result and self._output is not None:
             try:
@@ -268,8 +273,8 @@ def start_run(
         reuse_worktree: Leave its folder in place afterwards.
     """
     folder = JobFolder.of(job_id or new_job_id())
-    sequel = _Sequel(folder, config)
-    handlers = Handlers(config, output, lambda record: result_from(record, folder, sequel))
+    follow_up = _FollowUp(folder, config)
+    handlers = Handlers(config, output, lambda record: result_from(record, folder, follow_up))
     launch_run(folder.job_id, prompt, config, handlers, worktree, reuse_worktree=reuse_worktree)
     job: LocalRun[Any] = LocalRun(folder, config=config, output=output)
     if config.on_event or config.progress:
@@ -280,7 +285,7 @@ def start_run(
     return job
 
 
-class _Sequel:
+class _FollowUp:
     """How a result follows up its run."""
 
     def __init__(self, folder: JobFolder, config: RunConfig | None = None) -> None:
@@ -294,4 +299,4 @@ class _Sequel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Callbacks and secrets stay in this process."""
-        return _Sequel, (self._folder,)
+        return _FollowUp, (self._folder,)

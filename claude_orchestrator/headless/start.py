@@ -4,34 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import json
-import uuid
 from pathlib import Path
 
 from claude_orchestrator.claude.account.usage import check_usage
-from claude_orchestrator.claude.options.functions import SERVER_NAME
-from claude_orchestrator.claude.options.images import image_block
+from claude_orchestrator.claude.options.callbacks import SERVER_NAME
 from claude_orchestrator.claude.start.invocation import (
     Invocation,
-    caller_environment,
+    conversation_flags,
+    conversation_of,
     holding_conversation,
     invocation,
 )
 from claude_orchestrator.claude.stream import protocol
+from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.headless.attempts import attempt_flags
-from claude_orchestrator.headless.follow_up import for_store
 from claude_orchestrator.headless.handlers import Handlers
-from claude_orchestrator.headless.options import RunConfig
-from claude_orchestrator.headless.spec import CheckSpec, RunSpec, RunState
+from claude_orchestrator.headless.options import RunConfig, for_store
+from claude_orchestrator.headless.spec import CheckSpec, RunSpec, RunState, attempt_flags
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.scratch import new_scratch
-from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.workspace import planning
 from claude_orchestrator.workspace.applying import holding_checkout
-from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 
@@ -51,31 +47,24 @@ def launch_run(
         call = _headless_invocation(config, handlers)
         check_usage(config.policy, config.claude)
         if config.worktree and worktree is None:
+            root = planning.checked_root(config.cwd, config.policy)
             worktree = planning.plan_worktree(
-                job_id,
-                config.cwd,
-                title=prompt,
-                base=config.base,
-                message=config.commit_message,
-                policy=config.policy,
+                job_id, root, prompt, config.base, config.commit_message
             )
-    private = Private(
-        env=planning.environment_in(worktree, call.env),
-        command_env=planning.environment_in(worktree, caller_environment(config)),
-        images=images,
-    )
-    session_id, conversation = _conversation(config)
-    with contextlib.ExitStack() as stack:
-        needed = [holding_conversation(session_id), *_place_locks(config, worktree)]
-        held = [stack.enter_context(lock) for lock in needed]
-        scratch = stack.enter_context(new_scratch())
+    private = call.private(worktree).replace(images=images)
+    with new_scratch() as scratch, contextlib.ExitStack() as stack:
         with store.storing(scratch):
-            spec = _spec(prompt, config, handlers, worktree, scratch, call, conversation)
+            spec = _spec(prompt, config, handlers, call, worktree, scratch)
             spec, first = spec.replace(reuse_worktree=reuse_worktree), None
             if not worktree:
                 # With the folder already there, the CLI can start while the keeper still loads.
                 spec = spec.replace(argv=spec.whole_argv())
                 first = (spec.argv + attempt_flags(spec, Turn()), spec.cwd, private.env)
+        held = [stack.enter_context(holding_conversation(conversation_of(spec.conversation)))]
+        if worktree:
+            held.append(stack.enter_context(planning.holding_branch(worktree)))
+        elif config.may_write:
+            held.append(stack.enter_context(holding_checkout(config.cwd)))
         folder = launch(
             RunState.first("local", prompt, str(config.cwd), job_id=job_id, metadata=spec.metadata),
             spec,
@@ -108,22 +97,17 @@ def _spec(
     prompt: str,
     config: RunConfig,
     handlers: Handlers,
+    call: Invocation,
     worktree: WorktreePlan | None,
     scratch: Path,
-    call: Invocation,
-    conversation: list[str],
 ) -> RunSpec:
-    return RunSpec.filled_from(
-        config,
+    return call.spec(
+        RunSpec,
+        worktree,
+        scratch,
         prompt=prompt,
-        cwd=str(planning.folder_in(worktree, config.cwd)),
-        worktree=worktree,
-        argv=call.argv(scratch),
-        scratch=str(scratch),
-        appended=config.append_system_prompt,
-        project_instructions=config.sends_instructions,
         options=for_store(config.given),
-        conversation=conversation,
+        conversation=conversation_flags((config.resume or "").strip(), config.fork),
         resumed=bool(config.resume),
         schema=handlers.schema,
         checks=[
@@ -136,21 +120,3 @@ def _spec(
         servers=list(config.mcp_servers),
         serves_cli=bool(config.approve or config.functions or config.hooks),
     )
-
-
-def _conversation(config: RunConfig) -> tuple[str, list[str]]:
-    """The conversation that the run will write to, and the flags that say so."""
-    resumed, fresh = (config.resume or "").strip(), str(uuid.uuid4())
-    if not resumed:
-        return fresh, [f"--session-id={fresh}"]
-    if config.fork:
-        return fresh, [f"--resume={resumed}", "--fork-session", f"--session-id={fresh}"]
-    return resumed, [f"--resume={resumed}"]
-
-
-def _place_locks(
-    config: RunConfig, worktree: WorktreePlan | None
-) -> list[contextlib.AbstractContextManager[int]]:
-    if worktree:
-        return [planning.holding_branch(worktree)]
-    return [holding_checkout(find_root(config.cwd) or config.cwd)] if config.may_write else []

@@ -37,7 +37,7 @@ def main() -> None:
     from claude_orchestrator.records import from_json
 
     Keeper(from_json(Handover, start["handover"]), first).run()
-    # Locks are freed by the exit, so whoever waits on one finds this process gone.
+    # The job's own lock is freed by the exit, so whoever waits on it finds this process gone.
     os._exit(0)
 
 

@@ -143,16 +143,12 @@ class Children:
             child.stdin = None
 
     def _reap(self) -> None:
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return
-            if pid == 0:
-                return
-            if child := self._running.pop(pid, None):
-                child.exit_code = os.waitstatus_to_exitcode(status)
+        for child in list(self._running.values()):
+            child.exit_code = child.reap()
+            if child.exit_code is not None:
+                del self._running[child.pid]
                 self._collect_last_output(child)
+        tree.reap_orphans(but=self._running)
 
     def _collect_last_output(self, child: Child) -> None:
         """Read what it left, without waiting for an end that a grandchild may hold off."""

@@ -1,11 +1,14 @@
-"""`Job`, which every handle is, and `as_completed`."""
+"""`Job`, which every handle is, and the ways to wait for several jobs and to list them."""
 
 from __future__ import annotations
 
+import abc
 import builtins
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
 
 from claude_orchestrator.checking import check_limit, check_type, check_wait
@@ -19,21 +22,98 @@ from claude_orchestrator.errors import (
 )
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import Deadline, poll
-from claude_orchestrator.jobs.kinds import KINDS, Kind, handle_of
+from claude_orchestrator.jobs.kinds import KINDS, Kind, handle_of, handle_without_keeper
 from claude_orchestrator.jobs.link import JobLink
-from claude_orchestrator.jobs.state import State
+from claude_orchestrator.jobs.state import FORMAT, State, StoredError
 from claude_orchestrator.jobs.store import DAMAGED, JobFolder
 from claude_orchestrator.text import brief
 
 J = TypeVar("J", bound="Job")
 
 
-class Job:
+class Job(abc.ABC):
     """A handle on work that is kept in the store, which any process can attach to.
 
-    `LocalRun`, `Session`, `CloudSession` and `ShellJob` are its kinds. Threads may share a handle.
-    Dropping one stops nothing, and leaving its `with` block cancels the job if it still goes on.
+    Its subclasses are `LocalRun`, `Session`, `Request`, `CloudSession`, `ShellJob` and `Batch`.
+    Threads may share a handle. Dropping one stops nothing, and leaving its `with` block cancels
+    the job if it still goes on, except for a batch that the handle did not start.
     """
+
+    @classmethod
+    def attach(cls, job_id: str) -> Self:
+        """Return the handle of a job that any process started.
+
+        `Job.attach` takes a job of any kind, and returns the subclass for that kind.
+
+        Raises:
+            JobNotFound: The store holds no such job, request or batch.
+            InvalidInput: The id is malformed, or is that of a run, a session, a cloud session or a
+                shell job and was given to the class of another of those.
+        """
+        kind: Any = handle_without_keeper(str(job_id)) or KeeperJob
+        job: Self = kind.attach(job_id)
+        return job
+
+    @classmethod
+    def list(cls, limit: int | None = None) -> builtins.list[Self]:
+        """Return the stored jobs of this class, newest first, whether they have ended or not.
+
+        `Job.list` gives the runs, sessions, cloud sessions and shell jobs. One of those that
+        cannot be read is left out, and `list_jobs` names it. A damaged batch is left out too.
+        """
+        check_limit(limit)
+        return builtins.list(itertools.islice(cls._stored(), limit))
+
+    @property
+    @abc.abstractmethod
+    def job_id(self) -> str:
+        """The id by which any process can attach to the job. A `Request` has its session's."""
+
+    @property
+    @abc.abstractmethod
+    def status(self) -> str:
+        """Where the job stands. Each kind has words of its own for that."""
+
+    @property
+    @abc.abstractmethod
+    def ended(self) -> bool:
+        """Whether the job is over, for any reason. `error` tells whether it failed."""
+
+    @property
+    @abc.abstractmethod
+    def error(self) -> OrchestratorError | None:
+        """Why the job failed. It is None until the job has ended, and if it succeeded."""
+
+    @abc.abstractmethod
+    def wait(self, timeout: float | None = None) -> object:
+        """Wait until the job has ended and its processes are gone, and return what it gives.
+
+        Raises:
+            WaitTimeout: `timeout` passed. The job goes on.
+            OrchestratorError: The job failed or was cancelled.
+        """
+
+    @abc.abstractmethod
+    def cancel(self) -> None:
+        """Stop the job, and return when its processes are gone. Once it has ended, do nothing."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        self.cancel()
+
+    def _is_over(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self.ended
+
+    @classmethod
+    def _stored(cls) -> Iterator[Any]:
+        return KeeperJob._stored()
+
+
+class KeeperJob(Job):
+    """A job that has a keeper and a folder of its own. The handle only reads that folder."""
 
     _KIND: ClassVar[Kind | None] = None
     _STATE: ClassVar[type[State]] = State
@@ -43,14 +123,6 @@ class Job:
 
     @classmethod
     def attach(cls, job_id: str) -> Self:
-        """Return the handle of a job that any process started.
-
-        `Job.attach` takes a job of any kind, and returns the subclass for that kind.
-
-        Raises:
-            JobNotFound: The store holds no such job.
-            InvalidInput: A subclass was given a job of another kind.
-        """
         folder = JobFolder.find(job_id)
         try:
             return cls._of(folder)
@@ -60,28 +132,16 @@ class Job:
                 return cls(folder)
             raise
 
-    @classmethod
-    def list(cls, limit: int | None = None) -> builtins.list[Self]:
-        """Return the stored jobs of this class, newest first, whether they have ended or not.
-
-        A job that cannot be read is left out. `list_jobs` names it.
-        """
-        check_limit(limit)
-        return builtins.list(itertools.islice(cls._stored(), limit))
-
     @property
     def job_id(self) -> str:
-        """The id by which any process can attach to the job."""
         return self._link.job_id
 
     @property
     def status(self) -> str:
-        """Where the job stands. Each kind has words of its own for that."""
         return str(self._link.state().status)
 
     @property
     def ended(self) -> bool:
-        """Whether the job is over, for any reason. `error` tells whether it failed."""
         try:
             return bool(self._link.state().ended)
         except StoreError:
@@ -89,30 +149,16 @@ class Job:
 
     @property
     def error(self) -> OrchestratorError | None:
-        """What `wait` would raise. It is None until the job has ended, and if it succeeded."""
         return self._link.error()
 
     def wait(self, timeout: float | None = None) -> object:
-        """Wait until the job has ended and its processes are gone, and return what it gives.
-
-        Raises:
-            WaitTimeout: `timeout` passed. The job goes on.
-            OrchestratorError: The job failed or was cancelled.
-        """
         self._link.wait(timeout)
         if error := self.error:
             raise error
         return self
 
     def cancel(self) -> None:
-        """Stop the job, and return when its processes are gone. Once it has ended, do nothing."""
         self._link.cancel()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.cancel()
 
     def __repr__(self) -> str:
         state = self._link.peek()
@@ -122,8 +168,8 @@ class Job:
     def _summary(self, state: Any) -> str:
         return f"{state.status}, {state.title[:50]!r}"
 
-    def _is_at_work(self) -> bool:
-        return self._link.is_alive()
+    def _is_over(self) -> bool:
+        return not self._link.is_alive() and self.ended
 
     @classmethod
     def _of(cls, folder: JobFolder) -> Self:
@@ -169,15 +215,80 @@ def _in_order_of_ending(waiting: dict[J, None], deadline: Deadline) -> Iterator[
     over: builtins.list[J] = []
 
     def look() -> object:
-        over[:] = [job for job in waiting if not job._is_at_work() and job.ended]
+        over[:] = [job for job in waiting if job._is_over()]
         return over
 
     while waiting:
         if not poll(look, deadline.left):
             raise WaitTimeout(
                 f"After {deadline.seconds:g} s these had not ended: "
-                f"{name_some(job.job_id for job in waiting)}. Wait again, or cancel them."
+                f"{name_some(waiting)}. Wait again, or cancel them."
             )
         for job in over:
             del waiting[job]
             yield job
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """One line of a job list. A job that cannot be read has the kind "unknown"."""
+
+    job_id: str
+    kind: str
+    status: str
+    title: str
+    cwd: str = field(repr=False)
+    created_at: datetime = field(repr=False)
+    ended_at: datetime | None = field(repr=False)
+    error_code: str | None = field(repr=False)
+    cost_usd: float | None = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+
+
+def list_jobs(limit: int | None = None, *, kind: Kind | None = None) -> list[JobInfo]:
+    """Describe the runs, sessions, cloud sessions and shell jobs, or one kind, newest first."""
+    check_limit(limit)
+    check_type("kind", kind, Kind | None)
+    return list(itertools.islice((i for i in newest_jobs() if kind in (None, i.kind)), limit))
+
+
+def job_info(job_id: str) -> JobInfo:
+    """Describe one run, session, cloud session or shell job."""
+    return _info(JobLink(store.JobFolder.find(job_id), State).state())
+
+
+def newest_jobs() -> Iterator[JobInfo]:
+    for folder in store.newest_first():
+        try:
+            yield _info(JobLink(folder, State).state())
+        except StoreError as error:
+            with contextlib.suppress(FileNotFoundError):  # It was pruned meanwhile.
+                yield _info(_unreadable(folder, error))
+
+
+def _unreadable(folder: store.JobFolder, error: StoreError) -> State:
+    return State(
+        format=FORMAT,
+        job_id=folder.job_id,
+        kind="unknown",
+        status="failed",
+        title=str(error),
+        cwd="",
+        created_at=folder.path.stat().st_mtime,
+        error=StoredError.of(error),
+    )
+
+
+def _info(state: State) -> JobInfo:
+    return JobInfo(
+        job_id=state.job_id,
+        kind=state.kind,
+        status=state.status,
+        title=state.title,
+        cwd=state.cwd,
+        created_at=datetime.fromtimestamp(state.created_at, UTC),
+        ended_at=datetime.fromtimestamp(state.ended_at, UTC) if state.ended_at else None,
+        error_code=state.error.code if state.error else None,
+        cost_usd=state.cost_usd,
+        metadata=state.metadata or {},
+    )

@@ -7,13 +7,15 @@ programs that it runs through `programs` are killed.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
 import signal
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -21,6 +23,7 @@ from claude_orchestrator.errors import (
     CallbackFailed,
     Cancelled,
     DeadlineExceeded,
+    InvalidInput,
     OrchestratorError,
     StoreError,
 )
@@ -29,14 +32,14 @@ from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.jobs.kinds import driver_of
 from claude_orchestrator.jobs.spawn import CALLER_SOCKET, STOP_SIGNALS, Child
-from claude_orchestrator.jobs.state import STOPPED, Handover, State, StoredError
+from claude_orchestrator.jobs.state import STOPPED, Handover, Order, State, Stop, StoredError
 from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, store_error, write_json
-from claude_orchestrator.records import Record
+from claude_orchestrator.records import Record, from_json
 from claude_orchestrator.text import LineSplitter
 
 SpecT = TypeVar("SpecT", bound=Record)
+OrderT = TypeVar("OrderT", bound=Order)
 StateT = TypeVar("StateT", bound=State)
-Order: TypeAlias = dict[str, Any]
 
 
 class Keeper(Generic[SpecT, StateT]):
@@ -46,7 +49,6 @@ class Keeper(Generic[SpecT, StateT]):
         spec: The job's description, as stored.
         private: What the caller sent that must not be stored, such as the environment.
         children: The loop that serves child processes.
-        on_order: Called during a wait with each order that any process has sent.
         leave_background: Set it to let descendants live on after a job that ends as "done".
     """
 
@@ -60,15 +62,16 @@ class Keeper(Generic[SpecT, StateT]):
         self.spec: SpecT = self.folder.read("spec", self._driver.SPEC)
         self.private = handover.private
         self.children = Children(first if isinstance(first, Child) else None)
-        self.on_order: Callable[[Order], None] = lambda _: None
         self.leave_background = False
         self._first = first
         self._caller = handover.caller
         self._control = handover.control
+        self._held = handover.held
         self._deadline = Deadline(handover.timeout, handover.began)
         self._started: float = time.monotonic() - (time.time() - self.state.created_at)
         self._events = os.open(self.folder.events, os.O_WRONLY | os.O_APPEND)
-        self._orders: deque[Order] = deque()
+        self._orders: deque[dict[str, Any]] = deque()
+        self._meanwhile: Callable[[], object] = lambda: None
         self._call_numbers = itertools.count()
         self._open_calls: dict[int, Callable[[Any], None]] = {}
         self._caller_lines = LineSplitter()
@@ -87,6 +90,9 @@ class Keeper(Generic[SpecT, StateT]):
         if error or not self.leave_background:
             with contextlib.suppress(OrchestratorError):
                 self.children.sweep()
+        # Whoever sees that the job has ended may start the next at once, so the exit is too late.
+        for lock in self._held:
+            fcntl.flock(lock, fcntl.LOCK_UN)
         self.folder.reserve.unlink(missing_ok=True)
         status = "cancelled" if isinstance(error, Cancelled) else "failed" if error else "done"
         self.update(status=status, ended_at=time.time(), error=StoredError.of(error))
@@ -159,25 +165,64 @@ class Keeper(Generic[SpecT, StateT]):
         return poll(is_over, timeout, pause=self.serve)
 
     def serve(self, seconds: float) -> None:
-        """Deal with the children and the orders, waiting at most this long for something to do."""
+        """Deal with the children, waiting at most this long for them or for an order."""
         self.children.pump(0 if self._orders else seconds)
-        while self._orders:
-            self.on_order(self._orders.popleft())
+        self._meanwhile()
+
+    @contextlib.contextmanager
+    def meanwhile(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Call back all through the block's waits, those for a program such as git included."""
+
+        def call_back() -> None:
+            # What the callback itself waits for must not call it again.
+            with programs.supervised(self.stop_reason):
+                callback()
+
+        def stop_reason() -> OrchestratorError | None:
+            if threading.current_thread() is threading.main_thread():
+                call_back()
+            return self.stop_reason()
+
+        earlier, self._meanwhile = self._meanwhile, call_back
+        try:
+            with programs.supervised(stop_reason):
+                yield
+        finally:
+            self._meanwhile = earlier
 
     def check(self) -> None:
         """Raise if the job must stop. Call it before anything that spends or writes."""
         self.serve(0)
         self._raise_if_halted()
 
-    def has_order(self, what: str) -> bool:
-        """Whether such an order has arrived, and is kept until the driver waits."""
-        return any(order.get("do") == what for order in list(self._orders))
+    def take_orders(self) -> list[Order]:
+        """The orders that have arrived. One that the driver does not know is refused here."""
+        orders = []
+        while self._orders:
+            data = self._orders.popleft()
+            kinds = {kind.do: kind for kind in self._driver.ORDERS}
+            try:
+                orders.append(from_json(kinds[data["do"]], data))
+            except (KeyError, TypeError):
+                unknown = InvalidInput(
+                    f"{self.folder.job_id} does not know this order. Use the version of the "
+                    "library that started the job."
+                )
+                self.answer(Order(do="", answer=data.get("answer")), error=unknown)
+        return orders
 
-    def answer(self, order: Order, **outcome: object) -> None:
+    def waiting_orders(self, kind: type[OrderT]) -> list[OrderT]:
+        """The orders of this kind that have arrived. They are left for `take_orders`."""
+        return [from_json(kind, data) for data in list(self._orders) if data.get("do") == kind.do]
+
+    def answer(
+        self, order: Order, value: object = None, error: OrchestratorError | None = None
+    ) -> None:
         """Reply to an order, if its sender waits for that."""
-        if order.get("answer"):
+        if order.answer:
             self.folder.answers.mkdir(exist_ok=True)
-            write_json(self.folder.answers / order["answer"], outcome)
+            outcome = {"error": error.to_dict()} if error else {"value": value}
+            write_json(self.folder.answers / order.answer, outcome)
 
     def remember(self, **facts: Any) -> None:
         """Change the job's state without writing it, for facts that can wait for the job's end."""
@@ -244,18 +289,18 @@ class Keeper(Generic[SpecT, StateT]):
                 on_reply(reply["value"])
 
     def _read_control(self, data: bytes) -> None:
-        """A stop acts at once. Other orders are kept until the driver waits."""
+        """A stop acts at once. Other orders are kept until the driver takes them."""
         # Each line is written in one piece, so a read never ends inside one.
         for line in data.split():
             if line == CANCEL:
                 self.halt(Cancelled("The job was cancelled."))
                 continue
-            letter = self.folder.inbox / line.decode()
-            order = read_json(letter)
-            letter.unlink()
-            if order.get("do") == "stop":
+            file = self.folder.inbox / line.decode()
+            order = read_json(file)
+            file.unlink()
+            if order.get("do") == Stop.do:
                 self.halt(Cancelled("The session was stopped.", code=STOPPED))
-            else:
+            elif hasattr(self._driver, "ORDERS"):
                 self._orders.append(order)
 
 

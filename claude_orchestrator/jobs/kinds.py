@@ -11,10 +11,12 @@ Kind = Literal["local", "session", "cloud", "shell"]
 # The word that is stored for a kind: the public name of its handle, and the package of its driver.
 KINDS = {
     "local": ("LocalRun", "headless"),
-    "session": ("Session", "session"),
+    "session": ("Session", "interactive"),
     "cloud": ("CloudSession", "cloud"),
     "shell": ("ShellJob", "shell"),
 }
+# The jobs that are part of another, or made of others, by how their ids begin.
+_WITHOUT_KEEPER = {"req": "Request", "batch": "Batch"}
 
 
 def handle_of(kind: str) -> Any:
@@ -22,11 +24,17 @@ def handle_of(kind: str) -> Any:
     return getattr(importlib.import_module("claude_orchestrator"), KINDS[kind][0])
 
 
+def handle_without_keeper(job_id: str) -> Any:
+    """The subclass of `Job`, if the id is that of a request or a batch."""
+    name = _WITHOUT_KEEPER.get(job_id.strip().partition("_")[0])
+    return name and getattr(importlib.import_module("claude_orchestrator"), name)
+
+
 def driver_of(kind: str) -> ModuleType:
     """The module that runs such a job in its keeper.
 
     It has `SPEC` and `STATE`, the types of its records, and `drive(keeper)`, which returns for
     "done" and raises for anything else. If it has `recover(folder)`, that is called by whoever
-    finds that the keeper died.
+    finds that the keeper died. If it takes orders, `ORDERS` lists their types.
     """
     return importlib.import_module(f"claude_orchestrator.{KINDS[kind][1]}.driver")

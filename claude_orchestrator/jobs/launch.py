@@ -18,7 +18,7 @@ from typing import Any
 from claude_orchestrator.errors import CliUnavailable
 from claude_orchestrator.jobs import forks, locks, store
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.prune import prune_if_due
+from claude_orchestrator.jobs.prune import prune_if_due, schedule_pruning
 from claude_orchestrator.jobs.spawn import BOOT_MODULE
 from claude_orchestrator.jobs.state import Handover, Private, State
 from claude_orchestrator.jobs.store import JobFolder
@@ -73,6 +73,7 @@ def launch(
             line, keeper = _start_keeper(state.job_id, log.fileno(), descriptors)
         try:
             # The files are written while the keeper's interpreter starts.
+            schedule_pruning(store.home())
             draft.events.touch()
             draft.reserve.write_bytes(bytes(_RESERVE_BYTES))
             draft.write("spec", spec)
@@ -82,6 +83,7 @@ def launch(
                 kind=state.kind,
                 folder=str(folder.path),
                 control=control,
+                held=held,
                 caller=None if detach else os.getpid(),
                 timeout=deadline.seconds,
                 began=deadline.began,

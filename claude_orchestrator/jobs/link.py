@@ -10,11 +10,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from claude_orchestrator.checking import check_wait
-from claude_orchestrator.errors import JobLost, OrchestratorError, StoreError, WaitTimeout
+from claude_orchestrator.errors import (
+    JobLost,
+    OrchestratorError,
+    StoreError,
+    WaitTimeout,
+    error_from_dict,
+)
 from claude_orchestrator.jobs import locks, programs, tree
 from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline, poll
 from claude_orchestrator.jobs.kinds import KINDS, driver_of
-from claude_orchestrator.jobs.state import State, StoredError
+from claude_orchestrator.jobs.state import Order, State, StoredError
 from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, storing, write_json
 from claude_orchestrator.text import parse_line
 
@@ -78,26 +84,31 @@ class JobLink(Generic[S]):
         """Like `cancel`, without the wait. It writes no file, so it works on a full disk."""
         self._tell(CANCEL)
 
-    def post(self, order: dict[str, Any]) -> bool:
+    def post(self, order: Order) -> bool:
         """Send the keeper an order. Returns False if there is no keeper to read it."""
-        letter = self.folder.inbox / os.urandom(8).hex()
+        file = self.folder.inbox / os.urandom(8).hex()
         with storing(self.folder.inbox):
             self.folder.inbox.mkdir(exist_ok=True)
-        write_json(letter, order)
-        if self._tell(letter.name.encode()):
+        write_json(file, order)
+        if self._tell(file.name.encode()):
             return True
-        letter.unlink()
+        file.unlink()
         return False
 
-    def ask(self, order: dict[str, Any]) -> dict[str, Any] | None:
-        """Send an order, and return what `Keeper.answer` gives. None if the job ended first."""
+    def ask(self, order: Order, if_ended: Callable[[], Any]) -> Any:
+        """Send an order, and return or raise what `Keeper.answer` is given.
+
+        If the job ends without an answer, `if_ended` is called in its place.
+        """
         answer = self.folder.answers / os.urandom(8).hex()
-        self.post({**order, "answer": answer.name})
+        self.post(order.replace(answer=answer.name))
         if not self.wait_for(answer.exists):
-            return None
+            return if_ended()
         outcome = read_json(answer)
         answer.unlink()
-        return outcome
+        if "error" in outcome:
+            raise error_from_dict(outcome["error"])
+        return outcome["value"]
 
     def events(
         self, after: int = 0, timeout: float | None = None, *, follow: bool = True

@@ -106,7 +106,7 @@ def before_start(deadline: Deadline) -> contextlib.AbstractContextManager[None]:
             return None
         return DeadlineExceeded(
             f"The work had not started at its timeout of {deadline.seconds:g} s, because git, a "
-            "filter or the CLI was slow. Try `git status` and `claude-orchestrator doctor`."
+            "filter, tmux or the CLI was slow. Try `git status` and `claude-orchestrator doctor`."
         )
 
     return supervised(late)

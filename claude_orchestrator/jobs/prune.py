@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import time
 from pathlib import Path
@@ -33,14 +34,17 @@ def prune_jobs(*, max_age_days: float = MAX_AGE_DAYS, max_bytes: int = MAX_BYTES
     return _prune(store.home(), max_age_days * DAY, max_bytes, spare_seconds=0)
 
 
+def schedule_pruning(home: Path) -> None:
+    """Start a new store's first day. Doing so after a job would race with deleting the store."""
+    if not (home / "pruned").exists():
+        (home / "pruned").touch()
+
+
 def prune_if_due(home: Path) -> None:
-    stamp = home / "pruned"
     # Housekeeping must not fail a job; what is left is met again tomorrow.
     with contextlib.suppress(OSError, OrchestratorError):
-        if not stamp.exists():
-            stamp.touch()
-        elif _age(stamp) > DAY:
-            stamp.touch()
+        if _age(home / "pruned") > DAY:
+            os.utime(home / "pruned")
             _prune(home, MAX_AGE_DAYS * DAY, MAX_BYTES, spare_seconds=DAY)
 
 

@@ -39,6 +39,11 @@ class Child:
         self.unsent = bytearray()
         self.input_ends = False
 
+    def reap(self) -> int | None:
+        """The exit code if it has ended, after which this must not be called again."""
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
 
 def spawn(argv: list[str], cwd: str, env: dict[str, str]) -> Child:
     """Start `argv` on pipes, in a session of its own. Raises OSError if it cannot start."""

@@ -14,7 +14,7 @@ from claude_orchestrator.text import one_line
 
 FORMAT = 1
 ENDED = ("done", "failed", "cancelled")
-# The code of the stop that the order {"do": "stop"} asks for, which a driver may take for "done".
+# The code of the stop that the order `Stop` asks for, which a driver may take for "done".
 STOPPED = "SESSION_STOPPED"
 
 
@@ -65,6 +65,22 @@ class State(Record):
         return self.status in ENDED
 
 
+class Order(Record):
+    """A message from any process to a keeper, which may be of an earlier release.
+
+    Attributes:
+        do: The name of its kind, which each subclass fixes.
+        answer: The file that the sender waits for, if it does.
+    """
+
+    do: str
+    answer: str | None = None
+
+
+class Stop(Order):
+    do: str = "stop"
+
+
 class Private(Record):
     """What a driver needs and the store must not hold.
 
@@ -86,6 +102,7 @@ class Handover(Record):
 
     Attributes:
         control: The descriptor of the job's control pipe.
+        held: The descriptors of the locks on what the job uses, such as its checkout.
         caller: The pid of the process that the job must not outlive; None if it is detached.
         timeout, began: The job's `Deadline`.
     """
@@ -93,6 +110,7 @@ class Handover(Record):
     kind: str
     folder: str
     control: int
+    held: Sequence[int]
     caller: int | None
     timeout: float | None
     began: float

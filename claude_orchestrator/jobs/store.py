@@ -157,7 +157,8 @@ class JobFolder:
         if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id.strip())):
             raise InvalidInput(
                 f"{brief(job_id)} is not a job id, which is 'job_' and 24 hex digits. "
-                "`claude-orchestrator jobs` lists them."
+                "`claude-orchestrator jobs` lists them. The id of a request or a batch is only "
+                "for Job.attach() and its own class."
             )
         folder = cls.of(job_id.strip())
         if not folder.path.is_dir():

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
 
 from claude_orchestrator.jobs.deadline import Deadline
@@ -27,6 +27,14 @@ def end_descendants() -> None:
         _kill_all(lambda: _below(os.getpid()) + _marked(os.environ[JOB_MARKER]))
     elif _has_children():
         _kill_all(lambda: _below(os.getpid()))
+
+
+def reap_orphans(but: Container[int]) -> None:
+    """Reap the ended children that this keeper has adopted, which only happens on Linux."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ChildProcessError):
+            while (ended := _ended_child()) and ended not in but:
+                os.waitpid(ended, 0)
 
 
 def end_marked(job_id: str) -> None:
@@ -94,9 +102,15 @@ def wants_processor(pid: int) -> bool:
     return False
 
 
+def _ended_child() -> int | None:
+    """The pid of one, which is left unreaped. Raises ChildProcessError if there are no children."""
+    found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return found.si_pid if found else None
+
+
 def _has_children() -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        _ended_child()
     except ChildProcessError:
         return False
     return True

@@ -1,7 +1,8 @@
-"""A shell command, inside its keeper."""
+"""Runs a shell command in its keeper, and keeps its output in bounded memory."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import select
@@ -12,7 +13,6 @@ import time
 from claude_orchestrator import errors
 from claude_orchestrator.jobs.deadline import POLL_SECONDS
 from claude_orchestrator.jobs.keeper import Keeper
-from claude_orchestrator.shell.output import HeadAndTail, text_decoder
 from claude_orchestrator.shell.spec import OutputRecord, ShellSpec, ShellState
 
 SPEC, STATE = ShellSpec, ShellState
@@ -21,6 +21,7 @@ ShellKeeper = Keeper[ShellSpec, ShellState]
 _READ_BYTES = 1 << 20
 _SAVE_SECONDS = 0.5
 _CALLBACK_GRACE_SECONDS = 0.25
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 def drive(keeper: ShellKeeper) -> None:
@@ -54,7 +55,12 @@ def drive(keeper: ShellKeeper) -> None:
         keeper.children.sweep()
         output.read(0)
         keeper.children.pump_until(output.delivered, _CALLBACK_GRACE_SECONDS)
-        raise _explained(error, keeper) from None
+        if isinstance(error, errors.DeadlineExceeded) and keeper.spec.at_max_timeout:
+            raise errors.DeadlineExceeded(
+                f"The command was stopped at the runner's max_timeout of {keeper.spec.timeout:g} "
+                "s. Raise `max_timeout` if it needs longer."
+            ) from None
+        raise
     finally:
         keeper.remember(exit_code=child.exit_code)
         keeper.folder.reserve.unlink(missing_ok=True)
@@ -63,25 +69,14 @@ def drive(keeper: ShellKeeper) -> None:
     keeper.leave_background = True
 
 
-def _explained(error: errors.OrchestratorError, keeper: ShellKeeper) -> errors.OrchestratorError:
-    if error.code == errors.CallbackFailed.code:
-        return errors.CallbackFailed(str(error))
-    if isinstance(error, errors.DeadlineExceeded) and keeper.spec.at_max_timeout:
-        return errors.DeadlineExceeded(
-            f"The command was stopped at the runner's max_timeout of {keeper.spec.timeout:g} s. "
-            "Raise `max_timeout` if it needs longer."
-        )
-    return error
-
-
 class _Output:
-    """Reads the command's two pipes, keeps their ends, and passes all to the caller's callback."""
+    """Reads the command's two pipes, stores their output, and passes it to `on_output`."""
 
     def __init__(self, keeper: ShellKeeper, pipes: dict[int, str]) -> None:
         self._keeper = keeper
         self._pipes = pipes
         self._kept = {name: HeadAndTail(keeper.spec.max_output_bytes) for name in pipes.values()}
-        self._decoders = {name: text_decoder() for name in pipes.values()}
+        self._decoders = {name: _Utf8Decoder(errors="replace") for name in pipes.values()}
         self._undelivered: list[tuple[str, str]] = []
         self._saved_size = 0
         self._next_save = 0.0
@@ -91,7 +86,7 @@ class _Output:
         return bool(self._pipes)
 
     def read(self, seconds: float) -> None:
-        """One read of each pipe that is ready, which takes all that a pipe can hold."""
+        """Read once from each pipe that is ready. One read takes all that a pipe can hold."""
         for pipe, _ in self._poll(seconds):
             name, data = self._pipes[pipe], os.read(pipe, _READ_BYTES)
             if not data:
@@ -101,7 +96,7 @@ class _Output:
                 self._undelivered.append((name, text))
 
     def delivered(self) -> bool:
-        """Whether the callback has had everything. One call at a time keeps the order."""
+        """Return whether `on_output` has had all output. One call at a time keeps the order."""
         if self._undelivered and not self._keeper.waiting_for_caller:
             self._keeper.call("on_output", self._undelivered, lambda _: None)
             self._undelivered = []
@@ -137,3 +132,34 @@ class _Output:
         for pipe in self._pipes:
             poller.register(pipe, select.POLLIN)
         return poller.poll(seconds * 1000)
+
+
+class HeadAndTail:
+    """The first and the last bytes of a stream, `limit` in all."""
+
+    def __init__(self, limit: int) -> None:
+        self.size = 0
+        self._limit = limit
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    @property
+    def truncated(self) -> bool:
+        return self.size > self._limit
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = self._limit // 2 - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: max(0, len(self._head) + len(self._tail) - self._limit)]
+
+    def text(self) -> str:
+        if not self.truncated:
+            return (self._head + self._tail).decode(errors="replace")
+        # A character that a cut divides is left out whole.
+        decoder = _Utf8Decoder(errors="replace")
+        head = decoder.decode(bytes(self._head))
+        tail = self._tail[:3].lstrip(bytes(range(0x80, 0xC0))) + self._tail[3:]
+        missing = self.size - len(self._head) + len(decoder.getstate()[0]) - len(tail)
+        return f"{head}\n[{missing} bytes left out]\n{tail.decode(errors='replace')}"

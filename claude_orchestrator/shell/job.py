@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import CommandFailed, OrchestratorError
-from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.shell.spec import OutputRecord, ShellSpec, ShellState
 from claude_orchestrator.text import one_line, printable
@@ -40,7 +40,7 @@ class ShellResult:
     job_id: str = field(repr=False)
 
 
-class ShellJob(Job):
+class ShellJob(KeeperJob):
     """A handle on a command, from `ShellRunner.start`, `attach` or `list`. Threads may share one.
 
     Dropping it cancels nothing. Leaving its `with` block cancels the command if it still runs.
@@ -66,11 +66,11 @@ class ShellJob(Job):
         return self._link.error(self.result) if self._link.state().ended else None
 
     def peek(self) -> ShellResult:
-        """The output so far, which may be half a second old."""
+        """Return the output so far, which may be half a second old."""
         return self._result(self._link.state())
 
     def wait(self, timeout: float | None = None, *, check: bool = False) -> ShellResult:
-        """The result, once bash has exited.
+        """Wait until bash has exited, and return the result.
 
         Raises:
             WaitTimeout: `timeout` passed. The command goes on.

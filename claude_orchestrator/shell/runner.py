@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,20 +14,20 @@ from claude_orchestrator.checking import (
     StrPath,
     check_command,
     check_positive,
+    check_synchronous,
     check_type,
     check_variables,
     existing_folder,
 )
-from claude_orchestrator.claude.options.callbacks import check_synchronous
-from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.jobs.bash import check_syntax, find_bash, without_startup_code
+from claude_orchestrator.errors import InvalidInput, SandboxUnavailable
+from claude_orchestrator.jobs.bash import check_syntax, find_bash, probe_bash, without_startup_code
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.state import Private
-from claude_orchestrator.shell import bash
 from claude_orchestrator.shell.guard import AllowList
 from claude_orchestrator.shell.job import ShellJob, ShellResult
 from claude_orchestrator.shell.spec import ShellSpec, ShellState
+from claude_orchestrator.text import one_line
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
@@ -74,7 +77,7 @@ class ShellRunner:
         self._max_output_bytes = max_output_bytes
         self._env = dict(env or {})
         self._bash = find_bash()
-        self._sandbox = bash.sandbox_argv(self._bash, self._cwd) if sandbox else None
+        self._sandbox = _sandbox_argv(self._bash, self._cwd) if sandbox else None
 
     def check(self, command: str) -> None:
         """Raise what `run` would raise before it starts the command, and run nothing.
@@ -132,7 +135,7 @@ class ShellRunner:
         folder = self._folder(cwd)
         self.check(command)
         limit = min(filter(None, (timeout, self._max_timeout)), default=None)
-        argv = bash.bash_argv(self._bash, command)
+        argv = bash_argv(self._bash, command)
         if self._sandbox:
             argv = [*self._sandbox, "--chdir", folder, "--", *argv]
 
@@ -169,3 +172,35 @@ class ShellRunner:
         inherited = without_startup_code(os.environ) if self._allow_list else os.environ
         merged = {**inherited, **self._env}
         return {name: value for name, value in merged.items() if value is not None}
+
+
+def bash_argv(bash: str, command: str) -> list[str]:
+    # stdin is /dev/null, since programs such as rg would search an empty pipe and not the folder.
+    return [bash, "--norc", "-c", f"exec </dev/null; {command}"]
+
+
+def _sandbox_argv(bash: str, writable: Path) -> list[str]:
+    """Return the prefix that gives a command no network, and lets it write only in `writable`."""
+    if writable == Path("/"):
+        raise InvalidInput("With cwd '/', the sandbox protects nothing. Name a project folder.")
+    program = shutil.which("bwrap") if sys.platform == "linux" else None
+    if program is None:
+        raise SandboxUnavailable(
+            "sandbox=True needs Linux and bubblewrap, and `bwrap` was not found. Install it "
+            "(`apt install bubblewrap`), or run without the sandbox."
+        )
+    argv = [os.path.abspath(program), "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+    argv += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
+    # /run holds the sockets of the system's services, which a read-only mount does not close.
+    argv += ["--tmpfs", "/run", "--bind", str(writable), str(writable), "--remount-ro", "/run"]
+    try:
+        answer = probe_bash([*argv, "--", bash, "--norc", "-c", ":"])
+        reason = answer.returncode and (answer.stderr or f"exit code {answer.returncode}")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        reason = str(error)
+    if reason:
+        raise SandboxUnavailable(
+            f"bubblewrap cannot make a sandbox here: {one_line(reason, 300)}. Allow user "
+            "namespaces on this machine or in this container, or run without the sandbox."
+        )
+    return argv

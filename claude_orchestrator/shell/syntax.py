@@ -1,4 +1,4 @@
-"""Cutting a shell line into its commands, accepting only constructs that we know.
+"""Splitting a shell line into commands and words. Constructs that we do not know are refused.
 
 tree-sitter and bash disagree about some lines. So the tree is trusted for nothing but where the
 tokens are: each word, and each gap between tokens, is checked against bash's own rules.
@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from claude_orchestrator.shell.words import Word, read_word, refusal
+from claude_orchestrator.errors import CommandNotAllowed
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -47,6 +48,48 @@ _UNSAFE_TO_PARSE = re.compile(rb"[\x80-\xff]|(?<=<)<")
 _HARMLESS_TARGETS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _DESCRIPTOR = re.compile(r"[0-9]+")
 
+_VARIABLE = r"\$(?:[A-Za-z_][A-Za-z0-9_]*|[0-9?$!#]|\{[A-Za-z_][A-Za-z0-9_]*\})"
+_STARTS_EXPANSION = r"A-Za-z0-9_({\[@*#?$!-"
+_PIECE = re.compile(
+    rf"""(?P<plain>[^\x00-\x20'"\\`$|&;<>()*?\[{{]+|\$(?!['"{_STARTS_EXPANSION}]))
+    |\\(?P<escaped>[^\n])
+    |'(?P<single>[^']*)'
+    |"(?P<double>(?:[^"\\`$]|\\[^\n]|{_VARIABLE}|\$(?![{_STARTS_EXPANSION}]))*+)"
+    |(?P<coded>\$'(?:[^'\\]|\\[^\n])*+')
+    |(?P<variable>{_VARIABLE})
+    |(?P<wildcard>[*?\[])
+    |(?P<brace>\{{)""",
+    re.VERBOSE,
+)
+_IN_DOUBLE_QUOTES = re.compile(rf"""\\(?P<escaped>["\\`$])|(?P<variable>{_VARIABLE})|.""", re.S)
+# Braces are expanded first, so `{$,}{x}` builds an expansion and `{Z..a}` a backtick.
+_BUILDS_SYNTAX = re.compile(r"\$|\{\D\.\.\D")
+
+
+@dataclass(frozen=True)
+class Word:
+    """An argument or a command's name, with what is known of its value before bash expands it.
+
+    Attributes:
+        source: As it was typed.
+        start: What each of its values is sure to begin with; the whole value if it is literal.
+        literal: False if a variable, a glob or braces decide its value.
+        listed: An entry of the allow-list spells it out, so the caller has approved it.
+    """
+
+    source: str
+    start: str
+    literal: bool = True
+    listed: bool = False
+
+    @property
+    def value(self) -> str | None:
+        return self.start if self.literal else None
+
+    @property
+    def may_hide_option(self) -> bool:
+        return not self.literal and self.start[:1] in ("", "-")
+
 
 class _Token(NamedTuple):
     kind: _Kind
@@ -54,8 +97,13 @@ class _Token(NamedTuple):
     touches_previous: bool = False
 
 
+def refusal(word: Word | str, reason: str) -> CommandNotAllowed:
+    shown = (word if isinstance(word, str) else word.source)[:200]
+    return CommandNotAllowed(f"{shown!r} is refused: {reason} Nothing was run.", word=shown)
+
+
 def commands_in(line: str) -> list[list[Word]]:
-    """The words of each command, without redirections.
+    """Return the words of each command, without redirections.
 
     Raises:
         CommandNotAllowed: The line holds a construct whose effect we cannot tell.
@@ -63,7 +111,7 @@ def commands_in(line: str) -> list[list[Word]]:
     commands: list[list[Word]] = [[]]
     redirect, previous_word = None, None
     for token in _joined(_tokens(os.fsencode(line))):
-        word = read_word(token.text) if token.kind == "word" else None
+        word = _read_word(token.text) if token.kind == "word" else None
         if redirect:
             _check_target(redirect, word)
             redirect, word = None, None
@@ -117,7 +165,7 @@ def _tokens(source: bytes) -> Iterator[_Token]:
 
 
 def _blanks(gap: bytes) -> bytes:
-    """The gap as bash sees it, which is without line continuations."""
+    """Return the gap without its line continuations, which is how bash sees it."""
     blanks = gap.replace(b"\\\n", b"")
     if blanks.strip(b" \t\n") or (gap and not blanks):
         raise refusal(
@@ -127,7 +175,7 @@ def _blanks(gap: bytes) -> bytes:
 
 
 def _joined(tokens: Iterator[_Token]) -> list[_Token]:
-    """What touches a word is part of it, for bash."""
+    """Join each word with the word or comment that touches it, as bash does."""
     joined: list[_Token] = []
     for token in tokens:
         continues = token.touches_previous and token.kind in ("word", "comment")
@@ -165,3 +213,43 @@ def _check_target(operator: str, target: Word | None) -> None:
             raise refusal(shown, "a file could be written through a copy of stdin. Leave it out.")
     elif target.value not in _HARMLESS_TARGETS:
         raise refusal(shown, "it writes a file. Read the result's stdout, or list and use `tee`.")
+
+
+def _read_word(source: str) -> Word:
+    """Raise CommandNotAllowed unless the word has only text, quotes, globs and variables."""
+    pieces = _pieces(source)
+    kinds = {kind for kind, _ in pieces}
+    braces = "brace" in kinds and ("," in source or ".." in source)
+    if braces and _BUILDS_SYNTAX.search(source):
+        raise refusal(source, "these braces could build a substitution. Write the words out.")
+    if "variable" in kinds:
+        # Without quotes it may split into any number of words.
+        return Word(source, "", literal=False)
+    start = ""
+    for kind, text in pieces:
+        opens_glob = kind == "wildcard" and (text != "[" or "]" in source)
+        if opens_glob or kind == "coded" or (kind == "brace" and braces):
+            return Word(source, start, literal=False)
+        start += text
+    if source.startswith("~/"):
+        return Word(source, os.path.expanduser("~") + start[1:])
+    return Word(source, start, literal=not source.startswith("~"))
+
+
+def _pieces(source: str) -> list[tuple[str, str]]:
+    pieces, position = [], 0
+    while position < len(source):
+        piece = _PIECE.match(source, position)
+        if piece is None or piece.lastgroup is None or source.startswith("#"):
+            raise refusal(
+                source,
+                "only plain words, quotes, globs and `$NAME` can be checked, and no "
+                "substitution. To pass it as text, put it in single quotes.",
+            )
+        kind, position = piece.lastgroup, piece.end()
+        if kind != "double":
+            pieces.append((kind, piece[kind]))
+            continue
+        for inner in _IN_DOUBLE_QUOTES.finditer(piece[kind]):
+            pieces.append(("coded" if inner["variable"] else "plain", inner["escaped"] or inner[0]))
+    return pieces

@@ -125,7 +125,7 @@ class ScriptedCloud:
             state["paused"] = paused
 
     def set_usage(self, *, session: float = 0, weekly: float = 0) -> None:
-        """The percentages that `plan_usage()` reads from now on, apart from its kept reading."""
+        """Set the percentages that `plan_usage()` reads once its cached reading has expired."""
         windows = [("session", "session", session, 5), ("weekly_all", "weekly", weekly, 168)]
         now = datetime.now(UTC).replace(microsecond=0)
         limits = [

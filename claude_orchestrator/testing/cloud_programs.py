@@ -28,7 +28,7 @@ _LEAVE_SCREEN = "\x1b[?2004l\x1b[>4m\x1b[<u\x1b(B\x0f\x1b7\x1b[r\x1b8\x1b[?25h"
 
 @contextlib.contextmanager
 def changing(folder: Path) -> Iterator[State]:
-    """The state that the test and the programs share, locked, and saved afterwards."""
+    """Lock and yield the state that the test and the programs share, and then save it."""
     with open(folder / "state.lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         state = snapshot(folder)
@@ -236,7 +236,7 @@ def _origin() -> str | None:
 
 
 def _placed(line: str) -> str:
-    """A line as the CLI draws it: each word put in its column, with no spaces between."""
+    """Draw a line as the CLI does: move to each word's column, and print no spaces."""
     words = re.finditer(r"\S+", line)
     return "".join(f"\x1b[{word.start() + 1}G{word[0]}" for word in words) + "\r\n"
 

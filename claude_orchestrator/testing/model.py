@@ -1,4 +1,4 @@
-"""A scripted model for the real CLI to talk to, in a world of its own."""
+"""A scripted model for the real CLI to talk to, with a fresh HOME and job store."""
 
 from __future__ import annotations
 
@@ -19,15 +19,14 @@ from claude_orchestrator.errors import OrchestratorError, name_some
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
-from claude_orchestrator.testing.conversation import prompts_in, side_answer
-from claude_orchestrator.testing.director import Director
-from claude_orchestrator.testing.script import Fault, Script
-from claude_orchestrator.testing.server import Blocks, MessagesServer
+from claude_orchestrator.testing.conversation import Conversations, prompts_in, side_answer
+from claude_orchestrator.testing.script import Block, Fault, Script
+from claude_orchestrator.testing.server import MessagesServer
 from claude_orchestrator.text import one_line
 
 _KEY = "sk-ant-scripted-model-needs-no-account"
 _FOREIGN_PREFIXES = ("ANTHROPIC_", "CLAUDE", "TMUX", "XDG_")
-_DONE: Blocks = [{"type": "text", "text": "Done"}]
+_DONE: Block = {"type": "text", "text": "Done"}
 
 
 class ScriptedModel:
@@ -50,20 +49,19 @@ class ScriptedModel:
 
     def __init__(self, *, claude: StrPath | None = None) -> None:
         self.claude = locate(claude or bundled_cli())
-        self._director = Director()
-        self.prompts = self._director.prompts
+        self._conversations = Conversations()
+        self.prompts = self._conversations.prompts
         self.requests: list[dict[str, Any]] = []
-        self._unscripted: list[str] = []
         self._subscription = False
         self._active = False
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._closing = threading.Event()
         self._cleanup = contextlib.ExitStack()
 
     def when(self, text: str = "") -> Script:
-        """A new script for prompts that contain `text`. Of several, the longest text wins."""
-        with self._guard:
-            script = self._director.scripts[text] = Script(self.use_subscription)
+        """Start a script for prompts that contain `text`. Of several, the longest text wins."""
+        with self._lock:
+            script = self._conversations.scripts[text] = Script(self.use_subscription)
             return script
 
     def use_subscription(self) -> None:
@@ -75,7 +73,7 @@ class ScriptedModel:
 
     def check(self) -> None:
         """Raise AssertionError if a prompt had no script since the last check."""
-        missed, self._unscripted = self._unscripted, []
+        missed, self._conversations.unscripted = self._conversations.unscripted, []
         if missed:
             prompts = name_some(dict.fromkeys(one_line(prompt, 200) for prompt in missed))
             raise AssertionError(f"No script matches {prompts}. Add one with .when(...).")
@@ -127,23 +125,18 @@ class ScriptedModel:
         config = {"hasCompletedOnboarding": True, "customApiKeyResponses": approved}
         (self.home / ".claude.json").write_text(json.dumps(config))
 
-    def _answer(self, request: dict[str, Any], session_id: str) -> Blocks | Fault:
+    def _answer(self, request: dict[str, Any], session_id: str) -> Block | Fault:
         prompts = prompts_in(request)
-        with self._guard:
+        with self._lock:
             self.requests.append(request)
             if (aside := side_answer(request)) is not None:
-                return [{"type": "text", "text": aside}]
+                return {"type": "text", "text": aside}
             if not prompts:
                 return _DONE
-            directed = self._director.direct(session_id, prompts)
-            if directed is None:
-                self._unscripted.append(prompts[0].text)
-                reason = f"No script matches the prompt {one_line(prompts[0].text, 200)!r}"
-                return Fault("bad_request", reason, None, False, 0)
-        step, fault = directed
+            step, fault = self._conversations.next_step(session_id, prompts)
         for pause in step.pauses:
             self._pause(pause)
-        return fault or [_fitted(block, request) for block in step.blocks] or _DONE
+        return fault or _wrapped_output(step.block or _DONE, request)
 
     def _pause(self, pause: float | threading.Event) -> None:
         if isinstance(pause, threading.Event):
@@ -153,7 +146,7 @@ class ScriptedModel:
             self._closing.wait(pause)
 
 
-def _fitted(block: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+def _wrapped_output(block: Block, request: dict[str, Any]) -> Block:
     """Wrap a scripted output as the run's schema does, when the value asked for is no object."""
     if block.get("name") != "StructuredOutput":
         return block

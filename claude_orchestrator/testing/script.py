@@ -11,6 +11,8 @@ from typing import Any, Literal, Self
 
 from claude_orchestrator.errors import InvalidInput
 
+# A content block of the Messages API: a text, or a tool call.
+Block = dict[str, Any]
 Failure = Literal[
     "bad_request",
     "billing",
@@ -43,9 +45,9 @@ class Fault:
 
     kind: str
     message: str
-    times: int | None
-    retryable: bool
-    resets_in: float
+    times: int | None = None
+    retryable: bool = False
+    resets_in: float = 0
 
 
 @dataclass
@@ -54,11 +56,21 @@ class Step:
 
     pauses: list[float | threading.Event] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    blocks: list[dict[str, Any]] = field(default_factory=list)
+    block: Block | None = None
+
+    def take_fault(self) -> Fault | None:
+        """Return the first error that is not used up, and count this use."""
+        for fault in self.faults:
+            if fault.times is None:
+                return fault
+            if fault.times > 0:
+                fault.times -= 1
+                return fault
+        return None
 
 
 class Script:
-    """The model's part in a turn. Each method adds a step and returns the script.
+    """What the model does in a turn. Each method adds a step and returns the script.
 
     A script that runs out before `reply` answers "Done". Steps after a `reply` serve the next
     prompt of the conversation, unless another script matches that prompt.
@@ -137,13 +149,13 @@ class Script:
         self.steps[-1].faults.append(fault)
         return self
 
-    def _answer(self, block: dict[str, Any]) -> Self:
+    def _answer(self, block: Block) -> Self:
         try:
             json.dumps(block)
         except (TypeError, ValueError) as error:
             raise InvalidInput(
                 f"A script takes only JSON data: {error}. Use dicts, lists, strings and numbers."
             ) from None
-        self.steps[-1].blocks.append(block)
+        self.steps[-1].block = block
         self.steps.append(Step())
         return self

@@ -1,19 +1,19 @@
-"""The Messages API on loopback: HTTP and server-sent events, and nothing of scripts."""
+"""The Messages API on loopback: its HTTP routes and its server-sent events."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from claude_orchestrator.testing.script import FAILURES, Fault
+from claude_orchestrator.testing.script import FAILURES, Block, Fault
 
-Blocks = list[dict[str, Any]]
-Answerer = Callable[[dict[str, Any], str], Blocks | Fault]
+Answerer = Callable[[dict[str, Any], str], Block | Fault]
 
 # Every call is billed alike, so equal work has equal cost.
 USAGE = {"input_tokens": 100, "output_tokens": 20}
@@ -29,6 +29,12 @@ class MessagesServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer = answer
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def shutdown(self) -> None:
+        # On Linux this wakes the server, which would otherwise sleep out its poll.
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        super().shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -49,11 +55,11 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             request = json.loads(body)
         except ValueError:
-            return self._send_fault(Fault("bad_request", "The body is not JSON", None, False, 0))
+            return self._send_fault(Fault("bad_request", "The body is not JSON"))
         if path == "/v1/messages/count_tokens":
             return self._send_json(200, {"input_tokens": USAGE["input_tokens"]})
         if path != "/v1/messages":
-            return self._send_fault(Fault("not_found", f"No route {path}", None, False, 0))
+            return self._send_fault(Fault("not_found", f"No route {path}"))
         answer = self.server.answer(request, self.headers.get("x-claude-code-session-id", ""))
         if isinstance(answer, Fault):
             return self._send_fault(answer)
@@ -89,18 +95,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def _message(model: str, blocks: Blocks) -> dict[str, Any]:
-    content = [
-        {**block, "id": f"toolu_{os.urandom(12).hex()}"} if block["type"] == "tool_use" else block
-        for block in blocks
-    ]
+def _message(model: str, block: Block) -> dict[str, Any]:
+    calls_tool = block["type"] == "tool_use"
+    if calls_tool:
+        block = {**block, "id": f"toolu_{os.urandom(12).hex()}"}
     return {
         "id": f"msg_{os.urandom(12).hex()}",
         "type": "message",
         "role": "assistant",
         "model": model,
-        "content": content,
-        "stop_reason": "tool_use" if content[-1]["type"] == "tool_use" else "end_turn",
+        "content": [block],
+        "stop_reason": "tool_use" if calls_tool else "end_turn",
         "stop_sequence": None,
         "usage": USAGE,
     }
@@ -108,19 +113,19 @@ def _message(model: str, blocks: Blocks) -> dict[str, Any]:
 
 def _stream(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}}
-    for index, block in enumerate(message["content"]):
-        if block["type"] == "text":
-            text, empty = block["text"], {**block, "text": ""}
-            step = len(text) // _DELTAS_PER_TEXT + 1
-            pieces = (text[start : start + step] for start in range(0, len(text), step))
-            deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
-        else:
-            empty = {**block, "input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
-        yield {"type": "content_block_start", "index": index, "content_block": empty}
-        for delta in deltas:
-            yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
+    (block,) = message["content"]
+    if block["type"] == "text":
+        text, empty = block["text"], {**block, "text": ""}
+        step = len(text) // _DELTAS_PER_TEXT + 1
+        pieces = (text[start : start + step] for start in range(0, len(text), step))
+        deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
+    else:
+        empty = {**block, "input": {}}
+        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+    yield {"type": "content_block_start", "index": 0, "content_block": empty}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": message["stop_reason"]},

@@ -1,4 +1,4 @@
-"""What has changed in a checkout since its baseline."""
+"""What has changed: in a checkout since its baseline, or between two commits."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from claude_orchestrator.workspace.baseline import Baseline, touched_ignored
-from claude_orchestrator.workspace.git import Git, nul_joined
-from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
-from claude_orchestrator.workspace.walk import (
+from claude_orchestrator.workspace.baseline import (
     CHANGED,
     INODE,
     MODE,
     MODIFIED,
     SIZE,
+    Baseline,
     Stamp,
     is_repository,
+    touched_ignored,
     walk,
 )
+from claude_orchestrator.workspace.commits import differences
+from claude_orchestrator.workspace.git import Git, nul_joined
+from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
 
 def record_changes(baseline: Baseline, archive: Archive, *, until: float | None = None) -> None:
@@ -52,11 +54,11 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
         if edit.before != edit.after:
             edits.append(edit)
     uncovered.update(touched_ignored(baseline))
-    commits = commits_between(Git(root), baseline.head, "HEAD") if root.is_dir() else []
+    commits = _commits_between(Git(root), baseline.head, "HEAD") if root.is_dir() else []
     archive.write(Manifest(baseline.root, edits, commits, sorted(uncovered)))
 
 
-def commits_between(git: Git, start: str | None, end: str) -> list[tuple[str, str]]:
+def _commits_between(git: Git, start: str | None, end: str) -> list[tuple[str, str]]:
     """Id and subject of each commit, oldest first. There are none while `end` does not exist."""
     span = f"{start}..{end}" if start else end
     listed = git.attempt("rev-list", "--reverse", "--format=%s", span, "--").stdout
@@ -136,3 +138,42 @@ def _earlier_versions(
                 mode = stat.S_IFLNK if stat.S_ISLNK(modes[path]) else modes[path]
                 versions[path] = archive.add_bytes(mode, content)
     return versions
+
+
+def manifest_between(
+    root: str, old: str, new: str, archive: Archive, *, with_filtered: bool = True
+) -> Manifest:
+    """What two commits differ by. The files go into the archive.
+
+    Unless `with_filtered`, no filter is run, and the files that have one are only named.
+    """
+    git = Git(Path(root))
+    changed = differences(git, old, new)
+    unread = [] if with_filtered else _filtered(git, list(changed))
+    for path in unread:
+        del changed[path]
+    before = _checked_out(git, old, [p for p, (was, _) in changed.items() if was.is_file], archive)
+    after = _checked_out(git, new, [p for p, (_, now) in changed.items() if now.is_file], archive)
+    edits = [Edit(path, before.get(path), after.get(path)) for path in sorted(changed)]
+    real = [edit for edit in edits if edit.before != edit.after]
+    return Manifest(root, real, _commits_between(git, old, new), unread)
+
+
+def _filtered(git: Git, paths: list[str]) -> list[str]:
+    said = git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths))
+    return [
+        path for path, value in zip(said[::3], said[2::3], strict=True) if value != "unspecified"
+    ]
+
+
+def _checked_out(
+    git: Git, commit: str, paths: list[str], archive: Archive
+) -> dict[str, Version | None]:
+    if not paths:
+        return {}
+    with tempfile.TemporaryDirectory(dir=archive.folder.parent) as scratch:
+        git = git.using(GIT_INDEX_FILE=f"{scratch}/index")
+        git.run("read-tree", commit)
+        prefix = f"--prefix={scratch}/files/"
+        git.run("checkout-index", "-z", "--stdin", prefix, stdin=nul_joined(paths))
+        return {path: archive.add_path(f"{scratch}/files/{path}") for path in paths}

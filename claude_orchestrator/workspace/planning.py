@@ -17,16 +17,9 @@ from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
 
 
 def plan_worktree(
-    job_id: str,
-    cwd: Path,
-    *,
-    title: str,
-    base: str | None = None,
-    message: str | None = None,
-    policy: Policy | None = None,
+    job_id: str, root: Path, title: str, base: str | None, message: str | None
 ) -> WorktreePlan:
     """A new worktree and branch, named after the job and its title."""
-    root = checked_root(cwd, policy)
     # Reading the checkout runs its filters, so that is left to the keeper, which can be stopped.
     start = "" if base is None else commits.starting_commit(root, base)
     return WorktreePlan(
@@ -47,7 +40,7 @@ def worktree_of(job: store.JobFolder) -> WorktreePlan | None:
     return plan if plan and plan.base else None
 
 
-def plan_sequel(
+def plan_follow_up(
     job: store.JobFolder, earlier: WorktreePlan, *, had_work: bool, title: str, message: str | None
 ) -> WorktreePlan:
     """The folder and branch of an earlier job again, from whatever the branch holds now."""
@@ -66,9 +59,9 @@ def plan_sequel(
     if commits.is_checked_out(root, branch):
         raise GitError(f"{branch} is checked out. Switch to another branch, so that it can move.")
     # A batch's folder is its own, to use or remove at any time.
-    is_lent = job.read("spec", WorkspaceSpec).reuse_worktree
+    is_reused = job.read("spec", WorkspaceSpec).reuse_worktree
     return earlier.replace(
-        home=str(store.area("worktrees") / job.job_id) if is_lent else earlier.home,
+        home=str(store.area("worktrees") / job.job_id) if is_reused else earlier.home,
         start=tip or earlier.base,
         message=commit_message(message, title),
         earlier=[*earlier.earlier, job.job_id],

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from claude_orchestrator.errors import GitError, OrchestratorError, SetupFailed
 from claude_orchestrator.jobs import locks, programs
+from claude_orchestrator.jobs.bash import run_step
 from claude_orchestrator.jobs.keeper import AnyKeeper
-from claude_orchestrator.jobs.steps import run_step
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.baseline import (
     forget_baseline,

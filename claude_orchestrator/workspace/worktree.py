@@ -6,18 +6,23 @@ import contextlib
 import functools
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import locks, programs, store
-from claude_orchestrator.workspace import commits, sidelined
-from claude_orchestrator.workspace.branches import manifest_between
+from claude_orchestrator.workspace import commits
+from claude_orchestrator.workspace.baseline import MODE, is_repository, walk
+from claude_orchestrator.workspace.compare import manifest_between
 from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.versions import Archive, Manifest
+
+# Tools make these again by themselves. A folder with a CACHEDIR.TAG says the same of itself.
+_CACHES = ("__pycache__", "node_modules", ".venv")
 
 
 class WorktreeState(WorktreePlan):
@@ -66,24 +71,24 @@ class Worktree:
 
     def mark_ready(self, setup: str | None) -> None:
         ready = self._files_as_tree()
-        marks = sidelined.survey(self._shadow())
+        marks = _outside_git(self._shadow())
         self.state = self.state.replace(ready=ready, sidelined=marks)
         if "ready" not in self._notes():
-            bare = sidelined.bare_folders(self._shadow(), marks)
+            bare = _bare_folders(self._shadow(), marks)
             self._note(made_from=[self.state.start, setup], ready=ready, bare=bare, sidelined=marks)
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
         """Files that appear during the block, such as a test run's caches, are not the work."""
         git = self._shadow()
-        before, marks = self._files_as_tree(), sidelined.survey(git)
+        before, marks = self._files_as_tree(), _outside_git(git)
         try:
             yield
         finally:
             litter, left_out = dict(self.state.litter), dict(self.state.sidelined)
             with programs.patiently():
                 changed = commits.differences(git, before, self._files_as_tree())
-                marks_now = sidelined.survey(git)
+                marks_now = _outside_git(git)
             for path, (old, new) in changed.items():
                 if not old.is_file or litter.get(path) == old.blob:
                     litter[path] = new.blob
@@ -97,14 +102,14 @@ class Worktree:
         if self.state.ready is None or not self.folder.is_dir():
             return self.state.start, []
         tip = self._commit(self.state.ready)
-        return tip, sidelined.changed_since(self.state.sidelined, self._shadow())
+        return tip, _changed_outside_git(self.state.sidelined, self._shadow())
 
     def publish(self, archive: Archive, tip: str, uncovered: list[str]) -> str | None:
         """Move the branch, and keep what it cannot hold. Returns its name if it has any work."""
         branch = None if tip == self.state.base else self.state.branch
         if branch:
             Git(self._root).run("update-ref", f"refs/heads/{branch}", tip)
-        sidelined.move_out(self.folder, uncovered, archive.folder / "uncovered")
+        _move_out(self.folder, uncovered, archive.folder / "uncovered")
         return branch
 
     def record(
@@ -158,7 +163,7 @@ class Worktree:
             (self.folder / path).mkdir(parents=True, exist_ok=True)
         Git(self.folder).run("update-ref", "--no-deref", "HEAD", self.state.start)
         Git(self.folder).run("reset", "--quiet")
-        return bool(notes["sidelined"].items() <= sidelined.survey(git).items())
+        return bool(notes["sidelined"].items() <= _outside_git(git).items())
 
     def _create(self) -> None:
         self.remove()
@@ -258,3 +263,52 @@ def _admin_of(folder: Path) -> str | None:
     except OSError:
         return None
     return os.path.normpath(folder / pointer.removeprefix("gitdir: ").removesuffix("\n"))
+
+
+def _outside_git(git: Git) -> dict[str, str]:
+    """What no commit can hold, each with a mark that changes when it does.
+
+    These are ignored files and other repositories. Ignored folders are not entered. git's index
+    must be up to date with the files.
+    """
+    flags = ("--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
+    status = git.fields("status", *flags, "--ignore-submodules=all")
+    paths = [line[3:].removesuffix("/") for line in status if line[0] in "!?"]
+    staged = git.fields("ls-files", "-z", "--stage")
+    modules = (line.partition("\t")[2] for line in staged if line.startswith("160000"))
+    paths += [path for path in modules if is_repository(git.folder, path)]
+    return {path: _mark(git.folder / path) for path in paths}
+
+
+def _changed_outside_git(marks: Mapping[str, str], git: Git) -> list[str]:
+    """The paths that are new or have changed since `marks` were taken, less caches."""
+    changed = (path for path, mark in _outside_git(git).items() if marks.get(path) != mark)
+    return sorted(path for path in changed if not _is_cache(git.folder / path))
+
+
+def _move_out(folder: Path, paths: Collection[str], target: Path) -> None:
+    for path in paths:
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(folder / path, target / path)
+
+
+def _bare_folders(git: Git, sidelined: Collection[str]) -> list[str]:
+    """Folders that hold no file of git's, so that a reset would remove them."""
+    listed = git.fields("ls-files", "-z", "--others", "--directory", "--exclude-standard")
+    tops = [path[:-1] for path in listed if path.endswith("/") and path[:-1] not in sidelined]
+    stamps, _ = walk(git.folder, tops, sidelined, lambda _: True)
+    return tops + [path for path, stamp in stamps.items() if stat.S_ISDIR(stamp[MODE])]
+
+
+def _mark(path: Path) -> str:
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode):
+        return f"{status.st_size} {status.st_mtime_ns}"
+    if not os.path.lexists(path / ".git"):
+        return ""
+    said = Git(path).attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind").stdout
+    return said.decode(errors="replace")
+
+
+def _is_cache(path: Path) -> bool:
+    return path.name in _CACHES or path.suffix == ".pyc" or os.path.exists(path / "CACHEDIR.TAG")

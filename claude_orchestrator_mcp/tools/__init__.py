@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from claude_orchestrator_mcp.tool import Tool
-from claude_orchestrator_mcp.tools import account, changes, cloud, jobs, local, self, shell
-from claude_orchestrator_mcp.tools.interactive import info, lifecycle, reading, turns, waiting
+from claude_orchestrator_mcp.tools import changes, cloud, jobs, local, self, shell, status
+from claude_orchestrator_mcp.tools.interactive import lifecycle, reading, turns
 
 _JOBS = (
     jobs.claude_get_session,
     jobs.claude_cancel_session,
     jobs.claude_list_jobs,
-    account.claude_auth_status,
-    account.claude_usage,
+    status.claude_auth_status,
+    status.claude_usage,
 )
 _CHANGES = (changes.claude_get_diff, changes.claude_revert_run, changes.claude_apply_run)
 
@@ -25,14 +25,14 @@ BY_TOOLSET: dict[str, tuple[Tool, ...]] = {
         turns.claude_interactive_request,
         turns.claude_interactive_wait_request,
         turns.claude_interactive_send,
-        waiting.claude_interactive_wait,
+        turns.claude_interactive_wait,
         reading.claude_interactive_read,
         reading.claude_interactive_tail,
         reading.claude_interactive_read_log,
         reading.claude_interactive_list,
         reading.claude_interactive_saved_sessions,
         lifecycle.claude_interactive_stop,
-        info.codex_claude_subagent_info,
+        status.codex_claude_subagent_info,
         jobs.claude_list_jobs,
         *_CHANGES,
     ),

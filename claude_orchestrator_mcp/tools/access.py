@@ -1,11 +1,22 @@
-"""Which of the store's jobs a client may see. Other programs share the store."""
+"""Which folders and jobs a client may reach. Other programs share the store."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from claude_orchestrator import InvalidInput, JobInfo, JobNotFound, job_info
-from claude_orchestrator_mcp.call import Call
+from claude_orchestrator import (
+    InvalidInput,
+    JobInfo,
+    JobNotFound,
+    PolicyRefused,
+    Session,
+    job_info,
+    list_jobs,
+)
+from claude_orchestrator_mcp.tool import Call
+from claude_orchestrator_mcp.tools.fields import OfSession
 
 # The metadata that marks a job as started by this adapter.
 OURS: dict[str, object] = {"started_by": "mcp"}
@@ -19,22 +30,29 @@ def is_ours(info: JobInfo) -> bool:
 def is_visible(call: Call, info: JobInfo) -> bool:
     if _TOOLSET_OF_KIND.get(info.kind) not in call.settings.toolsets:
         return False
-    return call.policy.covers(info.cwd) or (info.kind == "cloud" and _is_cloud_source(call, info))
-
-
-def require_toolset(call: Call, name: str) -> None:
-    if name not in call.settings.toolsets:
-        message = f"That needs the `{name}` toolset, which this server does not serve."
-        raise InvalidInput(message, code="TOOLSET_DISABLED")
+    if call.policy.covers(info.cwd):
+        return True
+    # Cloud work needs no roots. This server could have started it from any of these places.
+    listed = info.cwd in (str(call.settings.cwd), *call.policy.repos)
+    cloned = Path(info.cwd).is_relative_to(call.settings.repo_cache)
+    return info.kind == "cloud" and (listed or cloned)
 
 
 def require_roots(call: Call) -> None:
     if not call.policy.roots:
-        call.policy.check_folder("/")
+        call.policy.check_folder("/")  # Raises the library's LOCAL_RUNS_DISABLED.
+
+
+def allowed_folder(call: Call, path: str) -> str:
+    """Return the folder with its links resolved. Raise unless local work may use it."""
+    call.policy.check_folder(path)
+    if not os.path.isdir(path):
+        raise PolicyRefused(f"{path!r} is not a folder. Name one that exists.")
+    return os.path.realpath(path)
 
 
 def find_job(call: Call, job_id: str, *kinds: str) -> JobInfo:
-    """A job of one of these kinds. One outside the roots is as good as unknown."""
+    """Find a job of one of these kinds. A job outside the roots is reported as unknown."""
     if "cloud" not in kinds:
         require_roots(call)
     unknown = JobNotFound(f"There is no job {job_id} that this server can reach.")
@@ -54,7 +72,35 @@ def find_job(call: Call, job_id: str, *kinds: str) -> JobInfo:
     return info
 
 
-def _is_cloud_source(call: Call, info: JobInfo) -> bool:
-    """Cloud work needs no roots. This server could have started it from any of these places."""
-    listed = info.cwd in (str(call.settings.cwd), *call.policy.repos)
-    return listed or Path(info.cwd).is_relative_to(call.settings.repo_cache)
+def find_session(call: Call, args: OfSession) -> Session:
+    session = Session.attach(find_job(call, args.interactive_id, "session").job_id)
+    if os.path.realpath(args.cwd) not in (str(session.origin), str(session.cwd)):
+        raise JobNotFound(
+            f"{session.job_id} is not a session of {args.cwd!r}. Pass cwd={str(session.origin)!r}."
+        )
+    return session
+
+
+def sessions_in(call: Call, cwd: str) -> Iterator[Session]:
+    """Return the sessions that were started for this folder, newest first."""
+    call.policy.check_folder(cwd)
+    folder = os.path.realpath(cwd)
+    return (Session.attach(i.job_id) for i in list_jobs(kind="session") if i.cwd == folder)
+
+
+def may_type(call: Call, session: Session) -> bool:
+    """Whether this kind of server started the session, under a policy no wider than ours."""
+    info = job_info(session.job_id)
+    return is_ours(info) and (call.policy.shell or not info.metadata.get("shell_allowed", True))
+
+
+def find_session_to_type_in(call: Call, args: OfSession) -> Session:
+    session = find_session(call, args)
+    if not may_type(call, session):
+        raise PolicyRefused(
+            f"{session.job_id} was started by another program, or with more leave than this server "
+            "has, so it can only be read or stopped.",
+            code="SESSION_READ_ONLY",
+            recovery="Start a session of your own with claude_interactive_start.",
+        )
+    return session

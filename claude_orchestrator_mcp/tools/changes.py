@@ -7,11 +7,10 @@ from typing import Annotated
 from pydantic import Field
 
 from claude_orchestrator import Busy, Changes, GitError, LocalRun, PolicyRefused, Session
-from claude_orchestrator_mcp.call import Call
-from claude_orchestrator_mcp.tool import Arguments, Output, tool
+from claude_orchestrator_mcp.tool import Arguments, Call, Output, tool
 from claude_orchestrator_mcp.tools.access import find_job
 from claude_orchestrator_mcp.tools.fields import JobId, Offset, page
-from claude_orchestrator_mcp.tools.local_job import MAX_FILES, File, changed_files
+from claude_orchestrator_mcp.tools.local import MAX_FILES, File, changed_files
 
 
 class OfRun(Arguments):
@@ -63,12 +62,11 @@ def claude_get_diff(args: GetDiff, call: Call) -> Diff:
     changes = _changes(call, args.job_id)
     whole = changes.diff
     diff, next_offset = page(whole, args.offset, args.max_chars)
-    summary = dict(_summary(call, args.job_id, changes))
-    if args.offset:
-        summary["files"] = []
-    return Diff(
-        **summary,
-        commits=[] if args.offset else list(map(Commit.model_validate, changes.commits[:100])),
+    summary, is_first = _summary(call, args.job_id, changes), args.offset == 0
+    return Diff.of(
+        summary,
+        files=summary.files if is_first else [],
+        commits=changes.commits[:100] if is_first else [],
         diff=diff,
         next_offset=next_offset,
         total_chars=len(whole),

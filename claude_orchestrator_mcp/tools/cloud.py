@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from claude_orchestrator import CloudSession, OrchestratorError
-from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
-from claude_orchestrator_mcp.errors import with_facts
+from claude_orchestrator import CloudSession, InvalidInput, OrchestratorError
+from claude_orchestrator_mcp.errors import with_details
 from claude_orchestrator_mcp.settings import ENVIRONMENT_ID
-from claude_orchestrator_mcp.tool import Arguments, Output, tool
-from claude_orchestrator_mcp.tools.access import find_job, require_toolset
+from claude_orchestrator_mcp.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Output, tool
+from claude_orchestrator_mcp.tools.access import find_job
 from claude_orchestrator_mcp.tools.fields import Cli, Seconds, Text, cli_fields, matching
 
 T = TypeVar("T")
@@ -105,9 +104,8 @@ def claude_create_cloud_session(args: Create, call: Call) -> CloudJob:
         policy=call.policy if args.repo else replace(call.policy, repos=[settings.cwd]),
         cache=settings.repo_cache,
     )
-    with call.on_cancel(cloud.cancel):
-        call.wait_briefly(cloud.wait)
-    return report(cloud)
+    call.wait_for_start(cloud, cloud.wait)
+    return view_or_raise(cloud)
 
 
 @tool("Message a cloud session", open_world=True)
@@ -131,50 +129,49 @@ def claude_send_followup(args: SendFollowup, call: Call) -> Followup:
 
 
 def attach(call: Call, reference: str) -> CloudSession:
-    require_toolset(call, "cloud")
+    if "cloud" not in call.settings.toolsets:
+        message = "That needs the `cloud` toolset, which this server does not serve."
+        raise InvalidInput(message, code="TOOLSET_DISABLED")
     if reference.startswith("job_"):
         find_job(call, reference, "cloud")
     return CloudSession.attach(reference, cache=call.settings.repo_cache)
 
 
 def ask_cloud(call: Call, ask: Callable[[float], T], seconds: float = 0) -> T:
-    """Make a call of the service within the usual time, or within `seconds` if that is longer."""
+    """Call `ask` with the usual time limit, or with `seconds` if that is longer."""
     limit = max(seconds, min(call.settings.timeout, DEFAULT_WAIT_SECONDS))
     try:
-        return call.aside(lambda: ask(limit), "Asking the cloud service").result()
+        return call.in_thread(lambda: ask(limit), "Asking the cloud service").result()
     except OrchestratorError as error:
         if error.code == "CLI_TIMEOUT":
             error.details["recovery"] = (
                 "Call claude_get_session again with a longer wait_s. A message may have arrived "
                 "all the same, so look at the session's URL before you send it again."
             )
-        raise with_facts(error, **cli_fields(error.result)) from None
+        raise with_details(error, **cli_fields(error.result)) from None
 
 
-def report(cloud: CloudSession) -> CloudJob:
-    """The creation's view. Raises its error if it failed."""
-    view = cloud_job(cloud)
-    if view.status == "failed" and (error := cloud.error):
-        raise with_facts(error, args=view.args, cli=view.cli, job_id=view.job_id)
-    return view
+def view_or_raise(cloud: CloudSession) -> CloudJob:
+    """Describe the creation, or raise its error if it failed."""
+    seen = view(cloud)
+    if seen.status == "failed" and (error := cloud.error):
+        raise with_details(error, args=seen.args, cli=seen.cli, job_id=seen.job_id)
+    return seen
 
 
-def cloud_job(cloud: CloudSession) -> CloudJob:
+def view(cloud: CloudSession) -> CloudJob:
     # The status is read first, so that no other field is older than it.
     status, used, session_id = cloud.status, cloud.cache_use, cloud.session_id
-    fields: dict[str, Any] = {
-        "job_id": cloud.job_id,
-        "status": status,
-        "elapsed_ms": round((cloud.elapsed or 0) * 1000),
-        "session_id": session_id,
-        "session_url": cloud.url,
-        "title": cloud.title,
-        "parsed": session_id is not None,
-        "warnings": cloud.warnings[:20],
-        "environment_id": cloud.environment,
-        "cwd": str(cloud.cwd),
-        "repo": cloud.repo,
-        "base_branch": cloud.base_branch,
-        "cache": used and Cache(cloned=used.cloned, duration_ms=round(used.duration * 1000)),
-    }
-    return CloudJob.model_validate(fields | cli_fields(cloud.cli))
+    return CloudJob.of(
+        cloud,
+        status=status,
+        elapsed_ms=round((cloud.elapsed or 0) * 1000),
+        session_id=session_id,
+        session_url=cloud.url,
+        parsed=session_id is not None,
+        warnings=cloud.warnings[:20],
+        environment_id=cloud.environment,
+        cwd=str(cloud.cwd),
+        cache=used and Cache(cloned=used.cloned, duration_ms=round(used.duration * 1000)),
+        **cli_fields(cloud.cli),
+    )

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from claude_orchestrator import CliCall, JobInfo, PolicyRefused
-from claude_orchestrator_mcp.call import Call
+from claude_orchestrator import CliCall
 from claude_orchestrator_mcp.tool import Arguments, Output
+
+T = TypeVar("T")
 
 TAIL_CHARACTERS = 4000
 RESULT_CHARACTERS = 100_000
@@ -47,6 +50,23 @@ class NoArguments(Arguments):
     pass
 
 
+class InFolder(Arguments):
+    cwd: Folder
+    """The absolute path of the project's folder, within the server's roots."""
+
+
+class OfSession(Arguments):
+    cwd: Folder
+    """The folder that the session was started for."""
+    interactive_id: JobId
+    """From claude_interactive_start or claude_interactive_list."""
+
+
+class WithOutput(OfSession):
+    strip_ansi: bool = True
+    """Take the terminal's escape sequences out of its output."""
+
+
 class Cli(Output):
     """How the CLI ended, and the end of what it printed."""
 
@@ -74,22 +94,17 @@ def arguments_of(argv: list[str]) -> list[str]:
 
 
 def page(text: str, offset: int, size: int) -> tuple[str, int | None]:
-    """A part of the text, and where the next part starts, if there is one."""
+    """Return a part of the text, and where the next part starts, if there is one."""
     end = offset + size
     return text[offset:end], end if end < len(text) else None
 
 
+def page_of_items(items: Iterable[T], offset: int, size: int) -> tuple[list[T], int | None]:
+    """Do what `page` does for a list, and read only as many items as that needs."""
+    end = offset + size
+    found = list(itertools.islice(items, offset, end + 1))
+    return found[:size], end if len(found) > size else None
+
+
 def milliseconds(start: datetime, end: datetime | None = None) -> int:
     return max(0, round(((end or datetime.now(UTC)) - start).total_seconds() * 1000))
-
-
-def elapsed_ms(info: JobInfo) -> int:
-    return milliseconds(info.created_at, info.ended_at)
-
-
-def allowed_folder(call: Call, path: str) -> str:
-    """The folder with its links resolved, if local work may use it."""
-    call.policy.check_folder(path)
-    if not os.path.isdir(path):
-        raise PolicyRefused(f"{path!r} is not a folder. Name one that exists.")
-    return os.path.realpath(path)

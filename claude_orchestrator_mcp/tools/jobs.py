@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from claude_orchestrator import CloudSession, JobNotFound, LocalRun, job_info, list_jobs
-from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
-from claude_orchestrator_mcp.tool import Arguments, Output, tool
-from claude_orchestrator_mcp.tools import cloud, local_job
+from claude_orchestrator import CloudSession, JobNotFound, LocalRun, list_jobs
+from claude_orchestrator_mcp.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Output, tool
+from claude_orchestrator_mcp.tools import cloud, local
 from claude_orchestrator_mcp.tools.access import find_job, is_visible, require_roots
 from claude_orchestrator_mcp.tools.cloud import CloudJob, Reference, Repository
-from claude_orchestrator_mcp.tools.fields import Cli, Offset, cli_fields
-from claude_orchestrator_mcp.tools.local_job import LocalJob
+from claude_orchestrator_mcp.tools.fields import Cli, Offset, cli_fields, page_of_items
+from claude_orchestrator_mcp.tools.local import LocalJob
 
 Kind = Literal["local", "cloud", "session"]
 
@@ -76,7 +74,7 @@ class Cancellation(Output):
     """Whether all of its processes are gone."""
 
 
-class Job(Output):
+class ListedJob(Output):
     job_id: str
     kind: Kind
     status: str
@@ -89,7 +87,7 @@ class Job(Output):
 
 
 class Jobs(Output):
-    jobs: list[Job]
+    jobs: list[ListedJob]
     next_offset: int | None
     """Null on the last page."""
 
@@ -107,12 +105,12 @@ def claude_get_session(args: GetSession, call: Call) -> Found:
     """
     if not args.session.startswith("job_"):
         return _inspect(args, call)
-    handle = _handle(call, args.session)
-    call.wait(handle.wait, args.wait_s, f"Waiting for {args.session}")
-    if isinstance(handle, CloudSession):
-        job = cloud.report(handle)
-        return Found(job=job, session_id=job.session_id)
-    run = local_job.report(handle, call.policy, args.result_offset)
+    job = _attach(call, args.session)
+    call.wait(job.wait, args.wait_s, f"Waiting for {args.session}")
+    if isinstance(job, CloudSession):
+        creation = cloud.view_or_raise(job)
+        return Found(job=creation, session_id=creation.session_id)
+    run = local.view_or_raise(job, call.policy, args.result_offset)
     return Found(local_job=run, session_id=run.session_id)
 
 
@@ -126,17 +124,13 @@ def claude_cancel_session(args: CancelSession, call: Call) -> Cancellation:
     claude_revert_run to undo them.
     """
     job_id = args.session if args.session.startswith("job_") else _creation_of(call, args.session)
-    handle = _handle(call, job_id)
-    was_running = job_info(job_id).ended_at is None
-    stopping = call.aside(handle.cancel, f"Stopping {job_id}", DEFAULT_WAIT_SECONDS)
-    if stopped := stopping.done():
-        stopping.result()
+    job = _attach(call, job_id)
+    was_running = not job.ended
+    stopped = call.cancel_job(job, DEFAULT_WAIT_SECONDS, f"Stopping {job_id}")
     return Cancellation(
-        job=cloud.cloud_job(handle) if isinstance(handle, CloudSession) else None,
-        local_job=local_job.local_job(handle, call.policy)
-        if isinstance(handle, LocalRun)
-        else None,
-        cancelled=was_running and (handle.status == "cancelled" or not stopped),
+        job=cloud.view(job) if isinstance(job, CloudSession) else None,
+        local_job=local.view(job, call.policy) if isinstance(job, LocalRun) else None,
+        cancelled=was_running and (job.status == "cancelled" or not stopped),
         stopped=stopped,
     )
 
@@ -151,15 +145,12 @@ def claude_list_jobs(args: ListJobs, call: Call) -> Jobs:
     if args.kind != "cloud" and (args.kind or call.settings.toolsets & {"local", "interactive"}):
         require_roots(call)
     visible = (info for info in list_jobs(kind=args.kind) if is_visible(call, info))
-    end = args.offset + args.limit
-    found = list(itertools.islice(visible, args.offset, end + 1))
-    return Jobs(
-        jobs=[Job.model_validate(vars(i) | {"title": i.title[:200]}) for i in found[: args.limit]],
-        next_offset=end if len(found) > args.limit else None,
-    )
+    found, next_offset = page_of_items(visible, args.offset, args.limit)
+    jobs = [ListedJob.of(info, title=info.title[:200]) for info in found]
+    return Jobs(jobs=jobs, next_offset=next_offset)
 
 
-def _handle(call: Call, job_id: str) -> LocalRun | CloudSession:
+def _attach(call: Call, job_id: str) -> LocalRun | CloudSession:
     is_local = find_job(call, job_id, "local", "cloud").kind == "local"
     return LocalRun.attach(job_id) if is_local else CloudSession.attach(job_id)
 
@@ -179,4 +170,4 @@ def _inspect(args: GetSession, call: Call) -> Found:
     seen = cloud.ask_cloud(
         call, lambda seconds: session.inspect(repo=args.repo, timeout=seconds), args.wait_s
     )
-    return Found.model_validate(vars(seen) | cli_fields(seen.cli) | {"parsed": bool(seen.branch)})
+    return Found.of(seen, parsed=bool(seen.branch), **cli_fields(seen.cli))

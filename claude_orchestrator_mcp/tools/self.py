@@ -7,8 +7,7 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from claude_orchestrator import InvalidInput, TmuxController
-from claude_orchestrator_mcp.call import Call
-from claude_orchestrator_mcp.tool import Arguments, Output, tool
+from claude_orchestrator_mcp.tool import Arguments, Call, Output, tool
 
 _EFFECTS = {
     "self_restart": (

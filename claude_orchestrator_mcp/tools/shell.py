@@ -7,9 +7,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from claude_orchestrator_mcp.call import DEFAULT_WAIT_SECONDS, Call
-from claude_orchestrator_mcp.errors import with_facts
-from claude_orchestrator_mcp.tool import Arguments, Output, tool
+from claude_orchestrator_mcp.errors import with_details
+from claude_orchestrator_mcp.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Output, tool
 from claude_orchestrator_mcp.tools.fields import Text
 
 
@@ -50,10 +49,9 @@ def run_bash(args: RunBash, call: Call) -> Finished:
     with runner.start(args.command, timeout=args.timeout, cwd=args.cwd) as job:
         call.wait(job.wait, math.inf, "The command is running")
     done = job.peek()
-    fields = {"cwd": str(done.cwd), "elapsed_ms": round(done.duration * 1000)}
-    finished = Finished.model_validate(vars(done) | fields)
+    finished = Finished.of(done, cwd=str(done.cwd), elapsed_ms=round(done.duration * 1000))
     if error := job.error:
         advice = "Call again with a longer `timeout`, or with a command that does less."
         extra = {"recovery": advice} if error.code == "CLI_TIMEOUT" else {}
-        raise with_facts(error, **dict(finished), **extra)
+        raise with_details(error, **dict(finished), **extra)
     return finished

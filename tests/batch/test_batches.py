@@ -4,6 +4,7 @@ import dataclasses
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas
 import pytest
@@ -126,6 +127,11 @@ def test_a_batch_that_is_killed_goes_on_where_it_stopped(model, repo, number):
         assert Batch.load("night", repo).running
         caller.send_signal(number)
         said = caller.communicate()[0]
+    stopped = Batch.load("night", repo)
+    with ThreadPoolExecutor(4) as readers:
+        verdicts = set(readers.map(lambda _: (stopped.status, stopped.error.code), range(100)))
+    is_killed = number == signal.SIGKILL
+    assert verdicts == {("failed", "JOB_LOST") if is_killed else ("cancelled", "CANCELLED")}
     if number == signal.SIGINT:
         assert "name='night'" in said and "[2/5] done t" in said
         assert_nothing_is_left(model, repo)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from claude_orchestrator import Agent, Role, Task
-from claude_orchestrator.batch.legs import with_limits_left
+from claude_orchestrator.batch.resuming import with_limits_left
 from claude_orchestrator.batch.task import plans_for
 from claude_orchestrator.headless.options import run_config
 

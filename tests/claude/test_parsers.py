@@ -11,11 +11,11 @@ import claude_orchestrator as co
 from claude_orchestrator.claude.options.schema import cli_schema
 from claude_orchestrator.claude.start.settings import user_settings
 from claude_orchestrator.claude.stream.events import typed_event
-from claude_orchestrator.claude.stream.failures import hopeless_retry, turn_failure
-from claude_orchestrator.claude.stream.turn import Turn
+from claude_orchestrator.claude.stream.turn import Turn, hopeless_retry, turn_failure
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.text import LineSplitter, Tail, one_line, parse_line, printable
 from claude_orchestrator.workspace.commits import ref_word
+from tests.claude.any_json import json_objects, json_values
 from tests.support import git
 
 CHUNKS = st.lists(st.binary(min_size=1) | st.just(b"\n"))
@@ -24,12 +24,7 @@ model_usage_since_last_result costUSD rate_limit_info status resetsAt permission
 id tool_use tool_result tool_use_id tool_name text_delta attempt error_status retry_delay_ms array
 usage api_error_status num_turns env permissions deny properties items prefixItems $ref $defs
 object"""
-WORDS = st.sampled_from(KEYS.split())
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=5),
-    max_leaves=12,
-)
+JSON, OBJECTS = json_values(KEYS.split()), json_objects(KEYS.split())
 TYPES = [
     "system",
     "assistant",
@@ -50,7 +45,7 @@ SUBTYPES = [
 ]
 EVENTS = st.builds(
     lambda fields, kind, subtype: {**fields, "type": kind, "subtype": subtype},
-    st.dictionaries(WORDS, JSON, max_size=8),
+    OBJECTS,
     st.sampled_from(TYPES),
     st.sampled_from(SUBTYPES),
 )
@@ -114,12 +109,12 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
 
 
 @settings(max_examples=300)
-@given(st.lists(EVENTS | st.dictionaries(WORDS, JSON, max_size=8), max_size=4))
+@given(st.lists(EVENTS | OBJECTS, max_size=4))
 def test_any_events_are_handled(events):
     assert_handled(events)
 
 
-@given(st.dictionaries(WORDS, JSON))
+@given(OBJECTS)
 def test_any_dict_is_a_schema_or_is_refused(schema):
     with contextlib.suppress(co.InvalidInput):
         assert cli_schema(schema)["type"] == "object"

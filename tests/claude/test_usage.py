@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import Policy, plan_usage
+from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.claude.account.usage import check_usage, usage_in
-from claude_orchestrator.claude.call import CliCall
 from claude_orchestrator.errors import CliFailed, InvalidInput, UsageLimit
+from tests.claude.any_json import json_objects, json_values
 from tests.support import stand_in
 
 RESET = "2031-01-02T03:00:00+00:00"
@@ -106,16 +107,11 @@ def test_a_wrong_argument_is_named():
         plan_usage(refresh="yes")
 
 
-_KEYS = st.sampled_from(["kind", "percent", "resets_at", "scope", "model", "limits", "extra_usage"])
-_LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
-_VALUES = st.recursive(
-    _LEAVES | st.sampled_from(["session", RESET]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner),
-    max_leaves=8,
-)
+_KEYS = ["kind", "percent", "resets_at", "scope", "model", "limits", "extra_usage"]
+_VALUES = json_values(_KEYS, ["session", RESET])
 
 
-@given(st.lists(st.dictionaries(_KEYS, _VALUES) | _VALUES, max_size=3), _VALUES, st.text())
+@given(st.lists(json_objects(_KEYS, ["session", RESET]) | _VALUES, max_size=3), _VALUES, st.text())
 def test_any_report_gives_a_reading(rows, extra, noise):
     event = {"usage_report": {"rate_limits": {"limits": rows, "extra_usage": extra}}}
     usage = usage_in(f"{noise}\n{json.dumps(event)}\n{noise}", CliCall([], 0))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.screen import cloud_output
+from claude_orchestrator.claude.screen.terminal import Screen
 from claude_orchestrator.cloud import names
-from claude_orchestrator.cloud.inspection import read_pull_requests
-from claude_orchestrator.terminal.screen import Screen
+from claude_orchestrator.cloud.driver import read_pull_requests
 from claude_orchestrator.workspace.clones import Repository
 
 CREATED = (

@@ -6,7 +6,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator.claude.stream.turn import Turn
-from claude_orchestrator.headless.attempts import attempt_flags, final_error, next_prompt
+from claude_orchestrator.headless.spec import attempt_flags, final_error, next_prompt
 
 FAULT = co.VerifyFailed("`make` failed")
 

@@ -9,9 +9,18 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Job, LocalRun, Session, ShellRunner, as_completed
+from claude_orchestrator.jobs.locks import is_held
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.testing import ScriptedCloud
-from tests.support import git, job_folder, job_processes, keeper_of, python_process, wait_until
+from tests.support import (
+    git,
+    job_folder,
+    job_processes,
+    keeper_of,
+    python_process,
+    stand_in,
+    wait_until,
+)
 
 pytestmark = pytest.mark.wiring
 
@@ -50,6 +59,90 @@ def test_any_job_is_attached_listed_and_cancelled_as_a_job(busy):
         assert (job.wait(), job.status, job.error) == (job, "stopped", None)
     else:
         assert (job.status, type(job.error)) == ("cancelled", co.Cancelled)
+
+
+def test_a_request_is_a_job_whose_cancel_spares_its_session(model, repo):
+    model.when("work").bash("echo $$ > pid; exec sleep 600")
+    model.when("hi").reply("ok")
+    with Session.start(cwd=repo, shell=True, trust=True) as session:
+        with session.submit("work") as started:
+            pid = wait_until(lambda: (repo / "pid").exists() and (repo / "pid").read_text())
+            request = Job.attach(started.request_id)
+            assert (type(request), request.ended, request.error) == (co.Request, False, None)
+        assert (request.status, type(request.error)) == ("interrupted", co.Cancelled)
+        wait_until(lambda: not psutil.pid_exists(int(pid)))
+        second = session.submit("hi")
+        request.cancel()
+        assert [job.status for job in as_completed([request, second])] == ["interrupted", "done"]
+    assert [one.prompt for one in co.Request.list()] == ["hi", "work"]
+    assert [type(job) for job in Job.list()] == [Session]
+    with pytest.raises(co.JobNotFound, match="request_id"):
+        co.Request.attach(session.job_id)
+    with pytest.raises(co.InvalidInput, match="not a job id"):
+        Session.attach(second.request_id)
+
+
+def test_a_batch_is_a_job_that_is_done_only_if_all_its_tasks_are(model, repo):
+    model.when("slow").wait_for(threading.Event())
+    model.when("hi").reply("ok")
+    options = {"cwd": repo, "progress": False}
+    slow = co.Batch.start(["slow"], name="slow", **options)
+    good = co.Batch.start(["hi"], **options)
+    bad = co.Batch.start(["hi", co.Task("hi", "checked", verify="false")], **options)
+    assert set(as_completed([good, bad])) == {good, bad}
+    assert (good.status, good.error) == ("done", None)
+    assert (bad.status, type(bad.error)) == ("failed", co.VerifyFailed)
+    attached = Job.attach(slow.job_id)
+    assert (attached.name, attached.status, attached.ended) == ("slow", "running", False)
+    attached.cancel()
+    assert (slow.wait().status, type(attached.error)) == ("cancelled", co.Cancelled)
+    good.discard()
+    listed = [batch.job_id for batch in co.Batch.list()]
+    assert listed[0] == slow.job_id and set(listed[1:]) == {good.job_id, bad.job_id}
+
+
+def test_a_started_batch_keeps_the_status_of_its_own_call(model, repo):
+    model.when("slow").wait_for(threading.Event())
+    model.when("hi").reply("ok")
+    options = {"cwd": repo, "name": "again", "progress": False}
+    first = co.run_many(["hi"], **options)
+    with co.Batch.start(["hi", "slow"], **options):
+        assert (first.status, first.error) == ("done", None)
+        assert Job.attach(first.job_id).status == "running"
+
+
+def test_a_cancelled_task_neither_cancels_its_batch_nor_hides_a_failure(model, repo):
+    model.when("slow").wait_for(threading.Event())
+    model.when("hi").reply("ok")
+    batch = co.Batch.start(["slow", co.Task("hi", verify="false")], cwd=repo, progress=False)
+    wait_until(lambda: "slow" in model.prompts)
+    Job.attach(batch["slow"].job_ids[0]).cancel()
+    for handle in (batch.wait(), Job.attach(batch.job_id)):
+        assert (handle.status, type(handle.error)) == ("failed", co.VerifyFailed)
+
+
+def test_a_request_with_a_damaged_record_can_be_cancelled(model, repo):
+    model.when("slow").wait_for(threading.Event())
+    with Session.start(cwd=repo, trust=True) as session:
+        request = session.submit("slow")
+        wait_until(lambda: model.prompts and request.status == "working")
+        with pytest.raises(co.WaitTimeout, match=request.request_id):
+            list(as_completed([request], timeout=0))
+        (record,) = job_folder(session.job_id).glob("requests/*/request.json")
+        record.write_text("{")
+        assert not request.ended
+        request.cancel()
+        assert session.status == "idle"
+        wait_until(lambda: "interrupted" in record.read_text())
+        record.write_text("{")
+        assert request.ended
+
+
+@pytest.mark.parametrize("prefix", ["req_", "batch_"])
+@pytest.mark.parametrize("rest", ["", "*", "0" * 24, "../jobs", "\0", "0" * 5000])
+def test_an_id_of_no_request_or_batch_is_not_found(prefix, rest):
+    with pytest.raises(co.JobNotFound):
+        Job.attach(prefix + rest)
 
 
 def test_a_class_takes_only_its_own_kind(shell):
@@ -207,3 +300,13 @@ def test_only_damage_to_its_own_conversation_keeps_a_session_from_resuming(model
         assert session.branch == ours.branch
     with pytest.raises(co.StoreError, match=other.job_id):
         Session.start(resume=other.session_id, **options)
+
+
+def test_a_job_that_has_ended_holds_no_lock(repo, tmp_path):
+    claude = stand_in(tmp_path, "succeed()")
+    for _ in range(5):
+        job = LocalRun.start("hi", cwd=repo, claude=claude, permission_mode="acceptEdits")
+        locks = list((job_folder(job.job_id).parents[1] / "locks").iterdir())
+        while not job.ended:  # With no pause, since the keeper's exit takes only a moment.
+            pass
+        assert locks and not any(map(is_held, locks))

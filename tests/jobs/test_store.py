@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -148,3 +149,12 @@ def test_a_disk_that_fills_up_stops_the_run_and_keeps_its_changes(model, repo, w
     done = subprocess.run(argv, cwd=repo, capture_output=True, text=True)
     assert done.stdout == "DISK_FULL failed ['c.txt']\nDISK_FULL None\n", done.stderr
     assert job_processes() == []
+
+
+def test_nothing_is_written_to_the_store_after_a_job_has_ended(model, repo):
+    earlier = set(threading.enumerate())
+    job = co.ShellRunner(None, cwd=repo).start("sleep 600")
+    at_start = sorted(os.listdir(model.home / "store"))
+    job.cancel()
+    wait_until(lambda: set(threading.enumerate()) <= earlier)
+    assert sorted(os.listdir(model.home / "store")) == at_start

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
+from tests.interactive.conftest import socket, trusted
 from tests.mcp_adapter.clients import in_memory
-from tests.session.conftest import socket, trusted
 
 __all__ = ["socket", "trusted"]
 

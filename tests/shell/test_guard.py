@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from claude_orchestrator import ShellRunner, list_jobs
 from claude_orchestrator.errors import CommandNotAllowed, InvalidInput
-from claude_orchestrator.shell.bash import bash_argv
 from claude_orchestrator.shell.guard import AllowList
+from claude_orchestrator.shell.runner import bash_argv
 from claude_orchestrator.shell.syntax import commands_in
 
 LISTED = ["echo", "env", "find", "git", "xargs", "sh", "bash", "timeout", "nice", "sed", "awk"]

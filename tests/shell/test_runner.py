@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import ShellJob, ShellRunner, errors, list_jobs
-from claude_orchestrator.shell.output import HeadAndTail
+from claude_orchestrator.shell.driver import HeadAndTail
 from tests.support import files_of, job_folder, job_processes, keeper_of, python_process, wait_until
 
 pytestmark = pytest.mark.wiring

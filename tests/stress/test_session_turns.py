@@ -1,7 +1,7 @@
 import pytest
 
 from claude_orchestrator import Session
-from tests.session.conftest import socket
+from tests.interactive.conftest import socket
 
 __all__ = ["socket"]
 

@@ -103,6 +103,18 @@ def test_a_job_that_is_stuck_in_starting_can_be_stopped(repo, stall, kind, direc
     stall.assert_nothing_is_left()
 
 
+def test_a_session_takes_orders_while_its_worktree_is_made(model, repo, stall):
+    stall.begin("smudge")
+    with Session.start(cwd=repo, role="implementer", wait=False) as session:
+        stall.await_it()
+        with pytest.raises(co.DeadlineExceeded, match="still queued"):
+            session.ask("too impatient", timeout=0.1)
+        request = session.submit("never mind")
+        session.interrupt()
+        assert (request.status, session.screen(), model.requests) == ("interrupted", "", [])
+    stall.assert_nothing_is_left()
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_the_callers_end_reaches_a_filter(repo, stall, number):
     (repo / "new.big").write_text("uncommitted\n")

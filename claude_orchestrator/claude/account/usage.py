@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type
-from claude_orchestrator.claude.call import CliCall
+from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.claude.locate import ask_cli
-from claude_orchestrator.claude.options.parsing import claude_config
-from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions
+from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions, claude_config
 from claude_orchestrator.claude.start.invocation import Invocation, invocation
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded, UsageLimit
 from claude_orchestrator.jobs.store import storing
@@ -77,7 +76,7 @@ class PlanUsage:
     cli: CliCall = field(repr=False)
 
     def blocked_by(self, stop_percent: float | None) -> UsageWindow | None:
-        """The fullest of the session and all-models weekly windows that is at or over this."""
+        """Return the fullest session or all-models weekly window that has reached this percent."""
         if stop_percent is None:
             return None
         full = [

@@ -74,12 +74,12 @@ class Role:
 
     @classmethod
     def built_in(cls) -> list[Role]:
-        """The roles that can be given by name."""
+        """Return the roles that can be given by name."""
         return list(_BUILT_IN.values())
 
     @classmethod
     def named(cls, name: str) -> Role:
-        """A built-in role. Case does not matter, and "-" or a space may stand for "_"."""
+        """Return a built-in role. Case does not matter, and "-" or a space may stand for "_"."""
         check_type("A role's name", name, str)
         key = "_".join(name.lower().replace("-", " ").split())
         if key not in _BUILT_IN:

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from claude_orchestrator.checking import check_size
+from claude_orchestrator.checking import check_size, fits
 from claude_orchestrator.errors import InvalidInput, OutputInvalid
 from claude_orchestrator.text import brief
 
@@ -161,6 +161,10 @@ def _adapted(node: Any, root: str) -> Any:
         return [_adapted(item, root) for item in node]
     if not isinstance(node, dict):
         return node
+    for key in ("type", "required"):
+        # The validator takes quadratic time over any other items, as it looks for repeats.
+        if isinstance(node.get(key), list) and not fits(node[key], list[str]):
+            raise ValueError(f"{key!r} must list strings.")
     adapted = {key: node[key] for key in _PLAIN.split() if key in node}
     adapted |= {key: _adapted(node[key], root) for key in _SCHEMAS if key in node}
     for key in node.keys() & _SCHEMA_MAPS:

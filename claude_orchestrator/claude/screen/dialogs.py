@@ -1,4 +1,4 @@
-"""Recognising the CLI's start-up dialogs and its input box in the text of a screen."""
+"""The CLI's dialogs and its input box, in the text of a screen."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ POINTER = "\u276f"
 # to 0.25 s it ignores Enter, after which its pointer goes back to the default row.
 STILL_SECONDS = 0.4
 # A key that has changed nothing by then was lost or undone.
-KEY_SECONDS = 2.0
+_KEY_SECONDS = 2.0
+_MOST_KEYS = 6
 # Matched with all spaces removed, since a narrow terminal wraps anywhere.
 _TITLES: dict[Kind, tuple[str, ...]] = {
     "trust": (
@@ -43,6 +44,9 @@ _FOOTER = re.compile(r"enterto(confirm|continue|select)|escto(cancel|exit|reject
 # Only the box's own borders start in the first column, unless the session's name fills the top one.
 _BORDER = re.compile(r"─| \S.* ─$")
 _SCROLLED = re.compile(r"─* ↑ \d+")
+_PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
+# The line that stands in for the spinner; a prompt or a reply starts with another mark.
+_REJECTED = re.compile(r"^[^\s\u25cf\u23fa\u276f] 401 .*retrying in .*attempt (?!1/)\d+/", re.M)
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,40 @@ class Dialog:
             dialog=self.kind,
             screen=self.screen,
         )
+
+
+class TrustKeys:
+    """Chooses the keys for one start of the CLI."""
+
+    def __init__(self, *, trust: bool) -> None:
+        self._trust = trust
+        self._pressed: list[bytes] = []
+        self._pressed_at, self._pressed_on = 0.0, ""
+
+    def next(self, dialog: Dialog, now: float) -> bytes | None:
+        """The key to press at a dialog that stands still, or None to wait and ask again.
+
+        Raises:
+            OrchestratorError: The dialog is not ours to answer, or does not follow our keys.
+        """
+        if not (self._trust and dialog.kind == "trust"):
+            raise dialog.error()
+        key = trust_key(dialog.screen)
+        # If an Enter is only late, a second would answer the next dialog. So it counts as ignored
+        # only once the pointer has left "Yes".
+        if self._pressed[-1:] == [ENTER] and key not in (UP, DOWN):
+            return None
+        if dialog.screen == self._pressed_on and now - self._pressed_at < _KEY_SECONDS:
+            return None
+        if key is None or len(self._pressed) >= _MOST_KEYS:
+            raise NotTrusted(
+                f"The CLI's trust dialog could not be answered. Run `{typed_name()}` in that "
+                f"folder once, and answer it there. It shows:\n{printable(dialog.screen.strip())}",
+                screen=dialog.screen,
+            )
+        self._pressed.append(key)
+        self._pressed_at, self._pressed_on = now, dialog.screen
+        return key
 
 
 def find_dialog(screen: str) -> Dialog | None:
@@ -108,6 +146,22 @@ def input_box(screen: str) -> str | None:
     inside = "\n".join(lines[borders[-2] + 1 : borders[-1]])
     is_box = inside.startswith((POINTER, "!")) or _SCROLLED.match(lines[borders[-2]])
     return inside.removeprefix(POINTER).strip() if is_box else None
+
+
+def draft(screen: str) -> str | None:
+    """Like `input_box`, without the hint that an empty box may show."""
+    text = input_box(screen)
+    return "" if text and _PLACEHOLDER.fullmatch(text) else text
+
+
+def is_rejected_again(screen: str) -> bool:
+    """The CLI retries a rejected key for minutes. One retry is enough to renew a token."""
+    return bool(_REJECTED.search(screen))
+
+
+def shown(screen: str) -> str:
+    """The screen, for the end of an error's message."""
+    return printable("\n".join(["The screen shows:", *filter(str.strip, screen.split("\n"))]))
 
 
 def squeezed(text: str) -> str:

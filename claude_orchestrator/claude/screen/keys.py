@@ -69,10 +69,16 @@ def bracketed(text: str) -> bytes:
     return b"\x1b[200~" + text.encode() + b"\x1b[201~"
 
 
+def visible_text(typed: str) -> str:
+    """What these keys put in the box. It is empty if there are any among them that are no text."""
+    text = re.sub(r"\x1b\[20[01]~", "", typed)
+    return "" if _CONTROL.search(text) or not text.strip() else text
+
+
 def begins_turn(typed: str) -> bool:
     """Whether Enter after these keys should set the CLI to work. A slash command need not."""
-    text = re.sub(r"\x1b\[20[01]~", "", typed)
-    if _CONTROL.search(text) or text.endswith("\\") or not text.strip():
+    text = visible_text(typed)
+    if not text or text.endswith("\\"):
         return False
     word = text.split(maxsplit=1)[0]
     return not (word.startswith("/") and word.count("/") == 1)

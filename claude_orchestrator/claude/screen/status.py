@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 Activity = Literal["idle", "working", "waiting"]
-# The CLI says "idle" for a moment between a turn and one that was queued behind it. On a
-# busy machine the file goes on saying so for up to 0.7 s, which the longer wait covers.
-SETTLED_SECONDS, SURELY_SETTLED_SECONDS = 0.3, 2.0
 # "shell" means that only a background command runs.
 _ACTIVITIES: dict[str, Activity] = {"idle": "idle", "shell": "idle", "waiting": "waiting"}
 

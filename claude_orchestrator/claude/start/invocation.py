@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import json
 import os
+import uuid
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import reading_denials
 from claude_orchestrator.claude.options.shared import ClaudeConfig
 from claude_orchestrator.claude.options.tools import tool_name
 from claude_orchestrator.claude.start.settings import user_settings
+from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.jobs import locks
+from claude_orchestrator.jobs.state import Private
+from claude_orchestrator.workspace import planning
+from claude_orchestrator.workspace.spec import WorktreePlan
+
+S = TypeVar("S", bound=CliSpec)
 
 _OUR_VARIABLES = {
     # A failing model is an error, and is not swapped for another.
@@ -28,6 +36,7 @@ _OUR_VARIABLES = {
 class Invocation:
     """How to start the CLI. A feature adds its own parts, then calls `argv`."""
 
+    config: ClaudeConfig
     program: str
     env: dict[str, str]
     flags: list[str]
@@ -54,6 +63,26 @@ class Invocation:
                 argv.append(f"--{flag}={path}")
         return argv
 
+    def spec(self, kind: type[S], worktree: WorktreePlan | None, scratch: Path, **own: Any) -> S:
+        """A spec with the fields that all kinds share, and those that are the kind's `own`."""
+        config = self.config
+        return kind.filled_from(
+            config,
+            cwd=str(planning.folder_in(worktree, config.cwd)),
+            worktree=worktree,
+            argv=self.argv(scratch),
+            scratch=str(scratch),
+            appended=config.append_system_prompt,
+            project_instructions=config.sends_instructions,
+            **own,
+        )
+
+    def private(self, worktree: WorktreePlan | None) -> Private:
+        return Private(
+            env=planning.environment_in(worktree, self.env),
+            command_env=planning.environment_in(worktree, _caller_environment(self.config)),
+        )
+
 
 def invocation(config: ClaudeConfig) -> Invocation:
     """The parts that headless and interactive use have in common."""
@@ -71,6 +100,7 @@ def invocation(config: ClaudeConfig) -> Invocation:
         for name, agent in config.agents.items()
     }
     return Invocation(
+        config=config,
         program=find_cli(config.claude),
         env=env,
         flags=flags,
@@ -82,9 +112,23 @@ def invocation(config: ClaudeConfig) -> Invocation:
     )
 
 
-def caller_environment(config: ClaudeConfig) -> dict[str, str]:
+def _caller_environment(config: ClaudeConfig) -> dict[str, str]:
     """This process's variables with the `env` option applied: what `setup` and `verify` get."""
     return _overlaid(dict(os.environ), config)
+
+
+def conversation_flags(resume: str | None, fork: bool, new_id: str | None = None) -> list[str]:
+    """The flags that choose the conversation. A new one gets `new_id`, or an id made up here."""
+    new = f"--session-id={new_id or uuid.uuid4()}"
+    if not resume:
+        return [new]
+    return [f"--resume={resume}", "--fork-session", new] if fork else [f"--resume={resume}"]
+
+
+def conversation_of(flags: Iterable[str]) -> str:
+    """The id of the conversation that a CLI with these flags writes to, or "" if none is named."""
+    values = dict(flag.split("=", 1) for flag in flags if "=" in flag)
+    return values.get("--session-id") or values.get("--resume", "")
 
 
 def holding_conversation(session_id: str) -> AbstractContextManager[int]:
@@ -109,7 +153,7 @@ def _environment_and_settings(config: ClaudeConfig) -> tuple[dict[str, str], dic
         env["GIT_OPTIONAL_LOCKS"] = "0"
     if config.load_settings:
         return _overlaid(env, config), {}
-    variables, settings = user_settings(caller_environment(config))
+    variables, settings = user_settings(_caller_environment(config))
     return _overlaid(env | variables, config), settings
 
 

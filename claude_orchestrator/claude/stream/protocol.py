@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
+
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.errors import InvalidInput
 
 STREAM_FLAGS = (
     "--print",
@@ -13,6 +19,14 @@ STREAM_FLAGS = (
     "--output-format=stream-json",
     "--include-partial-messages",
 )
+MAX_IMAGE_BYTES = 20_000_000
+MAX_IMAGES = 100
+_SIGNATURES = {
+    "png": rb"\x89PNG\r\n",
+    "jpeg": rb"\xff\xd8\xff",
+    "gif": rb"GIF8",
+    "webp": rb"RIFF.{4}WEBP",
+}
 
 
 def prompt_line(text: str, images: Sequence[dict[str, Any]] = ()) -> bytes:
@@ -37,3 +51,31 @@ def answer_line(request_id: object, answer: dict[str, Any] | None) -> bytes:
 
 def _line(message: dict[str, Any]) -> bytes:
     return json.dumps(message).encode() + b"\n"
+
+
+def image_list(_option: str, images: Sequence[StrPath | bytes]) -> tuple[StrPath | bytes, ...]:
+    if len(images) > MAX_IMAGES:
+        raise InvalidInput(f"There are {len(images)} images, and the limit is {MAX_IMAGES}.")
+    return tuple(images)
+
+
+def image_block(image: StrPath | bytes) -> dict[str, Any]:
+    """The content block for a file's path or for an image's bytes."""
+    name = (
+        "An image given as bytes" if isinstance(image, bytes) else f"The image {os.fspath(image)!r}"
+    )
+    data = image if isinstance(image, bytes) else _read(name, os.path.expanduser(image))
+    if len(data) > MAX_IMAGE_BYTES:
+        raise InvalidInput(f"{name} is over {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            source = {"media_type": f"image/{kind}", "data": base64.b64encode(data).decode()}
+            return {"type": "image", "source": {"type": "base64", **source}}
+    raise InvalidInput(f"{name} is not a PNG, JPEG, GIF or WebP. Convert it to one of those.")
+
+
+def _read(name: str, path: str) -> bytes:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        raise InvalidInput(f"{name} is not a file that can be read. Check the path.")
+    with open(path, "rb") as file:
+        return file.read(MAX_IMAGE_BYTES + 1)

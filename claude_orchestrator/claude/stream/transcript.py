@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import os
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +22,43 @@ class Transcript:
     def __init__(self, config: Path, session_id: str, *, from_start: bool = False) -> None:
         self._config = config
         self._pattern = f"projects/*/{glob.escape(session_id)}.jsonl"
-        known = () if from_start else config.glob(self._pattern)
-        self._offsets = {path: path.stat().st_size for path in known}
+        self._paths: list[Path] = []
+        # By inode, since the CLI moves the file when its working folder changes.
+        self._offsets: dict[int, int] = {}
+        for path in () if from_start else self._found():
+            with contextlib.suppress(OSError):
+                stat = path.stat()
+                self._offsets[stat.st_ino] = stat.st_size
 
     @property
     def exists(self) -> bool:
         """False until the conversation's first prompt, and so long it cannot be resumed."""
-        return any(self._config.glob(self._pattern))
+        return bool(self._found())
 
-    def news(self) -> list[Entry]:
+    def news(self) -> Iterator[Entry]:
         """The entries that were added since the last look."""
-        entries = []
-        for path in list(self._offsets) or self._config.glob(self._pattern):
-            try:
-                with open(path, "rb") as file:
-                    start = file.seek(self._offsets.get(path, 0))
-                    whole, end, _ = file.read().rpartition(b"\n")
-            except OSError:
-                continue
-            self._offsets[path] = start + len(whole + end)
-            entries += [parse_line(line) for line in whole.split(b"\n") if line]
-        return entries
+        for path in self._found():
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                inode = os.fstat(file.fileno()).st_ino
+                file.seek(self._offsets.setdefault(inode, 0))
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    self._offsets[inode] += len(line)
+                    yield parse_line(line[:-1])
+
+    def _found(self) -> list[Path]:
+        if not (self._paths and all(map(os.path.exists, self._paths))):
+            self._paths = list(self._config.glob(self._pattern))
+        return self._paths
+
+
+def written_at(entry: Entry) -> float | None:
+    """When the CLI made the entry, in Unix seconds. It reaches the file later."""
+    try:
+        return datetime.fromisoformat(entry["timestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def is_prompt(entry: Entry) -> bool:
@@ -58,16 +78,15 @@ def is_reply(entry: Entry) -> bool:
     return False
 
 
-def hook_refusal(entries: list[Entry]) -> SessionError | None:
-    """The error for a prompt that one of the user's hooks kept from the model."""
-    for entry in entries:
-        match entry:
-            case {"promptSubmitEnding": {"ending": {"kind": "blocked_by_hook"} as ending}}:
-                reason = one_line(str(ending.get("reason", "")), 500)
-                return SessionError(
-                    f"A hook blocked the prompt: {reason!r}. Change the prompt or the hook.",
-                    code="PROMPT_BLOCKED",
-                )
+def hook_refusal(entry: Entry) -> SessionError | None:
+    """The error, if the entry is of a prompt that one of the user's hooks kept from the model."""
+    match entry:
+        case {"promptSubmitEnding": {"ending": {"kind": "blocked_by_hook"} as ending}}:
+            reason = one_line(str(ending.get("reason", "")), 500)
+            return SessionError(
+                f"A hook blocked the prompt: {reason!r}. Change the prompt or the hook.",
+                code="PROMPT_BLOCKED",
+            )
     return None
 
 

@@ -8,18 +8,11 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from claude_orchestrator import Role, Session, SessionNotFound, SessionOptions
-from claude_orchestrator_mcp.call import Call
-from claude_orchestrator_mcp.errors import with_facts
-from claude_orchestrator_mcp.tool import Output, tool
-from claude_orchestrator_mcp.tools.access import OURS
-from claude_orchestrator_mcp.tools.fields import Effort, Model, Uuid, allowed_folder
-from claude_orchestrator_mcp.tools.interactive.finding import (
-    InFolder,
-    OfSession,
-    find_session,
-    sessions_in,
-)
-from claude_orchestrator_mcp.tools.interactive.view import View, view
+from claude_orchestrator_mcp.errors import with_details
+from claude_orchestrator_mcp.tool import Call, Output, tool
+from claude_orchestrator_mcp.tools.access import OURS, allowed_folder, find_session, sessions_in
+from claude_orchestrator_mcp.tools.fields import Effort, InFolder, Model, OfSession, Uuid
+from claude_orchestrator_mcp.tools.interactive.views import View, view
 
 RoleName = Literal[
     "explorer", "reviewer", "security_reviewer", "critic", "architect", "implementer"
@@ -87,7 +80,7 @@ class Start(InFolder):
         return self
 
     def listed(self, name: str) -> list[str] | None:
-        """None if the list was omitted, since null stands for an empty one."""
+        """Return a list argument, or None if it was omitted. A null stands for an empty list."""
         return list(getattr(self, name) or ()) if name in self.model_fields_set else None
 
 
@@ -146,11 +139,10 @@ def claude_interactive_start(args: Start, call: Call) -> View:
     )
     options.update(_permissions(args))
     session = Session.start(**options)
-    with call.on_cancel(session.stop):
-        call.wait_briefly(session.wait_idle)
+    call.wait_for_start(session, session.wait_idle)
     if error := session.error:
-        raise with_facts(error, interactive_id=session.job_id)
-    return View.model_validate(view(call, session))
+        raise with_details(error, interactive_id=session.job_id)
+    return view(call, session)
 
 
 @tool("Stop an interactive session", destructive=True, idempotent=True)
@@ -163,13 +155,10 @@ def claude_interactive_stop(args: Stop, call: Call) -> Stopped:
     job_id=interactive_id to read it and take it over.
     """
     session = find_session(call, args)
-    was_running = session.ended_at is None
-    stopping = call.aside(session.stop, "Stopping the session", args.wait_ms / 1000)
-    if stopping.done():
-        stopping.result()
-    fields = view(call, session)
-    outcome = Stopping(signaled=was_running, exited=fields["ended_at"] is not None)
-    return Stopped.model_validate(fields | {"stop": outcome})
+    was_running = not session.ended
+    call.cancel_job(session, args.wait_ms / 1000, "Stopping the session")
+    seen = view(call, session)
+    return Stopped.of(seen, stop=Stopping(signaled=was_running, exited=seen.ended_at is not None))
 
 
 def _last_session(call: Call, cwd: str, session_id: str) -> Session:

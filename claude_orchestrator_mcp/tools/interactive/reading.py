@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from claude_orchestrator import Session
-from claude_orchestrator_mcp.call import Call
-from claude_orchestrator_mcp.tool import Output, tool
-from claude_orchestrator_mcp.tools.fields import Offset
-from claude_orchestrator_mcp.tools.interactive.finding import (
+from claude_orchestrator_mcp.tool import Call, Output, tool
+from claude_orchestrator_mcp.tools.access import find_session, sessions_in
+from claude_orchestrator_mcp.tools.fields import (
+    TAIL_CHARACTERS,
     InFolder,
+    Offset,
     WithOutput,
-    find_session,
-    screen,
-    sessions_in,
+    page_of_items,
 )
-from claude_orchestrator_mcp.tools.interactive.view import Record, View, output_tail, record, view
+from claude_orchestrator_mcp.tools.interactive.views import (
+    Record,
+    View,
+    output_tail,
+    screen,
+    summary,
+    view,
+)
 
 Characters = Annotated[int, Field(ge=1, le=100_000)]
 Bytes = Annotated[int, Field(ge=4, le=1024 * 1024)]
@@ -80,7 +84,7 @@ class Reading(View):
     """Whether the session has ended."""
 
 
-class Glance(Output):
+class Screen(Output):
     interactive_id: str
     status: str
     activity: str | None
@@ -125,33 +129,27 @@ def claude_interactive_read(args: Read, call: Call) -> Reading:
     claude_interactive_wait_request.
     """
     session = find_session(call, args)
-    fields = view(call, session)
-    fields |= {"chunks": [], "read_only_snapshot": fields["ended_at"] is not None}
+    seen, chunks = view(call, session), []
     if args.since_seq is None:
-        fields["output_tail"] = output_tail(
-            session, strip_ansi=args.strip_ansi, size=args.max_chars
-        )
+        seen.output_tail = output_tail(session, strip_ansi=args.strip_ansi, size=args.max_chars)
     else:
         piece = session.read_log(args.since_seq, max(4, args.max_chars), raw=not args.strip_ansi)
         chunks = [Chunk(seq=piece.start, text=piece.text)] if piece.text else []
-        fields |= {"chunks": chunks, "next_seq": piece.end, "output_tail": piece.text[-4000:]}
-    return Reading.model_validate(fields)
+        seen.next_seq, seen.output_tail = piece.end, piece.text[-TAIL_CHARACTERS:]
+    return Reading.of(seen, chunks=chunks, read_only_snapshot=seen.ended_at is not None)
 
 
 @tool("Look at a session's screen", read_only=True)
-def claude_interactive_tail(args: Tail, call: Call) -> Glance:
+def claude_interactive_tail(args: Tail, call: Call) -> Screen:
     """See a session's screen as a person would, with the end of its output. Use it for a quick
     look at what Claude is doing, or at why a session ended. It changes nothing and does not wait.
 
     For more, call claude_interactive_read_log.
     """
     session = find_session(call, args)
-    fields = {
-        "screen": screen(session),
-        "next_seq": session.log_size,
-        "output_tail": output_tail(session, strip_ansi=args.strip_ansi, size=args.max_chars),
-    }
-    return Glance.model_validate(record(session) | fields)
+    shown, next_seq = screen(session), session.log_size
+    tail = output_tail(session, strip_ansi=args.strip_ansi, size=args.max_chars)
+    return Screen.of(summary(session), screen=shown, next_seq=next_seq, output_tail=tail)
 
 
 @tool("Read a session's log", read_only=True)
@@ -166,19 +164,19 @@ def claude_interactive_read_log(args: ReadLog, call: Call) -> Log:
     if args.tail_bytes:
         offset, size = max(0, session.log_size - args.tail_bytes), args.tail_bytes
     piece = session.read_log(offset, size, raw=not args.strip_ansi)
-    fields = {
-        "log_size_bytes": piece.size,
-        "log_may_be_capped": session.read_log(0, 4).start > 3,
-        "requested_offset": offset,
-        "start_offset": piece.start,
-        "end_offset": piece.end,
-        "next_offset": piece.end,
+    return Log.of(
+        summary(session),
+        log_size_bytes=piece.size,
+        log_may_be_capped=session.read_log(0, 4).start > 3,
+        requested_offset=offset,
+        start_offset=piece.start,
+        end_offset=piece.end,
+        next_offset=piece.end,
         # A last character that is cut short is never returned, and must not keep a reader going.
-        "eof": piece.start + size >= piece.size and (piece.end in (piece.size, piece.start)),
-        "max_bytes": size,
-        "text": piece.text,
-    }
-    return Log.model_validate(record(session) | fields)
+        eof=piece.start + size >= piece.size and piece.end in (piece.size, piece.start),
+        max_bytes=size,
+        text=piece.text,
+    )
 
 
 @tool("List a folder's interactive sessions", read_only=True)
@@ -189,10 +187,10 @@ def claude_interactive_list(args: ListLive, call: Call) -> Views:
     Call claude_interactive_request on one that is running, or claude_interactive_stop on one that
     is no longer needed.
     """
-    sessions, next_offset = _page(call, args, args.limit)
-    views = [View.model_validate(view(call, session)) for session in sessions]
-    for session, seen in zip(sessions, views, strict=True):
-        if args.include_output:
+    sessions, next_offset = page_of_items(sessions_in(call, args.cwd), args.offset, args.limit)
+    views = [view(call, session) for session in sessions]
+    if args.include_output:
+        for session, seen in zip(sessions, views, strict=True):
             seen.output_tail = output_tail(session, strip_ansi=True, size=_LISTED_TAIL_CHARACTERS)
     return Views(sessions=views, next_offset=next_offset)
 
@@ -205,12 +203,6 @@ def claude_interactive_saved_sessions(args: ListSaved, call: Call) -> Records:
     Call claude_interactive_start with an ended session's claude_session_id as
     resume_claude_session_id.
     """
-    sessions, next_offset = _page(call, args, args.limit)
-    records = [Record.model_validate(record(session)) for session in sessions]
+    sessions, next_offset = page_of_items(sessions_in(call, args.cwd), args.offset, args.limit)
+    records = [Record.of(summary(session)) for session in sessions]
     return Records(sessions=records, next_offset=next_offset)
-
-
-def _page(call: Call, args: Paged, limit: int) -> tuple[list[Session], int | None]:
-    end = args.offset + limit
-    found = list(itertools.islice(sessions_in(call, args.cwd), args.offset, end + 1))
-    return found[:limit], end if len(found) > limit else None

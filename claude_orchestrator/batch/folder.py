@@ -1,0 +1,260 @@
+"""A batch's folder in the store: one record for the batch, and one for each task."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError, StoreError
+from claude_orchestrator.headless.run import LocalRun
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.state import FORMAT, State, StoredError
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace.git import find_root
+
+Status = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
+# What format 1 calls these fields of a task.
+_STORED_AS = {"runs": "legs", "first_run": "first_leg"}
+_KEY = re.compile(r"[0-9a-f]{24}")
+
+
+@dataclass
+class TaskRun:
+    """One job of a task. A task has several if it was paused, lost or tried again.
+
+    Attributes:
+        share: The part of the total budget that the job was given.
+        lost: Whether it died with its worker.
+    """
+
+    job_id: str
+    lane: int
+    share: float | None
+    started_at: float
+    ended_at: float | None = None
+    cost_usd: float | None = None
+    worker: str | None = None
+    lost: bool = False
+
+    @property
+    def charged(self) -> float:
+        """What the budget counts. An unknown cost may have been the whole share."""
+        return (self.share or 0) if self.cost_usd is None else self.cost_usd
+
+    def job(self, output: Any = None) -> LocalRun[Any] | None:
+        """None if it never started, is still on a worker, or has been pruned."""
+        try:
+            return LocalRun(store.JobFolder.find(self.job_id), output=output)
+        except JobNotFound:
+            return None
+
+
+@dataclass
+class TaskRecord:
+    """What is known of one task.
+
+    Attributes:
+        final: Whether it ended by its own doing, so that a later call need not run it.
+        paused: Whether a limit cut it short, so that its next run goes on from its last.
+        first_run: Where its present try begins in `runs`.
+        superseded_usd: What was spent under an earlier prompt or other options.
+        branches: Every branch that its tries have made, with its repository.
+    """
+
+    name: str
+    prompt: str
+    work: str
+    limits: str
+    metadata: dict[str, Any]
+    status: Status = "pending"
+    error: StoredError | None = None
+    final: bool = False
+    paused: bool = False
+    reused: bool = False
+    branch: str | None = None
+    first_run: int = 0
+    superseded_usd: float = 0
+    runs: list[TaskRun] = field(default_factory=list)
+    branches: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def charged(self) -> float:
+        return self.superseded_usd + sum(run.charged for run in self.runs)
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether this stands in for a record that cannot be read."""
+        return not self.work
+
+    @property
+    def current_runs(self) -> list[TaskRun]:
+        return self.runs[self.first_run :]
+
+    def end(self, status: Status, error: OrchestratorError | None, *, final: bool = False) -> None:
+        self.status, self.error, self.final = status, StoredError.of(error), final
+
+    def close_run(self) -> OrchestratorError | None:
+        """Enter what the newest run's job did, and return its error."""
+        run = self.runs[-1]
+        job = run.job()
+        if job is None:
+            run.ended_at, run.cost_usd = time.time(), None if run.lost else 0.0
+            return Cancelled("The batch stopped before this task's run had begun.")
+        try:
+            job.cancel()
+            return self._take_result(run, job)
+        except StoreError as error:
+            run.ended_at = time.time()
+            return error
+
+    def _take_result(self, run: TaskRun, job: LocalRun[Any]) -> OrchestratorError | None:
+        result = job.result
+        run.ended_at = store.JobFolder.find(run.job_id).read_state(State).ended_at or time.time()
+        run.cost_usd = result.cost_usd if result else None
+        self.branch = result.branch if result else self.branch
+        if result and result.branch and result.changes:
+            self.branches[result.branch] = str(result.changes.root)
+        return job.error
+
+
+class Base(Record):
+    """The commit that tasks start from in the repository `root`. `base` is the option, or ""."""
+
+    root: str
+    base: str
+    commit: str
+
+
+class BatchRecord(Record):
+    """`order` has the names of the latest call's tasks, and `stopped` why it ended early."""
+
+    format: int
+    name: str
+    root: str
+    bases: list[Base]
+    order: list[str] | None = None
+    ended_at: float | None = None
+    stopped: StoredError | None = None
+    discarded: bool = False
+
+
+class BatchFolder:
+    """One batch's files. Its name belongs to `root`, a repository or else a plain folder."""
+
+    def __init__(self, name: str, root: Path) -> None:
+        self.name = name
+        self.root = root
+        self.key = _file_name(f"{root}\0{name}")
+        self.path = store.home() / "batches" / self.key
+        self.keep = self.path / "keep"
+        self.cancel_request = self.path / "cancel"
+
+    @classmethod
+    def named(cls, name: str, cwd: Path) -> Self:
+        return cls(name, find_root(cwd) or cwd)
+
+    @classmethod
+    def find(cls, key: str) -> Self | None:
+        """The batch with this key, if a call of it has started."""
+        path = store.home() / "batches" / key / "batch.json"
+        if not (_KEY.fullmatch(key) and path.exists()):
+            return None
+        batch = store.typed(path, BatchRecord, store.read_versioned(path))
+        found = cls(batch.name, Path(batch.root))
+        if found.key != key:
+            raise store.damaged(path, "its name or root is another batch's")
+        return None if batch.order is None else found
+
+    @classmethod
+    def newest_first(cls) -> list[Self]:
+        """Every batch that can be read, by when its latest call ended or else began."""
+        times = {}
+        for path in store.home().glob("batches/*/batch.json"):
+            with contextlib.suppress(StoreError, FileNotFoundError):
+                if folder := cls.find(path.parent.name):
+                    times[folder] = folder.read().ended_at or path.stat().st_mtime
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    def holding(self) -> AbstractContextManager[int]:
+        # The short wait rides out a reader, which holds the lock for a moment.
+        busy = f"The batch {self.name!r} is running already. Wait for it, or use another name."
+        return locks.holding(f"batch:{self.key}", busy, wait=0.5)
+
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[bool]:
+        """Whether no call runs. If so, none starts during the block, which readers may share."""
+        with locks.locking(locks.lock_path(f"batch:{self.key}"), shared=True) as descriptor:
+            yield descriptor is not None
+
+    def is_running(self) -> bool:
+        return locks.is_held(locks.lock_path(f"batch:{self.key}"))
+
+    def exists(self) -> bool:
+        return (self.path / "batch.json").exists()
+
+    def read(self) -> BatchRecord:
+        path = self.path / "batch.json"
+        return store.typed(path, BatchRecord, store.read_versioned(path))
+
+    def update(self, **facts: Any) -> None:
+        with store.storing(self.path):
+            (store.area("batches") / self.key / "tasks").mkdir(parents=True, exist_ok=True)
+        first = BatchRecord(format=FORMAT, name=self.name, root=str(self.root), bases=[])
+        known = self.read() if self.exists() else first
+        store.write_json(self.path / "batch.json", known.replace(**facts, format=FORMAT))
+
+    def has_record(self, name: str) -> bool:
+        return self._file(name).exists()
+
+    def record(self, name: str) -> TaskRecord:
+        """A task whose record is damaged has failed, in a way that a later call tries again."""
+        path = self._file(name)
+        try:
+            return _read_task(path)
+        except StoreError as error:
+            message = (
+                f"The record of the task {name!r:.200}, {path}, is damaged. Other tasks are not "
+                "affected. Call the batch again to run this one anew."
+            )
+            record = TaskRecord(name, prompt="", work="", limits="", metadata={})
+            record.end("failed", StoreError(message, code=error.code))
+            return record
+
+    def all_records(self) -> Iterator[TaskRecord]:
+        """Those that can be read, also of tasks that an earlier call had and the latest did not."""
+        for path in list(self.path.glob("tasks/*.json")):
+            with contextlib.suppress(StoreError):
+                yield _read_task(path)
+
+    def set_aside(self, name: str | None = None) -> None:
+        """Keep a task's damaged record, or the batch's, since it names jobs and branches."""
+        path = self.path / "batch.json" if name is None else self._file(name)
+        path.rename(path.with_suffix(f".damaged-{time.time_ns()}"))
+
+    def save(self, record: TaskRecord) -> None:
+        data = {_STORED_AS.get(name, name): value for name, value in vars(record).items()}
+        store.write_json(self._file(record.name), data)
+
+    def _file(self, name: str) -> Path:
+        return self.path / "tasks" / f"{_file_name(name)}.json"
+
+
+def known_cost(records: Iterable[TaskRecord]) -> float:
+    return round(sum(run.cost_usd or 0 for record in records for run in record.runs), 10)
+
+
+def _read_task(path: Path) -> TaskRecord:
+    data = store.read_json(path)
+    data |= {name: data[stored] for name, stored in _STORED_AS.items() if stored in data}
+    return store.typed(path, TaskRecord, data)
+
+
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

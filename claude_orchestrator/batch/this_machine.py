@@ -1,0 +1,75 @@
+"""Running a batch's jobs on this machine, each lane in a worktree that it reuses."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from claude_orchestrator.batch.folder import TaskRun
+from claude_orchestrator.batch.resuming import NextRun
+from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTimeout
+from claude_orchestrator.headless.run import LocalRun, start_run
+from claude_orchestrator.jobs import store
+from claude_orchestrator.workspace.commits import ref_word
+from claude_orchestrator.workspace.worktree import remove_worktree
+
+LOOK_SECONDS = 0.1
+
+
+class Place(Protocol):
+    """Where a batch's jobs run."""
+
+    def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
+        """Return once the job has ended and is in this store. Raises if it could not start."""
+
+    def close(self) -> None:
+        """Remove what the jobs were run in."""
+
+
+class ThisMachine:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._worktrees = store.area("worktrees")
+
+    def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
+        wait_or_cancel(self.start(next_run, run.lane), cancelled.is_set)
+
+    def start(self, next_run: NextRun, lane: int) -> LocalRun[Any]:
+        worktree = next_run.worktree
+        if worktree:
+            home = self._worktrees / f"{self._key}-{lane}-{ref_word('', worktree.root)}"
+            # A lane has one worktree at a time, even if its tasks are in several repositories.
+            self._remove(f"{self._key}-{lane}-*", but=home)
+            worktree = worktree.replace(home=str(home))
+        return start_run(
+            next_run.prompt,
+            next_run.output,
+            next_run.config,
+            job_id=next_run.job_id,
+            worktree=worktree,
+            reuse_worktree=True,
+        )
+
+    def close(self) -> None:
+        self._remove(f"{self._key}-*")
+
+    def _remove(self, pattern: str, but: Path | None = None) -> None:
+        for home in set(self._worktrees.glob(pattern)) - {but}:
+            remove_worktree(home)
+
+
+def wait_or_cancel(job: LocalRun[Any], must_stop: Callable[[], object]) -> None:
+    """Wait for the job's end, or bring it about. How it ended is read from the store later."""
+    with job:
+        while not must_stop():
+            try:
+                job.wait(LOOK_SECONDS)
+            except WaitTimeout:
+                continue
+            except OrchestratorError as error:
+                # A broken on_event is known only to this handle.
+                if isinstance(error, CallbackFailed) and error.__cause__:
+                    raise
+            return

@@ -1,0 +1,330 @@
+"""A session, inside its keeper: prepare the folder, start the CLI, serve it, and clear up."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.status import Status, read_status
+from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.errors import (
+    Cancelled,
+    CliFailed,
+    DeadlineExceeded,
+    GitError,
+    JobLost,
+    OrchestratorError,
+    SessionError,
+    StoreError,
+    TmuxError,
+)
+from claude_orchestrator.interactive.hooks import HookListener, editor_text
+from claude_orchestrator.interactive.log import LogWriter, newest_part
+from claude_orchestrator.interactive.machine import messages as m
+from claude_orchestrator.interactive.machine.machine import Machine
+from claude_orchestrator.interactive.machine.operations import UNRESPONSIVE
+from claude_orchestrator.interactive.machine.submitting import interrupted
+from claude_orchestrator.interactive.request import RequestWriter, record_file, record_files
+from claude_orchestrator.interactive.runner import Runner
+from claude_orchestrator.interactive.spec import (
+    RequestRecord,
+    SessionKeeper,
+    SessionSpec,
+    SessionState,
+)
+from claude_orchestrator.interactive.terminals import InPane, OnPty
+from claude_orchestrator.interactive.tmux.server import Pane
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline
+from claude_orchestrator.jobs.scratch import delete_scratch
+from claude_orchestrator.jobs.state import STOPPED, Order
+from claude_orchestrator.jobs.store import JobFolder, read_record, storing
+from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace, open_workspace
+
+SPEC, STATE = SessionSpec, SessionState
+ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen)
+
+# Stopped by its owner, or left by a person.
+_ORDERLY = (STOPPED, "SESSION_ENDED")
+_LAST_SCREEN_SECONDS = 2
+# The status file cannot be waited on, so it is read often just after a hook.
+_EAGER_SECONDS, _EAGER_POLL_SECONDS = 0.5, 0.004
+# A snapshot is left to end if it does so this soon, so that the request has its changes.
+_QUICK_SNAPSHOT_SECONDS = 1.0
+
+
+def drive(keeper: SessionKeeper) -> None:
+    runner = SessionRunner(keeper)
+    workspace = _workspace(keeper.folder, keeper.spec)
+    try:
+        with keeper.meanwhile(runner.step):
+            workspace.prepare(keeper)
+        runner.serve()
+    except Exception as raised:
+        ending = keeper.explain(raised)
+    try:
+        _stop(keeper, runner.terminal)
+    finally:
+        runner.close(ending)
+        _finish(keeper, workspace)
+    if ending.code not in _ORDERLY:
+        raise ending
+
+
+def recover(folder: JobFolder) -> None:
+    """Do the clearing up that the keeper did not live to do."""
+    spec, state = folder.read("spec", SessionSpec), folder.read_state(SessionState)
+    delete_scratch(spec.scratch)
+    if spec.pane:
+        with contextlib.suppress(programs.ProgramStopped):
+            Pane.at(spec.pane).close()
+    _, last_output = newest_part(folder.path / "output") or (0, state.created_at)
+    lost = JobLost(f"The session's keeper died. To go on, use resume={state.session_id!r}.")
+    for path in record_files(folder):
+        # A damaged request says so itself, and must not cost the session its work.
+        with contextlib.suppress(StoreError):
+            request = RequestWriter(path, read_record(path, RequestRecord), Path(spec.cwd))
+            request.abandon(lost, last_output + LAST_WORK_SECONDS)
+    workspace = _workspace(folder, spec)
+    try:
+        workspace.finish()
+    finally:
+        folder.update_state(branch=workspace.branch)
+
+
+def _workspace(folder: JobFolder, spec: SessionSpec) -> Workspace:
+    """In place, each request records its own changes, and the session as a whole records none."""
+    return open_workspace(folder, spec) if spec.worktree else Workspace()
+
+
+def _finish(keeper: SessionKeeper, workspace: Workspace) -> None:
+    try:
+        workspace.finish()
+    except Cancelled as cut_short:
+        # A stop is how a session ends, so this must not pass for one.
+        raise GitError(str(cut_short)) from None
+    finally:
+        keeper.remember(branch=workspace.branch)
+
+
+def _stop(keeper: SessionKeeper, terminal: OnPty | InPane | None) -> None:
+    """The CLI is ended even if tmux is stuck. If tmux stays so, the dead pane is left."""
+    try:
+        with contextlib.suppress(programs.ProgramStopped, TmuxError), programs.patiently():
+            if terminal:
+                try:
+                    _keep_last_screen(keeper, terminal)
+                finally:
+                    terminal.stop()
+                keeper.remember(exit_code=terminal.exit_code())
+            if keeper.spec.pane:
+                Pane.at(keeper.spec.pane).close()
+    finally:
+        keeper.children.sweep()
+        delete_scratch(keeper.spec.scratch)
+
+
+def _keep_last_screen(keeper: SessionKeeper, terminal: OnPty | InPane) -> None:
+    """The CLI works on meanwhile, so a stuck tmux is hardly waited for."""
+    limit = Deadline(_LAST_SCREEN_SECONDS)
+    late = TmuxError("tmux did not show the last screen.")
+    with programs.supervised(lambda: late if limit.passed else None):
+        keeper.remember(screen=terminal.screen())
+
+
+class SessionRunner(Runner):
+    """It takes orders from the start, while there is no `terminal` yet."""
+
+    def __init__(self, keeper: SessionKeeper) -> None:
+        spec = keeper.spec
+        machine = Machine(
+            time.monotonic(), has_hooks=True, has_person=bool(spec.pane), approves=spec.approves
+        )
+        super().__init__(machine, config_folder(keeper.private.env))
+        self.terminal: OnPty | InPane | None = None
+        self._keeper = keeper
+        self._log = LogWriter(keeper.folder.path / "output")
+        self._arrived: deque[m.Event] = deque()
+        self._hooks = HookListener(Path(spec.scratch), keeper.children, self._on_hook)
+        self._editor_text: Path | None = None
+        self._request: RequestWriter | None = None
+        self._eager = Deadline(0)
+
+    def serve(self) -> None:
+        """Start the CLI, and carry out orders until the session ends, which it does by raising."""
+        keeper, spec = self._keeper, self._keeper.spec
+        argv = spec.whole_argv()
+        keeper.check()
+        terminal = self.terminal = (InPane if spec.pane else OnPty)(keeper, argv, self._on_output)
+        keeper.note(pid=terminal.pid, argv=argv)
+        self.tell(m.AwaitReady(trust=bool(spec.trust), timeout=spec.start_timeout))
+        while True:
+            exit_code = terminal.exit_code()
+            self.step()
+            if exit_code is not None:
+                self.tell(m.Exited())
+                raise self._ending(exit_code)
+            if not self._arrived:
+                keeper.serve(POLL_SECONDS if self._eager.passed else _EAGER_POLL_SECONDS)
+
+    def close(self, reason: OrchestratorError) -> None:
+        """End the open request. Call it once the CLI is gone, so that its changes are final."""
+        self._end_request(reason)
+
+    def step(self) -> None:
+        super().step()
+        self._publish()
+
+    def _arrivals(self) -> Iterator[m.Event]:
+        keeper = self._keeper
+        if self.terminal:
+            keeper.children.pump(0)
+            # Nothing may be typed or let through once the session has been told to stop.
+            if reason := keeper.stop_reason():
+                raise reason
+        if self._editor_text and not self._editor_text.exists():
+            self._editor_text = None
+            yield m.EditorRan()
+        for order in keeper.take_orders():
+            try:
+                if isinstance(order, m.ShowScreen):
+                    keeper.answer(order, self._screen())
+                    continue
+                if isinstance(order, m.Ask):
+                    self._open_request(order)
+            except OrchestratorError as error:
+                keeper.answer(order, error=error)
+            else:
+                yield order
+        while self._arrived:
+            yield self._arrived.popleft()
+
+    def _perform(self, action: m.Action) -> None:
+        match action:
+            case m.AnswerHook(name, output):
+                self._hooks.answer(name, output)
+            case m.AskCaller(name, call):
+                self._keeper.call(
+                    "approve", call, lambda said: self._arrived.append(m.Decided(name, said))
+                )
+            case m.LoadByEditor(text):
+                self._editor_text = editor_text(Path(self._keeper.spec.scratch))
+                with storing(self._editor_text):
+                    self._editor_text.write_bytes(f"{text} ".encode())
+                self._write(keys.EDIT)
+            case m.TakeSnapshot(until):
+                self._take_snapshot(until)
+            case m.Accepted() if self._request:
+                self._request.update(status="working", accepted_at=time.time())
+            case m.PassKeys(order):
+                try:
+                    self._write((order.keys + order.enter).encode())
+                except OrchestratorError as error:
+                    self._keeper.answer(order, error=error)
+                else:
+                    self._keeper.answer(order)
+            case m.Finish(order, value, error):
+                self._finish(order, value, error)
+            case _:
+                super()._perform(action)
+
+    def _finish(self, order: Order, value: object, error: OrchestratorError | None) -> None:
+        if error and (isinstance(order, m.AwaitReady) or error.code == UNRESPONSIVE):
+            raise error
+        if isinstance(order, m.AwaitReady):
+            activity = self._machine.activity
+            self._keeper.update(status="running", ready_at=time.time(), activity=activity)
+        elif isinstance(order, m.Ask):
+            if self._editor_text:
+                self._editor_text.unlink(missing_ok=True)
+            self._end_request(error, str(value or ""))
+        else:
+            self._publish()
+            self._keeper.answer(order, value, error)
+
+    def _open_request(self, order: m.Ask) -> None:
+        keeper = self._keeper
+        self._machine.refuse_if_busy()
+        record = RequestRecord(
+            status="queued",
+            prompt=order.prompt,
+            created_at=time.time(),
+            log_start=self._log.size,
+            session_id=keeper.state.session_id,
+        )
+        file = record_file(keeper.folder, order.request_id)
+        request = RequestWriter(file, record, Path(keeper.spec.cwd))
+        request.open(may_write=keeper.spec.may_write)
+        self._request = request
+        is_waiting = self._machine.activity == "waiting"
+        keeper.note(request=order.request_id, activity="waiting" if is_waiting else "working")
+        keeper.answer(order)
+
+    def _take_snapshot(self, until: float) -> None:
+        keeper, quick = self._keeper, Deadline(_QUICK_SNAPSHOT_SECONDS)
+
+        def stop_reason() -> OrchestratorError | None:
+            if (reason := keeper.stop_reason()) or not quick.passed:
+                return reason
+            if time.monotonic() >= until:
+                return DeadlineExceeded("The request's timeout passed while git was at work.")
+            meant = {order.request_id for order in keeper.waiting_orders(m.Interrupt)}
+            return interrupted() if meant & {None, keeper.state.request} else None
+
+        assert self._request
+        with programs.supervised(stop_reason):
+            self._request.watch_files()
+
+    def _end_request(self, error: OrchestratorError | None, text: str = "") -> None:
+        keeper, request, self._request = self._keeper, self._request, None
+        if request:
+            request.record_changes()
+            # Whoever sees the request end must find the session free.
+            self._publish()
+            session_id = keeper.state.session_id
+            request.close(error, text=text, log_end=self._log.size, session_id=session_id)
+
+    def _publish(self) -> None:
+        activity, request = self._machine.activity, self._request
+        if activity != self._keeper.state.activity:
+            self._keeper.note(activity=activity)
+        if request and request.record.accepted_at:
+            request.update(status="waiting" if activity == "waiting" else "working")
+
+    def _on_hook(self, hook: m.Hook) -> None:
+        keeper, payload = self._keeper, hook.payload
+        self._arrived.append(hook)
+        self._eager = Deadline(_EAGER_SECONDS)
+        keeper.emit({"type": "hook", **payload})
+        event = payload.get("hook_event_name")
+        session_id = payload.get("session_id") or keeper.state.session_id
+        keeper.note(last_hook=event and str(event), session_id=str(session_id))
+
+    def _on_output(self, data: bytes) -> None:
+        try:
+            self._log.add(data)
+        except StoreError as error:
+            self._keeper.halt(error)
+
+    def _ending(self, code: int) -> OrchestratorError:
+        resume = f"To go on, use resume={self._keeper.state.session_id!r}."
+        if code == 0 and self.status:
+            return SessionError(f"The CLI has exited. {resume}", code="SESSION_ENDED")
+        how = f"signal {-code}" if code < 0 else f"exit code {code}"
+        advice = resume if self.status else "It was not yet ready."
+        return CliFailed(f"The CLI ended with {how}. {advice} {dialogs.shown(self._screen())}")
+
+    def _read_status(self) -> Status | None:
+        born = self._keeper.state.created_at
+        return read_status(self._config, self.terminal.pid, born=born) if self.terminal else None
+
+    def _screen(self) -> str:
+        return self.terminal.screen() if self.terminal else ""
+
+    def _write(self, data: bytes) -> None:
+        assert self.terminal
+        self.terminal.write(data)

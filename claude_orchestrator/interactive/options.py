@@ -1,0 +1,122 @@
+"""The options of a session: as callers pass them, and as they are once parsed."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions, claude_config
+from claude_orchestrator.claude.start.flags import harmless_flags
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.options import Option, check_options, positive
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def _conversation_id(name: str, value: str) -> str:
+    if not _UUID.fullmatch(value.strip().lower()):
+        raise InvalidInput(
+            f"{name}={value!r:.80} is not a conversation's id. Pass a UUID, such as the "
+            "session_id of a session or of a result."
+        )
+    return value.strip().lower()
+
+
+def _title(name: str, title: str) -> str:
+    if not (title.strip() and title.isprintable() and len(title) <= 200):
+        raise InvalidInput(f"{name}={title!r:.80} must be one line of 1 to 200 characters.")
+    return title
+
+
+def _between(least: int, most: int) -> Callable[[str, int], int]:
+    def parse(name: str, size: int) -> int:
+        if not least <= size <= most:
+            raise InvalidInput(f"{name} must be from {least} to {most}, not {size}.")
+        return size
+
+    return parse
+
+
+class SessionOptions(ClaudeOptions, total=False):
+    """Every option of `Session.start`."""
+
+    trust: Annotated[bool, Option(default=False)]
+    """Accept the CLI's trust dialog. The CLI remembers that for the folder, or with a worktree for
+    its repository."""
+
+    name: Annotated[str | None, Option(parse=_title)]
+    """The title in job lists and in the CLI."""
+
+    session_id: Annotated[str | None, Option(parse=_conversation_id)]
+    """The UUID for a new conversation. By default one is made up."""
+
+    tmux: Annotated[bool | str, Option(default=False)]
+    """Run in a new tmux session, which a string names. It needs tmux 3.2 or later."""
+
+    tmux_socket: Annotated[StrPath | None, Option(runs_commands=True)]
+    """The path of the tmux server's socket. The default is tmux's own."""
+
+    rows: Annotated[int, Option(default=40, parse=_between(10, 500))]
+    """The terminal's height, from 10 to 500. The default is 40."""
+
+    columns: Annotated[int, Option(default=120, parse=_between(40, 1000))]
+    """The terminal's width, from 40 to 1000. The default is 120."""
+
+    claude_args: Annotated[
+        Sequence[str] | None, Option(default=(), parse=lambda _, words: harmless_flags(words))
+    ]
+    """Further flags for the CLI, of these only: `-d`, `--debug`, `--verbose`, `--ide`,
+    `--no-chrome`, `--prompt-suggestions`, `--disable-slash-commands` and
+    `--exclude-dynamic-system-prompt-sections`."""
+
+    detach: Annotated[bool, Option(default=False)]
+    """Let a session on a pty outlive this process. It cannot be used with `approve`."""
+
+    wait: Annotated[bool, Option(default=True)]
+    """With `False`, `start` does not wait for the CLI to be ready, and the first request does."""
+
+    start_timeout: Annotated[float | None, Option(default=60, parse=positive)]
+    """Seconds that the CLI may take to get ready. The default is 60."""
+
+    timeout: Annotated[float | None, Option(parse=positive)]
+    """Seconds after which the whole session is stopped. By default there is no limit."""
+
+
+class SessionConfig(ClaudeConfig):
+    """`SessionOptions` once parsed."""
+
+    trust: bool
+    name: str | None
+    session_id: str | None
+    tmux: bool | str
+    tmux_socket: StrPath | None
+    rows: int
+    columns: int
+    claude_args: Sequence[str]
+    detach: bool
+    wait: bool
+    start_timeout: float | None
+    timeout: float | None
+
+
+def session_config(given: Mapping[str, Any]) -> SessionConfig:
+    """Parse the options. Raises unless the session may start."""
+    check_options(given, SessionOptions)
+    config = claude_config(given, SessionOptions, SessionConfig)
+    if config.resume:
+        config = config.replace(resume=_conversation_id("resume", config.resume))
+    if config.tmux and not (given.get("permission_mode") or config.role):
+        # A person can answer there.
+        config = config.replace(permission_mode="manual")
+    if config.resume and config.session_id and not config.fork:
+        raise InvalidInput("`session_id` names a new conversation. Leave out it or `resume`.")
+    if config.tmux_socket is not None and not config.tmux:
+        raise InvalidInput("`tmux_socket` is about tmux. Add tmux=True, or leave it out.")
+    if config.detach and config.approve:
+        raise InvalidInput(
+            "detach=True cannot be used with `approve`, which runs in this process. Leave out one "
+            "of the two."
+        )
+    if config.policy and config.trust:
+        config.policy.check_trust()
+    return config

@@ -1,0 +1,292 @@
+"""One prompt given to a session: its handle, its reply, and the keeper's side of its record."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.errors import (
+    InvalidInput,
+    JobNotFound,
+    OrchestratorError,
+    SessionError,
+    StoreError,
+    WaitTimeout,
+)
+from claude_orchestrator.interactive.machine.messages import Interrupt
+from claude_orchestrator.interactive.spec import (
+    RequestRecord,
+    RequestStatus,
+    SessionSpec,
+    SessionState,
+)
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.programs import ProgramStopped
+from claude_orchestrator.jobs.state import STOPPED, StoredError
+from claude_orchestrator.jobs.store import JobFolder, read_record, storing, write_json
+from claude_orchestrator.workspace.applying import holding_checkout
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.versions import Archive
+from claude_orchestrator.workspace.workspace import InPlace, Workspace
+
+_REQUEST_ID = re.compile(r"req_[0-9a-f]{24}")
+_CUT_SHORT = ("INTERRUPTED", "CLI_TIMEOUT", "CANCELLED", STOPPED)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What Claude answered, and what changed meanwhile.
+
+    Attributes:
+        text: The turn's last message, exactly. Empty if the turn was cut short.
+        changes: What changed during this turn, by anyone. None outside git.
+        duration: Seconds from the submission to the turn's end.
+    """
+
+    text: str
+    changes: Changes | None
+    duration: float = field(repr=False)
+    request_id: str = field(repr=False)
+    job_id: str = field(repr=False)
+    session_id: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Request(Job):
+    """A handle on one prompt, from `Session.submit`, or in any process from its `request_id`."""
+
+    def __init__(self, link: JobLink[SessionState], request_id: str) -> None:
+        self._link = link
+        self.request_id = request_id.strip() if isinstance(request_id, str) else ""
+        self._file = record_file(link.folder, self.request_id)
+        if not (_REQUEST_ID.fullmatch(self.request_id) and self._file.exists()):
+            raise InvalidInput(
+                f"{link.job_id} has no request {request_id!r:.80}. Session.requests() lists them.",
+                code="REQUEST_NOT_FOUND",
+            )
+
+    @classmethod
+    def attach(cls, job_id: str) -> Self:
+        """Return the handle of a request in any session, given its `request_id`."""
+        check_type("job_id", job_id, str)
+        request_id = job_id.strip()
+        for request in cls._matching(request_id) if _REQUEST_ID.fullmatch(request_id) else ():
+            return request
+        raise JobNotFound(f"No request_id is {job_id!r:.80}. Request.list() gives the requests.")
+
+    @property
+    def job_id(self) -> str:
+        """The session's id. To attach to the request itself, use `request_id`."""
+        return self._link.job_id
+
+    @property
+    def status(self) -> RequestStatus:
+        """The status is "queued" until the CLI has taken the prompt, and "waiting" at a dialog."""
+        return self._record().status
+
+    @property
+    def ended(self) -> bool:
+        try:
+            return self._record().ended
+        except StoreError:
+            state = self._link.peek()
+            if state is None or state.ended:
+                return True
+            return state.request != self.request_id or state.activity == "idle"
+
+    @property
+    def prompt(self) -> str:
+        return self._record().prompt
+
+    @property
+    def created_at(self) -> datetime:
+        return datetime.fromtimestamp(self._record().created_at, UTC)
+
+    @property
+    def accepted_at(self) -> datetime | None:
+        """When the CLI confirmed that it had the prompt."""
+        return moment(self._record().accepted_at)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return moment(self._record().ended_at)
+
+    @property
+    def log_offsets(self) -> tuple[int, int | None]:
+        """Where its output starts and ends in the session's log."""
+        record = self._record()
+        return record.log_start, record.log_end
+
+    @property
+    def reply(self) -> Reply | None:
+        """What Claude answered and changed, even if it failed. It is None until the end."""
+        record = self._record()
+        if record.ended_at is None:
+            return None
+        return Reply(
+            text=record.text,
+            changes=Changes(self._file.with_name("changes")) if record.tracked else None,
+            duration=record.ended_at - record.created_at,
+            request_id=self.request_id,
+            job_id=self.job_id,
+            session_id=record.session_id,
+        )
+
+    @property
+    def error(self) -> OrchestratorError | None:
+        """What `wait` would raise. None until the request has ended, and if it succeeded."""
+        stored = self._record().error
+        return stored.rebuilt(self.reply) if stored else None
+
+    def wait(self, timeout: float | None = None) -> Reply:
+        """Wait until the turn has ended, and return its reply if it is "done".
+
+        Raises:
+            WaitTimeout: `timeout` passed. The turn goes on.
+            OrchestratorError: It failed or was interrupted; `.result` has its changes.
+        """
+        try:
+            self._link.wait_for(lambda: self._record().ended, timeout)
+        except WaitTimeout:
+            raise WaitTimeout(
+                f"{self.request_id} is still {self.status} after a wait of {timeout:g} s. Wait "
+                "again, or cancel it."
+            ) from None
+        if error := self.error:
+            raise error
+        reply = self.reply
+        assert reply is not None
+        return reply
+
+    def cancel(self) -> None:
+        """Withdraw the prompt, or interrupt its turn. The session and any other turn go on."""
+        if self.ended:
+            return
+        spec = self._link.folder.read("spec", SessionSpec)
+        if not spec.withdraws_requests and self.status == "queued":
+            raise SessionError(
+                "An earlier version started this session, and cannot withdraw a queued request "
+                "alone. Use the session's interrupt(), which also ends the turn that runs."
+            )
+        self._link.post(Interrupt(request_id=self.request_id))
+        self._link.wait_for(lambda: self.ended)
+
+    def __repr__(self) -> str:
+        try:
+            record = read_record(self._file, RequestRecord)
+        except StoreError:
+            return f"<Request {self.request_id}: damaged>"
+        status = record.status if record.ended or self._link.peek() else "lost"
+        return f"<Request {self.request_id}: {status}, {record.prompt[:50]!r}>"
+
+    def _record(self) -> RequestRecord:
+        record = read_record(self._file, RequestRecord)
+        if record.ended or self._link.is_alive():
+            return record
+        self._link.state()  # Closes the request if its keeper died.
+        return read_record(self._file, RequestRecord)
+
+    @classmethod
+    def _stored(cls) -> Iterator[Self]:
+        return cls._matching("req_*")
+
+    @classmethod
+    def _matching(cls, pattern: str) -> Iterator[Self]:
+        records = store.home().glob(f"jobs/job_*/requests/{pattern}/request.json")
+        for folder in sorted((r.parent for r in records), key=lambda f: f.name, reverse=True):
+            with contextlib.suppress(InvalidInput):
+                yield cls(JobLink(JobFolder(folder.parents[1]), SessionState), folder.name)
+
+
+def record_file(folder: JobFolder, request_id: str) -> Path:
+    return folder.path / "requests" / request_id / "request.json"
+
+
+def record_files(folder: JobFolder) -> list[Path]:
+    """Those of all the session's requests, oldest first."""
+    return sorted(folder.path.glob("requests/*/request.json"))
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class RequestWriter:
+    """Keeps one request's stored record."""
+
+    def __init__(self, file: Path, record: RequestRecord, cwd: Path) -> None:
+        self.record = record
+        self._file = file
+        self._cwd = cwd
+        self._workspace: Workspace | None = None
+        self._trouble: OrchestratorError | None = None
+        self._checkout = contextlib.ExitStack()
+
+    def open(self, *, may_write: bool) -> None:
+        """Store the record. The checkout is held for the turn only, to allow a revert after it."""
+        with contextlib.ExitStack() as stack, storing(self._file):
+            if may_write:
+                stack.enter_context(holding_checkout(self._cwd))
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            write_json(self._file, self.record)
+            self._checkout = stack.pop_all()
+
+    def update(self, **facts: Any) -> None:
+        if not facts.items() <= vars(self.record).items():
+            self.record = self.record.replace(**facts)
+            write_json(self._file, self.record)
+
+    def watch_files(self) -> None:
+        """Take the snapshot that the changes are measured from."""
+        if root := find_root(self._cwd):
+            workspace = InPlace(self._archive(), root, self._cwd)
+            try:
+                workspace.prepare()
+                self._workspace = workspace
+            except OrchestratorError as error:
+                self._trouble = error
+
+    def record_changes(self, until: float | None = None) -> None:
+        """Store what changed since the snapshot, for `close` to publish."""
+        try:
+            if self._workspace:
+                self._workspace.finish(until)
+                self.record = self.record.replace(tracked=True)
+        except OrchestratorError as error:
+            self._trouble = error
+        except ProgramStopped as stopped:
+            self._trouble = stopped.reason
+        finally:
+            self._checkout.close()
+
+    def close(self, error: OrchestratorError | None, **facts: Any) -> None:
+        """Store the outcome. It is a failure if the changes could not be stored with it."""
+        status = (
+            "interrupted" if error and error.code in _CUT_SHORT else "failed" if error else "done"
+        )
+        if self._trouble and not error:
+            status, error = "failed", self._trouble
+        self.update(status=status, error=StoredError.of(error), ended_at=time.time(), **facts)
+
+    def abandon(self, error: OrchestratorError, until: float) -> None:
+        """Close the request of a keeper that died. Files touched after `until` are not its work."""
+        if not self.record.ended:
+            if self.record.accepted_at and (root := find_root(self._cwd)):
+                self._workspace = InPlace(self._archive(), root, self._cwd)
+            self.record_changes(until)
+            self.close(error)
+
+    def _archive(self) -> Archive:
+        return Archive(self._file.with_name("changes"))

@@ -1,0 +1,393 @@
+"""`Session`: the interactive CLI, kept running between prompts."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self, Unpack
+
+from claude_orchestrator.checking import check_positive, check_type
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.errors import (
+    GitError,
+    InvalidInput,
+    OrchestratorError,
+    PolicyRefused,
+    SessionError,
+    StoreError,
+    WaitTimeout,
+)
+from claude_orchestrator.interactive import log
+from claude_orchestrator.interactive.log import LogPiece
+from claude_orchestrator.interactive.machine.messages import (
+    Ask,
+    Compact,
+    Interrupt,
+    SendKeys,
+    ShowScreen,
+)
+from claude_orchestrator.interactive.options import SessionOptions, session_config
+from claude_orchestrator.interactive.request import Reply, Request, moment, record_files
+from claude_orchestrator.interactive.spec import SessionSpec, SessionState
+from claude_orchestrator.interactive.start import start_session
+from claude_orchestrator.jobs.job import KeeperJob
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import Order, Stop, new_job_id
+from claude_orchestrator.jobs.store import damaged
+from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.versions import archive_of
+
+DEFAULT_TIMEOUT = 3600
+SessionStatus = Literal["starting", "idle", "working", "waiting", "stopped", "failed"]
+
+_TAIL_BYTES_PER_LINE = 2000
+_REQUESTS_SHOWN = 5
+
+
+class Session(KeeperJob):
+    """A handle on an interactive CLI, from `start`, `attach` or `list`. Threads may share one.
+
+    Dropping it stops nothing. Leaving its `with` block stops the session.
+    """
+
+    _KIND, _STATE = "session", SessionState
+    _link: JobLink[SessionState]
+
+    @classmethod
+    def start(cls, **options: Unpack[SessionOptions]) -> Self:
+        """Start the CLI, and return when it is ready for a prompt, or at once with `wait=False`.
+
+        Raises:
+            NotTrusted: The CLI does not trust the folder, and `trust=True` was not given.
+            SessionError: It opened another dialog, which the message shows.
+        """
+        config = session_config(options)
+        session = cls(start_session(config))
+        if config.wait:
+            try:
+                if not session._link.wait_for(lambda: session.ready_at):
+                    raise session._ended()
+            except BaseException:
+                session.stop()
+                raise
+        return session
+
+    def ask(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Reply:
+        """Submit a prompt and wait for the reply. `timeout` and Ctrl-C interrupt the turn."""
+        try:
+            return self.submit(prompt, timeout).wait()
+        except KeyboardInterrupt:
+            self._link.post(Interrupt())
+            raise
+
+    def submit(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Request:
+        """Hand over a prompt and return at once. After `timeout` its turn is interrupted.
+
+        Raises:
+            InvalidInput: The CLI would not take the prompt as plain text.
+            Busy: Another request has not ended, or another job is writing in the checkout.
+        """
+        check_positive("timeout", timeout)
+        text = keys.checked_prompt(prompt, self.cwd)
+        request_id = new_job_id().replace("job", "req")
+        self._order(Ask(request_id=request_id, prompt=text, timeout=timeout))
+        return self.request(request_id)
+
+    def send(self, text: str, *, enter: bool = True, paste: bool = True) -> None:
+        """Type raw input, as a person would: `/x` and `!x` are run, and Enter answers a dialog.
+
+        With `paste=False` the text is keystrokes, and may hold control characters. In a session
+        whose policy allows no shell, it must be a plain prompt.
+        """
+        check_type("text", text, str)
+        check_type("enter", enter, bool)
+        check_type("paste", paste, bool)
+        if len(text.encode(errors="replace")) > keys.MAX_TYPED_BYTES:
+            raise InvalidInput(f"The text is over {keys.MAX_TYPED_BYTES:,} bytes. Send less.")
+        text = text.encode(errors="replace").decode()
+        if paste and text.strip():
+            keys.typable("text", text)
+        if self._spec.prompts_only:
+            typed = self._as_prompt(text, enter=enter)
+        else:
+            typed = keys.bracketed(text).decode() if paste and text else text
+        self._order(SendKeys(keys=typed, enter="\r" if enter else ""))
+
+    def interrupt(self) -> None:
+        """End the running turn or close the open dialog, and return when the CLI is idle."""
+        self._order(Interrupt())
+
+    def compact(self, instructions: str = "", timeout: float | None = DEFAULT_TIMEOUT) -> bool:
+        """Have the CLI summarize the conversation. Returns False if there was too little of it."""
+        check_positive("timeout", timeout)
+        text = "" if instructions == "" else keys.typable("instruction", instructions)
+        return bool(self._order(Compact(instructions=text, timeout=timeout)))
+
+    def wait_idle(self, timeout: float | None = None) -> None:
+        """Wait until the CLI is ready and no turn runs, whoever began it.
+
+        Raises:
+            WaitTimeout: `timeout` passed first.
+        """
+        try:
+            idle = self._link.wait_for(lambda: self.status == "idle", timeout)
+        except WaitTimeout:
+            raise WaitTimeout(
+                f"The session is still {self.status} after a wait of {timeout:g} s. Wait again, "
+                "or interrupt it."
+            ) from None
+        if not idle:
+            raise self._ended()
+
+    def screen(self) -> str:
+        """Return what the terminal shows, or what it showed when the session ended."""
+        return str(self._link.ask(ShowScreen(), lambda: self._link.state().screen))
+
+    def stop(self) -> None:
+        """End the CLI and all that it started, and save a worktree's work. It may be repeated.
+
+        Raises:
+            GitError: The work could not be saved to the branch; the message says where it is.
+        """
+        was_running = self._link.is_alive()
+        try:
+            is_told = was_running and self._link.post(Stop())
+        except StoreError:
+            is_told = False  # As on a full disk, where a cancel still works.
+        if is_told:
+            self._link.wait()
+        else:
+            self._link.cancel()
+        if was_running and isinstance(error := self.error, GitError):
+            raise error
+
+    def cancel(self) -> None:
+        """Do what `stop` does."""
+        self.stop()
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait until the session has ended, which this does not bring about, and return it.
+
+        Raises:
+            WaitTimeout: `timeout` passed. The session goes on.
+            OrchestratorError: It ended otherwise than by `stop()` or a person's /exit.
+        """
+        super().wait(timeout)
+        return self
+
+    @property
+    def status(self) -> SessionStatus:
+        """The status is "waiting" while a dialog is open."""
+        return _status(self._link.state())
+
+    @property
+    def session_id(self) -> str:
+        """The conversation, for `resume`. It changes if a person types /clear."""
+        return self._link.state().session_id
+
+    @property
+    def name(self) -> str | None:
+        return self._spec.name
+
+    @property
+    def role(self) -> str | None:
+        """The role's name."""
+        return self._spec.role
+
+    @property
+    def resumed(self) -> bool:
+        return bool(self._spec.resume)
+
+    @property
+    def cwd(self) -> Path:
+        """Where Claude works: in the worktree, if there is one."""
+        return Path(self._spec.cwd)
+
+    @property
+    def origin(self) -> Path:
+        """The folder that the session was started for; never a worktree."""
+        return Path(self._link.state().cwd)
+
+    @property
+    def branch(self) -> str | None:
+        """Where a worktree's work goes when the session ends; then None if there was none."""
+        state, plan = self._link.state(), self._spec.worktree
+        return state.branch if state.ended else plan.branch if plan else None
+
+    @property
+    def changes(self) -> Changes | None:
+        """All the work on `branch`, once the session has ended."""
+        ended = self._link.state().ended
+        return Changes(archive_of(self._link.folder).folder) if ended and self.branch else None
+
+    @property
+    def tmux_session(self) -> str | None:
+        """The name to give `tmux attach -t`."""
+        return self._spec.tmux_session
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._link.state().metadata or {}
+
+    @property
+    def pid(self) -> int | None:
+        """The CLI's process id, once it has been started."""
+        return self._link.state().pid
+
+    @property
+    def argv(self) -> list[str]:
+        return list(self._link.state().argv or self._spec.argv)
+
+    @property
+    def exit_code(self) -> int | None:
+        """The CLI's exit code once it has ended, or minus the signal's number if one ended it."""
+        return self._link.state().exit_code
+
+    @property
+    def error(self) -> OrchestratorError | None:
+        """Why the session ended, unless `stop()` or a person's /exit ended it."""
+        return self._link.error()
+
+    @property
+    def last_hook(self) -> str | None:
+        """The name of the CLI's latest hook event, such as "Stop"."""
+        return self._link.state().last_hook
+
+    @property
+    def created_at(self) -> datetime:
+        return datetime.fromtimestamp(self._link.state().created_at, UTC)
+
+    @property
+    def ready_at(self) -> datetime | None:
+        return moment(self._link.state().ready_at)
+
+    @property
+    def last_output_at(self) -> datetime | None:
+        newest = log.newest_part(self.log_folder)
+        return moment(newest[1] if newest else None)
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return moment(self._link.state().ended_at)
+
+    @property
+    def last_request(self) -> Request | None:
+        """The newest request, whether it has ended or not."""
+        request_id = self._link.state().request
+        try:
+            return self.request(request_id) if request_id else None
+        except InvalidInput:
+            path = self._link.folder.path / "state.json"
+            raise damaged(path, "the request that it names is missing") from None
+
+    @property
+    def active_request(self) -> Request | None:
+        request = self.last_request
+        return request if request and request.ended_at is None else None
+
+    @property
+    def log_folder(self) -> Path:
+        return self._link.folder.path / "output"
+
+    @property
+    def log_size(self) -> int:
+        """How many bytes the CLI has written to its terminal, kept or not."""
+        return (log.newest_part(self.log_folder) or (0, 0))[0]
+
+    def request(self, request_id: str) -> Request:
+        """Return the handle of a request that any process submitted."""
+        return Request(self._link, request_id)
+
+    def requests(self) -> list[Request]:
+        """Return every request, oldest first."""
+        return [self.request(file.parent.name) for file in record_files(self._link.folder)]
+
+    def read_log(self, offset: int = 0, max_bytes: int = 200_000, *, raw: bool = False) -> LogPiece:
+        """Return the terminal's output from `offset`. A negative one counts from the end.
+
+        Escape sequences are taken out, unless `raw`.
+        """
+        check_type("offset", offset, int)
+        check_type("max_bytes", max_bytes, int)
+        if max_bytes < 4:
+            raise InvalidInput(
+                f"max_bytes must be 4 or more, to hold a character; not {max_bytes}."
+            )
+        return log.read_log(self.log_folder, offset, min(max_bytes, 4 * log.PART_BYTES), raw=raw)
+
+    def tail(self, lines: int = 40) -> str:
+        """Return the last lines of the output as text, redraws included."""
+        check_type("lines", lines, int)
+        check_positive("lines", lines)
+        size = lines * _TAIL_BYTES_PER_LINE
+        return "\n".join(self.read_log(-size, size).text.strip("\n").split("\n")[-lines:])
+
+    def _summary(self, state: SessionState) -> str:
+        return f"{_status(state)}, {state.title[:50]!r}"
+
+    def _repr_html_(self) -> str | None:
+        """Made from the store alone, so that showing a session never waits for its keeper."""
+        from claude_orchestrator import markup
+
+        if (state := self._link.peek()) is None:
+            return None  # The notebook then shows `repr`.
+        requests = self.requests()
+        facts = {
+            "job": self.job_id,
+            "role": self.role,
+            "branch": self.branch,
+            "tmux": self.tmux_session,
+            "requests": len(requests),
+            "error": state.error and state.error.code,
+        }
+        rows = [
+            (
+                markup.badge(r.status),
+                one_line(r.prompt),
+                one_line(str(r.error or r.reply or ""), 200),
+            )
+            for r in requests[-_REQUESTS_SHOWN:]
+        ]
+        recent = markup.table(rows, ("Status", "Prompt", "Reply")) if rows else markup.Html()
+        reason = markup.block(state.error.message if state.error else "")
+        return markup.card(self.name or "Session", _status(state), facts, recent, reason)
+
+    @cached_property
+    def _spec(self) -> SessionSpec:
+        return self._link.folder.read("spec", SessionSpec)
+
+    def _as_prompt(self, text: str, *, enter: bool) -> str:
+        """Raw keys could run `!command` or change the permission mode, even one key at a time."""
+        try:
+            if "@" in text and not enter:
+                raise InvalidInput("Later text could make a file's name of its @.")
+            return keys.pasted(text and keys.checked_prompt(text, self.cwd)).decode()
+        except InvalidInput as error:
+            raise PolicyRefused(
+                f"The session's policy allows no shell, so send() takes only plain text. {error}",
+                code="LOCAL_SHELL_DISABLED",
+            ) from None
+
+    def _order(self, order: Order) -> object:
+        def refuse() -> None:
+            raise self._ended()
+
+        return self._link.ask(order, refuse)
+
+    def _ended(self) -> OrchestratorError:
+        """Why it never became ready, or else that it has ended."""
+        error = self.error
+        if error and not self.ready_at:
+            return error
+        advice = f"To go on, use Session.start(resume={self.session_id!r})."
+        return SessionError(f"The session has ended. {error or advice}", code="SESSION_ENDED")
+
+
+def _status(state: SessionState) -> SessionStatus:
+    if state.status == "running":
+        return state.activity or "idle"
+    if state.status == "starting":
+        return "starting"
+    return "failed" if state.status == "failed" else "stopped"

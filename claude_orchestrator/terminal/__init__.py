@@ -1,1 +1,0 @@
-"""Terminals that a program can run in."""

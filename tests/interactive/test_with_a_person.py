@@ -1,0 +1,122 @@
+"""A tmux session that a person uses too."""
+
+import subprocess
+import threading
+
+import pytest
+
+from claude_orchestrator import Busy, Cancelled, CliFailed, DeadlineExceeded
+from tests.support import wait_until
+
+pytestmark = pytest.mark.wiring
+
+
+@pytest.fixture
+def person(socket):
+    def tmux(*arguments):
+        subprocess.run(["tmux", "-S", socket, *arguments], check=True)
+
+    def say(session, text):
+        tmux("send-keys", "-l", text)
+        wait_until(lambda: text in session.screen())
+        tmux("send-keys", "Enter")
+
+    tmux.say = say
+    return tmux
+
+
+def test_their_turn_between_two_of_ours_confuses_neither(start_in_tmux, model, person):
+    release = threading.Event()
+    model.when("first").reply("One")
+    model.when("theirs").wait_for(release).reply("For the person")
+    model.when("second").reply("Two")
+    session = start_in_tmux()
+    first = session.submit("first")
+    first.wait()
+    person.say(session, "theirs")
+    wait_until(lambda: "theirs" in model.prompts)
+    with pytest.raises(DeadlineExceeded, match="still queued"):
+        session.ask("too impatient", timeout=0.1)
+    second = session.submit("second")
+    assert (second.status, session.status) == ("queued", "working")
+    release.set()
+    assert (second.wait().text, first.wait().text) == ("Two", "One")
+    assert model.prompts == ["first", "theirs", "second"]
+
+
+def test_a_prompt_that_they_queue_does_not_take_our_reply(start_in_tmux, model, person):
+    release = threading.Event()
+    model.when("ours").wait_for(release).reply("For us")
+    model.when("theirs").reply("For the person")
+    session = start_in_tmux()
+    request = session.submit("ours")
+    wait_until(lambda: model.prompts)
+    person.say(session, "theirs")
+    wait_until(lambda: "queued" in session.screen())
+    release.set()
+    assert request.wait().text == "For us"
+    assert session.ask("next").text == "Done"
+    assert model.prompts == ["ours", "theirs", "next"]
+
+
+def test_what_they_add_to_our_turn_or_put_in_its_place(start_in_tmux, model, person):
+    release = threading.Event()
+    model.when("ours").wait_for(release).read("a.txt").reply("Joined")
+    model.when("hang").wait_for(threading.Event())
+    model.when("aside").reply("Joined")
+    model.when("instead").reply("For the person")
+    session = start_in_tmux()
+    request = session.submit("ours")
+    wait_until(lambda: model.prompts)
+    person.say(session, "aside")
+    wait_until(lambda: "queued" in session.screen())
+    release.set()
+    assert request.wait().text == "Joined"
+    request = session.submit("hang")
+    wait_until(lambda: "hang" in model.prompts)
+    person.say(session, "instead")
+    wait_until(lambda: "queued" in session.screen())
+    person("send-keys", "Escape")
+    with pytest.raises(Cancelled):
+        request.wait(20)
+
+
+def test_a_permission_waits_for_them_and_compact_approves_nothing(
+    start_in_tmux, model, person, repo
+):
+    model.when("write").write("new.txt", "x").reply("Written")
+    session = start_in_tmux()
+    request = session.submit("write")
+    wait_until(lambda: request.status == session.status == "waiting")
+    with pytest.raises(Busy):
+        session.compact()
+    assert not (repo / "new.txt").exists()
+    wait_until(lambda: "1. Yes" in session.screen())
+    # A new dialog ignores keys. Spare ones end up in the box, so nothing may be typed after this.
+    wait_until(lambda: person("send-keys", "1") or request.status != "waiting")
+    assert [change.path for change in request.wait().changes.files] == ["new.txt"]
+
+
+@pytest.mark.parametrize("keys", [{"text": ""}, {"text": "1", "paste": False, "enter": False}])
+def test_send_answers_a_dialog_that_has_only_just_opened(start_in_tmux, model, keys):
+    model.when("write").write("new.txt", "x").reply("Written")
+    session = start_in_tmux()
+    request = session.submit("write")
+    wait_until(lambda: request.status == "waiting")
+    session.send(**keys)
+    assert [change.path for change in request.wait(30).changes.files] == ["new.txt"]
+
+
+def test_their_escape_interrupts_and_closing_the_pane_ends_it(start_in_tmux, model, person):
+    model.when("hang").wait_for(threading.Event())
+    session = start_in_tmux()
+    request = session.submit("hang")
+    wait_until(lambda: model.prompts)
+    person("send-keys", "Escape")
+    wait_until(lambda: request.status == "interrupted")
+    person("copy-mode")
+    request = session.submit("hang again")
+    wait_until(lambda: model.prompts == ["hang", "hang again"])
+    person("kill-server")
+    with pytest.raises(CliFailed):
+        request.wait()
