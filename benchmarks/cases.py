@@ -82,7 +82,7 @@ def tracking(model, folder):
 
     def track():
         archive = Archive(folder / "changes")
-        workspace = InPlace(archive, repo, repo)
+        workspace = InPlace(archive, repo)
         workspace.prepare()
         (repo / "package0/module1.py").write_text(f"edited = {time.time()}\n")
         workspace.finish()

@@ -77,6 +77,13 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def let_stamps_age(root):
+    """Files written a moment ago are always copied; older clean ones are left to git."""
+    probe, written = root.parent / "probe", root.parent / "written"
+    written.touch()
+    wait_until(lambda: probe.touch() or probe.stat().st_ctime - written.stat().st_ctime > 0.025)
+
+
 def job_processes(store=None):
     """The live keepers of this test's store, and all that they started."""
     store, found = str(store or os.environ["CLAUDE_ORCHESTRATOR_HOME"]), []
@@ -107,6 +114,7 @@ def _is_keeper(process):
 def assert_no_worktree_is_left(model, repo):
     assert len(git(repo, "worktree", "list").splitlines()) == 1
     assert list(model.home.glob("store/worktrees/*")) == []
+    assert git(repo, "for-each-ref", "refs/claude-orchestrator/worktrees") == ""
 
 
 def job_folder(job_id):

@@ -47,7 +47,7 @@ from claude_orchestrator.options import (
     synchronous,
 )
 from claude_orchestrator.text import dollars
-from claude_orchestrator.workspace.commits import delete_branch
+from claude_orchestrator.workspace.branches import delete_branch, tip_to_discard
 
 BatchStatus = Literal["running", "done", "failed", "cancelled"]
 
@@ -230,14 +230,26 @@ class Batch(Job):
         """Merge the done tasks' branches into the checkout's files. A conflict skips its task."""
         return merge_done(self)
 
-    def discard(self) -> None:
-        """Delete the batch's branches and free its name. It stays readable until that is reused."""
+    def discard(self, *, force: bool = False) -> None:
+        """Delete the batch's branches and free its name. It stays readable until that is reused.
+
+        Raises:
+            GitError: Someone else has committed to one of the branches, and `force` is not set.
+                Nothing was deleted.
+        """
+        check_type("force", force, bool)
         folder = self._folder
         with folder.holding(), store.storing(folder.path):
             folder.read()  # If it is damaged, nothing is deleted.
-            for record in map(resuming.complete_if_abandoned, folder.all_records()):
+            records = list(map(resuming.complete_if_abandoned, folder.all_records()))
+            tips = {
+                (root, branch): tip_to_discard(Path(root), branch, r.job_ids, force=force)
+                for r in records
+                for branch, root in r.branches.items()
+            }
+            for record in records:
                 for branch, root in record.branches.items():
-                    delete_branch(Path(root), branch)
+                    delete_branch(Path(root), branch, tips[root, branch])
                 record.branch, record.branches = None, {}
                 # Its work is gone, even if the batch's record never comes to say so.
                 record.final = record.paused = False

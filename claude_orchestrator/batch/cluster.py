@@ -18,13 +18,18 @@ from typing import Any
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRun
 from claude_orchestrator.batch.resuming import NextRun, base_ref
-from claude_orchestrator.batch.task import Plan, in_worktree
+from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.this_machine import LOOK_SECONDS, ThisMachine, wait_or_cancel
+from claude_orchestrator.claude.options.shared import in_worktree
 from claude_orchestrator.errors import Busy, Cancelled, InvalidInput, OrchestratorError
+from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import locks, store
-from claude_orchestrator.workspace.commits import Bundle, make_bundle, receive_bundle, ref_word
+from claude_orchestrator.workspace.branches import land, ref_word
+from claude_orchestrator.workspace.bundles import Bundle, make_bundle, mirror_bundle, unpack_bundle
+from claude_orchestrator.workspace.commits import manifest_between
 from claude_orchestrator.workspace.git import Git
-from claude_orchestrator.workspace.versions import Archive
+from claude_orchestrator.workspace.spec import WorktreePlan
+from claude_orchestrator.workspace.versions import archive_of
 
 _log = logging.getLogger("claude_orchestrator")
 
@@ -84,8 +89,6 @@ class Cluster:
             run.lost, run.worker = True, "a worker that died"
             return
         run.worker = returned.worker
-        if returned.work:
-            receive_bundle(root, returned.work)
         _install(next_run, returned)
 
     def close(self) -> None:
@@ -130,10 +133,25 @@ def _install(next_run: NextRun, returned: Returned) -> None:
             (draft.path / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             (draft.path / name).write_bytes(content)
     draft.update_state(cwd=str(next_run.config.cwd), worker=returned.worker)
-    archive = Archive(draft.path / "changes")
+    archive = archive_of(draft)
     if archive.exists():
         archive.write(archive.read()._replace(root=next_run.worktree.root))
+    if returned.work:
+        _land(next_run.worktree, returned.work, draft)
     store.publish(draft.path, next_run.job_id)
+
+
+def _land(plan: WorktreePlan, work: Bundle, job: store.JobFolder) -> None:
+    """Put the work on its branch here. The job's records follow if that is not as on the worker."""
+    root, archive = Path(plan.root), archive_of(job)
+    tip = unpack_bundle(root, work)
+    landed, commit = land(plan, tip)
+    if (landed, commit) != (plan, tip):
+        job.write("result", job.read("result", ResultRecord).replace(branch=landed.branch))
+        first, now = archive.read(), manifest_between(Git(root), plan.base, commit, archive)
+        edits = [*(edit for edit in first.edits if edit.path in first.tracked), *now.edits]
+        first = first._replace(branch=landed.branch, has_foreign=landed.has_foreign)
+        archive.write(first._replace(edits=edits, commits=now.commits))
 
 
 class PickledRun:
@@ -249,8 +267,8 @@ def _localised(next_run: NextRun, pickled: PickledRun, base: Bundle) -> NextRun:
     root = store.area("cluster") / pickled.key / ref_word("", tree.root) / Path(tree.root).name
     with _holding_clones(pickled.key):
         if not ((root / ".git").exists() and Git(root).commit_of(base.ref)):
-            receive_bundle(root, base)
+            mirror_bundle(root, base)
         if pickled.earlier_work:
-            receive_bundle(root, pickled.earlier_work)
+            mirror_bundle(root, pickled.earlier_work)
     config = next_run.config.replace(cwd=root / next_run.config.cwd.relative_to(tree.root))
     return dataclasses.replace(next_run, config=config, worktree=tree.replace(root=str(root)))

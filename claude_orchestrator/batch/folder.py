@@ -94,6 +94,10 @@ class TaskRecord:
         return not self.work
 
     @property
+    def job_ids(self) -> list[str]:
+        return [run.job_id for run in self.runs]
+
+    @property
     def current_runs(self) -> list[TaskRun]:
         return self.runs[self.first_run :]
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from claude_orchestrator.batch.outcome import Outcome, readable
 from claude_orchestrator.errors import Conflict, StoreError
 from claude_orchestrator.jobs.store import DAMAGED, JobFolder, storing
+from claude_orchestrator.workspace.branches import branch_tip
 from claude_orchestrator.workspace.changes import Changes
-from claude_orchestrator.workspace.commits import branch_tip
-from claude_orchestrator.workspace.compare import manifest_between
+from claude_orchestrator.workspace.commits import manifest_between
+from claude_orchestrator.workspace.copying import earlier_edits
+from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.planning import worktree_of
 from claude_orchestrator.workspace.versions import Archive
 
@@ -58,6 +60,8 @@ def _merge(outcome: Outcome, merged: Merged) -> None:
             merged.damaged[outcome.name] = (
                 f"The record of {outcome.job_ids[-1]} is gone. Merge {outcome.branch} with git."
             )
+        elif result and result.changes and worktree_of(JobFolder.of(result.job_id)):
+            _apply_tracked(outcome.name, result.changes, merged)
         return
     tip = branch_tip(result.changes.root, result.branch)
     if tip is None:
@@ -68,12 +72,20 @@ def _merge(outcome: Outcome, merged: Merged) -> None:
     merged.applied.append(outcome.name)
 
 
+def _apply_tracked(name: str, changes: Changes, merged: Merged) -> None:
+    """A task that changed only files that `track` covers has no branch."""
+    if changes.files:
+        changes.apply()
+        merged.applied.append(name)
+
+
 def _as_it_is_now(job_id: str, tip: str, first: Changes) -> Changes:
     """The work on a branch that a follow-up or a person has added to."""
     folder = JobFolder.find(job_id)
     plan, archive = worktree_of(folder), Archive(folder.path / f"changes-{tip}")
     assert plan is not None
     with storing(archive.folder):
-        manifest = manifest_between(str(first.root), plan.base, tip, archive)
-        archive.write(manifest._replace(branch=plan.branch, earlier=[job_id]))
+        manifest = manifest_between(Git(first.root), plan.base, tip, archive)
+        edits = [*earlier_edits([job_id], archive), *manifest.edits]
+        archive.write(manifest._replace(edits=edits, branch=plan.branch, earlier=[job_id]))
     return Changes(archive.folder)

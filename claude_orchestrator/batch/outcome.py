@@ -38,7 +38,7 @@ class Outcome:
         self.reused = record.reused
         known = record.runs and all(run.cost_usd is not None for run in record.runs)
         self.cost_usd = known_cost([record]) if known else None
-        self.job_ids = [run.job_id for run in record.runs]
+        self.job_ids = record.job_ids
         self.worker_deaths = sum(run.lost for run in record.runs)
         self._record = record
         self._output = output

@@ -11,14 +11,16 @@ from typing import Any
 from claude_orchestrator import errors
 from claude_orchestrator.batch.folder import Base, BatchFolder, Status, TaskRecord
 from claude_orchestrator.batch.task import Plan
+from claude_orchestrator.claude.start.place import earlier_job
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.headless.options import RunConfig
 from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.store import DAMAGED
-from claude_orchestrator.workspace import commits
+from claude_orchestrator.workspace import branches, commits
 from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.gitdir import OUR_REFS
 from claude_orchestrator.workspace.planning import checked_root, commit_message
 from claude_orchestrator.workspace.spec import WorktreePlan
 
@@ -106,9 +108,11 @@ def take_bases(folder: BatchFolder, plans: list[Plan]) -> dict[str, tuple[Path, 
         config = plan.config
         with programs.before_start(Deadline(config.timeout)):
             root, ref = checked_root(config.cwd, config.policy), config.base or ""
+            # No ref has a space in its name.
+            ref = ref or (f"resume {config.resume}" if config.resume else "")
             found = next((b for b in known if (b.root, b.base) == (str(root), ref)), None)
             if found is None:
-                commit = commits.starting_commit(root, config.base)
+                commit = commits.starting_commit(root, config.base or _resumed_work(config))
                 known.append(found := Base(root=str(root), base=ref, commit=commit))
         bases[plan.name] = (root, found.commit)
     for base in known:
@@ -123,6 +127,12 @@ def take_bases(folder: BatchFolder, plans: list[Plan]) -> dict[str, tuple[Path, 
     return bases
 
 
+def _resumed_work(config: RunConfig) -> str | None:
+    """The commit with the files of the conversation that a task resumes, if it has a branch."""
+    _, earlier = earlier_job(config)
+    return branches.branch_tip(Path(earlier.root), earlier.branch) if earlier else None
+
+
 def drop_base_refs(folder: BatchFolder) -> None:
     """They are listed by git, since a record that was made afresh lacks the earlier ones."""
     for git in (Git(Path(root)) for root in {base.root for base in folder.read().bases}):
@@ -131,7 +141,7 @@ def drop_base_refs(folder: BatchFolder) -> None:
 
 
 def base_ref(folder: BatchFolder, commit: str) -> str:
-    return f"refs/claude-orchestrator/{folder.key}/{commit}"
+    return f"{OUR_REFS}{folder.key}/{commit}"
 
 
 @dataclass(frozen=True)
@@ -162,7 +172,7 @@ def begin_try(record: TaskRecord) -> None:
         # The old try's changes stay in its job. A branch that someone has built on stays too.
         with contextlib.suppress(GitError, StoreError):
             made = [commit.sha for commit in last.changes.commits]
-            if [commits.branch_tip(last.changes.root, last.branch)] == made[-1:]:
+            if [branches.branch_tip(last.changes.root, last.branch)] == made[-1:]:
                 last.discard()
     record.first_run, record.branch, record.paused = len(record.runs), None, False
 
@@ -209,21 +219,29 @@ def failed_attempts(paused: list[RunResult[Any]]) -> int:
 def note_unreadable(folder: BatchFolder, record: TaskRecord, base: tuple[Path, str] | None) -> None:
     """For a run whose job cannot be read: it may have spent its share, and made its branch."""
     record.runs[-1].cost_usd = None
-    if base and commits.branch_tip(base[0], branch := _branch(folder, record)):
+    if base and branches.branch_tip(base[0], branch := _branch(folder, record)):
         record.branch, record.branches[branch] = branch, str(base[0])
 
 
 def _branch(folder: BatchFolder, record: TaskRecord) -> str:
-    batch = commits.ref_word(folder.name, folder.key)
-    return f"claude-batch/{batch}/{commits.ref_word(record.name, record.current_runs[0].job_id)}"
+    batch = branches.ref_word(folder.name, folder.key)
+    task = branches.ref_word(record.name, record.current_runs[0].job_id)
+    return record.branch or f"claude-batch/{batch}/{task}"
 
 
 def _worktree(
     folder: BatchFolder, plan: Plan, record: TaskRecord, root: Path, base: str
 ) -> WorktreePlan:
     branch = _branch(folder, record)
-    start = (record.branch and commits.branch_tip(root, branch)) or base
-    message = commit_message(plan.config.commit_message, plan.prompt)
+    start = (record.branch and branches.branch_tip(root, branch)) or base
+    earlier = [run.job_id for run in record.current_runs[:-1]]
     return WorktreePlan(
-        root=str(root), home="", branch=branch, base=base, start=start, message=message
+        root=str(root),
+        home="",
+        branch=branch,
+        base=base,
+        start=start,
+        message=commit_message(plan.config.commit_message, plan.prompt),
+        earlier=earlier,
+        has_foreign=start != base and branches.has_foreign(start, earlier),
     )

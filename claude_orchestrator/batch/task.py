@@ -15,6 +15,7 @@ from typing import Any, Unpack
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.callbacks import Hook
+from claude_orchestrator.claude.options.shared import in_worktree
 from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
 from claude_orchestrator.headless.handlers import Handlers
@@ -127,10 +128,6 @@ def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
     work = _digest([task.prompt, schema, _work_of(config)])
     limits = _digest([config.given.get(k) for k in declared if declared[k].decides == "limit"])
     return Plan(name, task.prompt, output, config, work, limits)
-
-
-def in_worktree(config: RunConfig) -> RunConfig:
-    return config.replace(worktree=True, given={**config.given, "worktree": True})
 
 
 def _work_of(config: RunConfig) -> dict[str, Any]:

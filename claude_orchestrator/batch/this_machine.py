@@ -12,7 +12,7 @@ from claude_orchestrator.batch.resuming import NextRun
 from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTimeout
 from claude_orchestrator.headless.run import LocalRun, start_run
 from claude_orchestrator.jobs import store
-from claude_orchestrator.workspace.commits import ref_word
+from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.worktree import remove_worktree
 
 LOOK_SECONDS = 0.1
@@ -48,8 +48,7 @@ class ThisMachine:
             next_run.output,
             next_run.config,
             job_id=next_run.job_id,
-            worktree=worktree,
-            reuse_worktree=True,
+            lane=worktree,
         )
 
     def close(self) -> None:

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type
-from claude_orchestrator.cloud.calls import run_piped
 from claude_orchestrator.cloud.spec import CacheUse, CloudKeeper
-from claude_orchestrator.errors import GitError, InvalidInput, OrchestratorError, error_from_dict
+from claude_orchestrator.errors import GitError, InvalidInput
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.text import parse_line
 from claude_orchestrator.workspace.clones import Clone, Repository
-
-# It imports this copy of the package, even if `sys.path` holds another.
-_PREPARE = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "import claude_orchestrator; del sys.path[0]; "
-    "from claude_orchestrator.cloud.cache import prepare_main; prepare_main(*sys.argv[2:])"
-)
-_PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
 def cache_folder(chosen: StrPath | None) -> Path:
@@ -61,36 +50,14 @@ def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, str]]:
     _make_folder(cache, clone.path.parent)
     with locks.locking(clone.lock, wait=None):
         try:
-            yield clone.path, _prepare(keeper)
+            began = keeper.elapsed
+            with store.storing(cache):
+                cloned, default = clone.prepare(spec.base_branch)
+            keeper.remember(cache_use=CacheUse(cloned, duration=keeper.elapsed - began))
+            yield clone.path, default
         finally:
             # No process of this job may still use the clone when the next job gets it.
             keeper.children.sweep()
-
-
-def prepare_main(cache: str, remote: str, branch: str) -> None:
-    """Prepare a clone and print the outcome. GitPython blocks, so this runs in its own process."""
-    repository = Repository.parse(remote)
-    assert repository is not None
-    try:
-        with store.storing(Path(cache)):
-            cloned, default = Clone(Path(cache), repository).prepare(branch or None)
-        print(json.dumps({"cloned": cloned, "default": default}))
-    except OrchestratorError as error:
-        print(json.dumps({"error": error.to_dict()}))
-
-
-def _prepare(keeper: CloudKeeper) -> str:
-    """Run `prepare_main`, set the job's `cache_use`, and return the default branch."""
-    spec, began = keeper.spec, keeper.elapsed
-    argv = [sys.executable, "-I", "-c", _PREPARE, json.dumps([_PACKAGE_PARENT, *sys.path])]
-    call = run_piped(keeper, [*argv, spec.cache, spec.remote or "", spec.base_branch or ""], "/")
-    outcome = parse_line(call.stdout.encode())
-    if "error" in outcome:
-        raise error_from_dict(outcome["error"])
-    if "cloned" not in outcome:
-        raise GitError(f"The clone could not be prepared: {call.stderr[-2000:]}\nTry again.")
-    keeper.remember(cache_use=CacheUse(outcome["cloned"], duration=keeper.elapsed - began))
-    return str(outcome["default"])
 
 
 def _record_path(cache: Path, session_id: str) -> Path:

@@ -62,7 +62,7 @@ def _buggy_repository(folder: Path) -> Path:
     (folder / "test_stats.py").write_text(_TESTS)
     git = Git(folder)
     git.run("init")
-    git.run("update-ref", "HEAD", commit_tree(git, tree_of_files(git), None, "Add median"))
+    git.run("update-ref", "HEAD", commit_tree(git, tree_of_files(git), [], "Add median"))
     return folder
 
 

@@ -33,6 +33,8 @@ def register(commands: Commands) -> None:
         parser.add_argument("job", help="a job id, or 'last' for this repository's newest run")
         if handler is logs:
             parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
+        if handler is discard:
+            parser.add_argument("--force", action="store_true", help="with others' commits too")
 
 
 def jobs(args: argparse.Namespace) -> None:
@@ -94,13 +96,17 @@ def apply(args: argparse.Namespace) -> None:
 
 def discard(args: argparse.Namespace) -> None:
     """Delete the branch that holds a job's work."""
-    from claude_orchestrator.workspace.commits import delete_branch
+    from claude_orchestrator.workspace.branches import discard_branch
     from claude_orchestrator.workspace.versions import archive_of
 
     job = _job(args.job)
     root = _changes(job).root
     if branch := archive_of(job.folder).read().branch:
-        delete_branch(root, branch)
+        try:
+            discard_branch(root, branch, job.job_id, force=args.force)
+        except GitError as error:
+            error.args = (str(error).replace("force=True", "--force"),)
+            raise
     if args.json:
         print_json({"branch": branch})
     else:
@@ -155,7 +161,8 @@ def _changes(job: JobLink[State]) -> co.Changes:
     archive = archive_of(job.folder)
     if not archive.exists():
         raise GitError(
-            f"{job.job_id} has no record of changes. One is kept for work in a git repository.",
+            f"{job.job_id} has no record of changes. One is kept for work in a git repository, "
+            "or with --track.",
             code="NO_CHANGES_RECORDED",
         )
     return co.Changes(archive.folder)

@@ -65,7 +65,8 @@ def result_dict(result: co.RunResult[Any]) -> dict[str, Any]:
 
 
 def changes_dict(changes: co.Changes) -> dict[str, Any]:
-    return {"files": changes.files, "commits": changes.commits, "uncovered": changes.uncovered}
+    names = ("files", "commits", "dropped_commits", "uncovered")
+    return {name: getattr(changes, name) for name in names}
 
 
 def _jsonable(value: Any) -> Any:

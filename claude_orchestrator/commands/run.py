@@ -22,6 +22,7 @@ from claude_orchestrator.text import decoded, printable
 
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _MANY: dict[str, Any] = {"action": "append"}
+_PATTERNS: dict[str, Any] = {**_MANY, "nargs": "?", "const": True, "metavar": "PATTERN"}
 _SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
 # Each flag sets the run option of the same name.
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -30,6 +31,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "base": ("the ref that the worktree starts from", {}),
     "setup": ("a command that prepares the worktree", {}),
     "commit_message": ("the message of the worktree's commit", {}),
+    "track": ("ignored files to cover too, as in .gitignore; repeatable; alone, all", _PATTERNS),
     "model": ("a model's name or alias", {}),
     "effort": ("low, medium, high, xhigh or max", {}),
     "role": ("a role, such as reviewer or implementer", {}),
@@ -64,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
     options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
     for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
         options[name] = [rule for given in options[name] for rule in _rules(given)]
+    if True in options.get("track", ()):
+        options["track"] = True
     prompt = _read_prompt() if args.prompt == "-" else args.prompt
     progress = not (args.quiet or args.json or args.detach)
     try:
@@ -117,12 +121,14 @@ def _summarise(result: co.RunResult[Any]) -> None:
     lines = [f"  {file.status:9}{file.path}" for file in files]
     if result.changes and result.changes.uncovered:
         lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
+    if dropped := result.changes and result.changes.dropped_commits:
+        lines.append(f"Commits that it dropped: {name_some(commit.sha for commit in dropped)}")
     if denied := denied_tools(result):
         lines.append(f"Denied: {denied}. See --permission-mode and --allowed-tools.")
     if result.branch:
         lines.append(f"The work is on {result.branch}.")
     if files:
-        action = "apply" if result.branch else "revert"
+        action = "revert" if result.cwd.exists() else "apply"  # A worktree is gone by now.
         lines.append(f"Next: claude-orchestrator diff|{action} {result.job_id}")
     for line in lines:
         print(printable(line), file=sys.stderr)

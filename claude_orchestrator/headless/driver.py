@@ -7,6 +7,7 @@ import contextlib
 from claude_orchestrator import errors
 from claude_orchestrator.claude.options.schema import unwrapped
 from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.start.trust import lend_trust, withdraw_trust
 from claude_orchestrator.claude.stream.transcript import last_api_error
 from claude_orchestrator.claude.stream.turn import Turn, api_failure, turn_failure
 from claude_orchestrator.headless.process import CliProcess, RunKeeper
@@ -23,7 +24,8 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.scratch import delete_scratch
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import Tail
-from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace, open_workspace
+from claude_orchestrator.workspace.opening import open_workspace
+from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace
 
 SPEC, STATE = RunSpec, RunState
 
@@ -31,17 +33,21 @@ SPEC, STATE = RunSpec, RunState
 def drive(keeper: RunKeeper) -> None:
     spec, workspace = keeper.spec, open_workspace(keeper.folder, keeper.spec)
     runner = TurnRunner(keeper, workspace, spec)
-    of_work = of_saving = None
+    of_work = of_saving = trusted = None
     try:
         workspace.prepare(keeper)
         # In place, the caller has completed the command line, so as to start the CLI early.
         argv = spec.whole_argv() if spec.worktree else spec.argv
+        if trusted := spec.worktree if spec.load_settings else None:
+            lend_trust(trusted, keeper.private.env, accept=False)
         keeper.update(status="running")
         runner.run(argv)
     except Exception as raised:
         of_work = keeper.explain(raised)
     keeper.children.sweep()
     delete_scratch(spec.scratch)
+    if trusted:
+        withdraw_trust(trusted, keeper.private.env)
     try:
         runner.conclude()
     except Exception as raised:

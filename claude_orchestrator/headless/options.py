@@ -135,6 +135,9 @@ def inherited(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     check_options(given, RunOptions, "output")
     if earlier.get("policy") and given.get("policy", earlier["policy"]) != earlier["policy"]:
         raise PolicyRefused("A follow-up cannot replace the policy. Leave `policy` out.")
+    if given.get("fork") and given.get("worktree") is False:
+        of_worktree = [name for name, o in options_of(RunOptions).items() if o.needs_worktree]
+        earlier = {**earlier, **dict.fromkeys(of_worktree), "worktree": False}
     for name in ("resume", *(_PLACE if earlier.get("worktree") else ())):
         if name in given and given[name] != earlier.get(name):
             raise InvalidInput(f"A follow-up goes on where the run left off. Leave `{name}` out.")

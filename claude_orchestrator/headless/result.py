@@ -15,8 +15,8 @@ from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
-from claude_orchestrator.workspace.commits import delete_branch
 from claude_orchestrator.workspace.versions import archive_of
 
 T_co = TypeVar("T_co", covariant=True, default=Any)
@@ -46,7 +46,7 @@ class RunResult(Generic[T_co]):
         duration: Seconds from start to end.
         session_id: The conversation, or None if none began.
         cwd: Where Claude worked; with `worktree=True`, a folder that has since been removed.
-        changes: What changed, or None outside git.
+        changes: What changed. Outside git it is None, unless `track` was given.
         branch: The branch that holds a worktree's work, if there is any.
         stderr: The end of the CLI's error output.
     """
@@ -86,10 +86,14 @@ class RunResult(Generic[T_co]):
         """Go on with the conversation and wait, as `run` does. See `LocalRun.follow_up`."""
         return self._follow_up(prompt, output, options)
 
-    def discard(self) -> None:
-        """Delete the run's branch, if it has one. `changes` stays readable."""
+    def discard(self, *, force: bool = False) -> None:
+        """Delete the run's branch, if it has one. `changes` stays readable.
+
+        Raises:
+            GitError: Someone else has committed to the branch, and `force` is not set.
+        """
         if self.branch and self.changes:
-            delete_branch(self.changes.root, self.branch)
+            discard_branch(self.changes.root, self.branch, self.job_id, force=force)
 
     def __repr__(self) -> str:
         spent = f"cost {dollars(self.cost_usd)}, {duration_text(self.duration)}"

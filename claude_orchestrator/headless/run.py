@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, overload
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.options import schema
+from claude_orchestrator.claude.start.place import Place, choose_place
 from claude_orchestrator.claude.stream.events import Event, typed_event
 from claude_orchestrator.errors import (
     Busy,
@@ -38,7 +39,6 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import one_line
-from claude_orchestrator.workspace.planning import plan_follow_up, worktree_of
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.workspace import finish_late
 
@@ -191,7 +191,7 @@ class LocalRun(KeeperJob, Generic[T_co]):
         """Start the conversation's next turn, once this run has ended.
 
         It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify` and
-        `images`. Limits start afresh.
+        `images`. Limits start afresh. With `fork=True`, work in a worktree gets a new branch.
         """
         folder = self._link.folder
         if not self._link.state().ended:
@@ -208,14 +208,7 @@ class LocalRun(KeeperJob, Generic[T_co]):
             )
         earlier = self._config.given if self._config else from_store(folder, options)
         config = run_config(prompt, {**inherited(earlier, options), "resume": state.session_id})
-        worktree = None
-        if config.worktree and (plan := worktree_of(folder)):
-            had_work = bool(folder.read("result", ResultRecord).branch)
-            with programs.before_start(Deadline(config.timeout)):
-                worktree = plan_follow_up(
-                    folder, plan, had_work=had_work, title=prompt, message=config.commit_message
-                )
-        return start_run(prompt, output, config, worktree=worktree)
+        return start_run(prompt, output, config, after=folder)
 
     def _repr_html_(self) -> str | None:
         from claude_orchestrator import markup
@@ -263,19 +256,22 @@ def start_run(
     config: RunConfig,
     *,
     job_id: str | None = None,
-    worktree: WorktreePlan | None = None,
-    reuse_worktree: bool = False,
+    after: JobFolder | None = None,
+    lane: WorktreePlan | None = None,
 ) -> LocalRun[Any]:
     """Start a run whose options have been parsed.
 
     Args:
-        worktree: The worktree to use, for a run that is not to get a new one.
-        reuse_worktree: Leave its folder in place afterwards.
+        after: The run that this is a follow-up of.
+        lane: A batch's worktree to use, which is left in place afterwards.
     """
-    folder = JobFolder.of(job_id or new_job_id())
+    folder, deadline = JobFolder.of(job_id or new_job_id()), Deadline(config.timeout)
+    with programs.before_start(deadline):
+        place = Place(config, lane) if lane else choose_place(config, folder.job_id, prompt, after)
+    config = place.config
     follow_up = _FollowUp(folder, config)
     handlers = Handlers(config, output, lambda record: result_from(record, folder, follow_up))
-    launch_run(folder.job_id, prompt, config, handlers, worktree, reuse_worktree=reuse_worktree)
+    launch_run(folder.job_id, prompt, place, handlers, deadline, reuse_worktree=bool(lane))
     job: LocalRun[Any] = LocalRun(folder, config=config, output=output)
     if config.on_event or config.progress:
         from claude_orchestrator.headless.watcher import Watcher

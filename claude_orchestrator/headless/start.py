@@ -15,6 +15,7 @@ from claude_orchestrator.claude.start.invocation import (
     holding_conversation,
     invocation,
 )
+from claude_orchestrator.claude.start.place import Place
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.claude.stream.turn import Turn
@@ -28,34 +29,33 @@ from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.scratch import new_scratch
 from claude_orchestrator.workspace import planning
 from claude_orchestrator.workspace.applying import holding_checkout
+from claude_orchestrator.workspace.imports import check_redirectable
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 
 def launch_run(
     job_id: str,
     prompt: str,
-    config: RunConfig,
+    place: Place[RunConfig],
     handlers: Handlers,
-    worktree: WorktreePlan | None,
+    deadline: Deadline,
     *,
     reuse_worktree: bool,
 ) -> None:
-    """Start the keeper. `worktree` is for a run that is not to get a new one."""
-    deadline = Deadline(config.timeout)
+    """Start the keeper."""
+    config, worktree = place.config, place.worktree
     images = [image_block(image) for image in config.images]
     with programs.before_start(deadline):
         call = _headless_invocation(config, handlers)
         check_usage(config.policy, config.claude)
-        if config.worktree and worktree is None:
-            root = planning.checked_root(config.cwd, config.policy)
-            worktree = planning.plan_worktree(
-                job_id, root, prompt, config.base, config.commit_message
-            )
     private = call.private(worktree).replace(images=images)
+    for check in config.verify:
+        if worktree and isinstance(check, str):
+            check_redirectable(check, Path(worktree.root), private.command_env or {})
     with new_scratch() as scratch, contextlib.ExitStack() as stack:
         with store.storing(scratch):
             spec = _spec(prompt, config, handlers, call, worktree, scratch)
-            spec, first = spec.replace(reuse_worktree=reuse_worktree), None
+            spec, first = spec.replace(reuse_worktree=reuse_worktree, follows=place.follows), None
             if not worktree:
                 # With the folder already there, the CLI can start while the keeper still loads.
                 spec = spec.replace(argv=spec.whole_argv())

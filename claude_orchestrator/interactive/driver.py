@@ -11,12 +11,14 @@ from pathlib import Path
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import Status, read_status
 from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.start.trust import lend_trust, withdraw_trust
 from claude_orchestrator.errors import (
     Cancelled,
     CliFailed,
     DeadlineExceeded,
     GitError,
     JobLost,
+    NotTrusted,
     OrchestratorError,
     SessionError,
     StoreError,
@@ -43,7 +45,8 @@ from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline
 from claude_orchestrator.jobs.scratch import delete_scratch
 from claude_orchestrator.jobs.state import STOPPED, Order
 from claude_orchestrator.jobs.store import JobFolder, read_record, storing
-from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace, open_workspace
+from claude_orchestrator.workspace.opening import open_workspace
+from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace
 
 SPEC, STATE = SessionSpec, SessionState
 ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen)
@@ -58,18 +61,24 @@ _QUICK_SNAPSHOT_SECONDS = 1.0
 
 
 def drive(keeper: SessionKeeper) -> None:
-    runner = SessionRunner(keeper)
+    runner, worktree = SessionRunner(keeper), keeper.spec.worktree
     workspace = _workspace(keeper.folder, keeper.spec)
     try:
         with keeper.meanwhile(runner.step):
             workspace.prepare(keeper)
+        if worktree:
+            lend_trust(worktree, keeper.private.env, accept=bool(keeper.spec.trust))
         runner.serve()
     except Exception as raised:
         ending = keeper.explain(raised)
+    if worktree and isinstance(ending, NotTrusted):
+        ending.args = (f"Trust this repository, {worktree.root}, for its worktree. {ending}",)
     try:
         _stop(keeper, runner.terminal)
     finally:
         runner.close(ending)
+        if worktree:
+            withdraw_trust(worktree, keeper.private.env)
         _finish(keeper, workspace)
     if ending.code not in _ORDERLY:
         raise ending
@@ -87,7 +96,7 @@ def recover(folder: JobFolder) -> None:
     for path in record_files(folder):
         # A damaged request says so itself, and must not cost the session its work.
         with contextlib.suppress(StoreError):
-            request = RequestWriter(path, read_record(path, RequestRecord), Path(spec.cwd))
+            request = RequestWriter(path, read_record(path, RequestRecord), spec)
             request.abandon(lost, last_output + LAST_WORK_SECONDS)
     workspace = _workspace(folder, spec)
     try:
@@ -257,7 +266,7 @@ class SessionRunner(Runner):
             session_id=keeper.state.session_id,
         )
         file = record_file(keeper.folder, order.request_id)
-        request = RequestWriter(file, record, Path(keeper.spec.cwd))
+        request = RequestWriter(file, record, keeper.spec)
         request.open(may_write=keeper.spec.may_write)
         self._request = request
         is_waiting = self._machine.activity == "waiting"

@@ -35,7 +35,7 @@ from claude_orchestrator.jobs.state import STOPPED, StoredError
 from claude_orchestrator.jobs.store import JobFolder, read_record, storing, write_json
 from claude_orchestrator.workspace.applying import holding_checkout
 from claude_orchestrator.workspace.changes import Changes
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import Archive
 from claude_orchestrator.workspace.workspace import InPlace, Workspace
 
@@ -226,10 +226,11 @@ def moment(seconds: float | None) -> datetime | None:
 class RequestWriter:
     """Keeps one request's stored record."""
 
-    def __init__(self, file: Path, record: RequestRecord, cwd: Path) -> None:
+    def __init__(self, file: Path, record: RequestRecord, spec: WorkspaceSpec) -> None:
         self.record = record
         self._file = file
-        self._cwd = cwd
+        self._cwd = Path(spec.cwd)
+        self._track = spec.track
         self._workspace: Workspace | None = None
         self._trouble: OrchestratorError | None = None
         self._checkout = contextlib.ExitStack()
@@ -250,20 +251,19 @@ class RequestWriter:
 
     def watch_files(self) -> None:
         """Take the snapshot that the changes are measured from."""
-        if root := find_root(self._cwd):
-            workspace = InPlace(self._archive(), root, self._cwd)
-            try:
-                workspace.prepare()
-                self._workspace = workspace
-            except OrchestratorError as error:
-                self._trouble = error
+        workspace = self._in_place()
+        try:
+            workspace.prepare()
+            self._workspace = workspace
+        except OrchestratorError as error:
+            self._trouble = error
 
     def record_changes(self, until: float | None = None) -> None:
         """Store what changed since the snapshot, for `close` to publish."""
         try:
             if self._workspace:
                 self._workspace.finish(until)
-                self.record = self.record.replace(tracked=True)
+                self.record = self.record.replace(tracked=_archive_beside(self._file).exists())
         except OrchestratorError as error:
             self._trouble = error
         except ProgramStopped as stopped:
@@ -283,10 +283,16 @@ class RequestWriter:
     def abandon(self, error: OrchestratorError, until: float) -> None:
         """Close the request of a keeper that died. Files touched after `until` are not its work."""
         if not self.record.ended:
-            if self.record.accepted_at and (root := find_root(self._cwd)):
-                self._workspace = InPlace(self._archive(), root, self._cwd)
+            if self.record.accepted_at:
+                self._workspace = self._in_place()
             self.record_changes(until)
             self.close(error)
 
-    def _archive(self) -> Archive:
-        return Archive(self._file.with_name("changes"))
+    def _in_place(self) -> InPlace:
+        earlier = [f for f in record_files(JobFolder(self._file.parents[2])) if f < self._file]
+        previous = list(map(_archive_beside, earlier[-1:]))
+        return InPlace(_archive_beside(self._file), self._cwd, self._track, previous)
+
+
+def _archive_beside(record: Path) -> Archive:
+    return Archive(record.with_name("changes"))

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, Unpack
 from claude_orchestrator.checking import check_positive, check_type
 from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.errors import (
+    Busy,
     GitError,
     InvalidInput,
     OrchestratorError,
@@ -36,7 +37,9 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import Order, Stop, new_job_id
 from claude_orchestrator.jobs.store import damaged
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.planning import worktree_of
 from claude_orchestrator.workspace.versions import archive_of
 
 DEFAULT_TIMEOUT = 3600
@@ -167,6 +170,17 @@ class Session(KeeperJob):
         """Do what `stop` does."""
         self.stop()
 
+    def discard(self, *, force: bool = False) -> None:
+        """Delete the branch of a session that has ended. `changes` stays readable.
+
+        Raises:
+            GitError: Someone else has committed to the branch, and `force` is not set.
+        """
+        if not self.ended:
+            raise Busy(f"{self.job_id} is still running. Stop it, then discard its work.")
+        if (branch := self.branch) and (changes := self.changes):
+            discard_branch(changes.root, branch, self.job_id, force=force)
+
     def wait(self, timeout: float | None = None) -> Self:
         """Wait until the session has ended, which this does not bring about, and return it.
 
@@ -213,14 +227,20 @@ class Session(KeeperJob):
     @property
     def branch(self) -> str | None:
         """Where a worktree's work goes when the session ends; then None if there was none."""
-        state, plan = self._link.state(), self._spec.worktree
-        return state.branch if state.ended else plan.branch if plan else None
+        state = self._link.state()
+        if state.ended:
+            return state.branch
+        plan = worktree_of(self._link.folder) or self._spec.worktree
+        return plan.branch if plan else None
 
     @property
     def changes(self) -> Changes | None:
-        """All the work on `branch`, once the session has ended."""
-        ended = self._link.state().ended
-        return Changes(archive_of(self._link.folder).folder) if ended and self.branch else None
+        """All the work that was done in a worktree, once the session has ended."""
+        archive = archive_of(self._link.folder)
+        if not (self._link.state().ended and archive.exists()):
+            return None
+        has_work = self.branch or archive.read().edits or archive.read().uncovered
+        return Changes(archive.folder) if has_work else None
 
     @property
     def tmux_session(self) -> str | None:

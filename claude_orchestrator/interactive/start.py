@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from claude_orchestrator.claude.account.usage import check_usage
@@ -15,22 +14,21 @@ from claude_orchestrator.claude.start.invocation import (
     holding_conversation,
     invocation,
 )
+from claude_orchestrator.claude.start.place import choose_place
 from claude_orchestrator.claude.start.settings import config_folder
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.claude.stream.transcript import Transcript
-from claude_orchestrator.errors import Busy, InvalidInput, SessionNotFound, StoreError
+from claude_orchestrator.errors import Busy, InvalidInput, SessionNotFound
 from claude_orchestrator.interactive import hooks
 from claude_orchestrator.interactive.options import SessionConfig
 from claude_orchestrator.interactive.spec import SessionSpec, SessionState
 from claude_orchestrator.interactive.tmux.server import Pane, Tmux
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.job import newest_jobs
 from claude_orchestrator.jobs.launch import Handler, launch
 from claude_orchestrator.jobs.scratch import new_scratch
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
-from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import planning
 from claude_orchestrator.workspace.spec import WorktreePlan
 
@@ -53,7 +51,8 @@ def start_session(config: SessionConfig) -> JobFolder:
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         held = [stack.enter_context(holding_conversation(session_id))]
         with programs.before_start(deadline):
-            worktree = _worktree(job_id, title, config) if config.worktree else None
+            config, worktree, _ = choose_place(config, job_id, title)
+        call.config = config
         if worktree:
             held.append(stack.enter_context(planning.holding_branch(worktree)))
         scratch = stack.enter_context(new_scratch())
@@ -112,53 +111,6 @@ def _choose_conversation(config: SessionConfig, call: Invocation) -> str:
         )
     call.flags += flags
     return session_id
-
-
-def _worktree(job_id: str, title: str, config: SessionConfig) -> WorktreePlan:
-    """That of the conversation which the session resumes, or else a new one."""
-    message, root = config.commit_message, planning.checked_root(config.cwd, config.policy)
-    for earlier in _jobs_of(config.resume) if config.resume and not config.fork else ():
-        if (plan := planning.worktree_of(earlier)) and plan.root == str(root):
-            had_work = earlier.read("result" if earlier.has("result") else "state", _Stored).branch
-            return planning.plan_follow_up(
-                earlier, plan, had_work=bool(had_work), title=title, message=message
-            )
-    return planning.plan_worktree(job_id, root, title, config.base, message)
-
-
-class _Stored(Record):
-    """What the states and results of runs and sessions have in common."""
-
-    session_id: str | None = None
-    branch: str | None = None
-
-
-def _jobs_of(session_id: str) -> Iterator[JobFolder]:
-    """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
-    for info in newest_jobs():
-        folder = JobFolder.of(info.job_id)
-        try:
-            if folder.read("state", _Stored).session_id == session_id:
-                yield folder
-        except StoreError:
-            # To pass over one of this conversation would leave its files behind, unseen.
-            if _was_started_on(folder, session_id):
-                raise
-
-
-class _Flags(Record):
-    """Where the spec of a run, and that of a session, name the conversation."""
-
-    conversation: Sequence[str] = ()
-    argv: Sequence[str] = ()
-
-
-def _was_started_on(folder: JobFolder, session_id: str) -> bool:
-    try:
-        spec = folder.read("spec", _Flags)
-    except StoreError:
-        return False
-    return conversation_of([*spec.argv, *spec.conversation]) == session_id
 
 
 def _spec(

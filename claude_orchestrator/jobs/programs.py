@@ -12,7 +12,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Generic, NamedTuple, TypeVar
+from typing import IO, Generic, NamedTuple, TypeAlias, TypeVar
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import DeadlineExceeded, JobLost, OrchestratorError
@@ -21,6 +21,7 @@ from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.state import STOPPED
 
 T = TypeVar("T")
+Process: TypeAlias = "subprocess.Popen[bytes]"
 
 _LOOK_SECONDS = 0.1
 # Nearly every command ends sooner, and so does not pay for a look at its processes.
@@ -133,11 +134,21 @@ def run_program(
         OSError: It could not be started.
         TimeoutExpired: `timeout` passed.
     """
+
+    def start(source: int) -> Process:
+        pipe = subprocess.PIPE
+        return subprocess.Popen(argv, stdin=source, stdout=pipe, stderr=pipe, cwd=cwd, env=env)
+
+    return run_started(start, stdin, timeout)
+
+
+def run_started(
+    start: Callable[[int], Process], stdin: bytes, timeout: float | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """As `run_program`. `start` is given what to use for stdin, and must pipe the other two."""
     check_stop()
-    pipe = subprocess.PIPE
-    source = pipe if stdin else subprocess.DEVNULL
     with forks.held_off():
-        process = subprocess.Popen(argv, stdin=source, stdout=pipe, stderr=pipe, cwd=cwd, env=env)
+        process = start(subprocess.PIPE if stdin else subprocess.DEVNULL)
     # It is read apart, since a daemon that a filter left behind may hold it open for ever.
     stderr, process.stderr = process.stderr, None
     complaints: list[bytes] = []
@@ -152,7 +163,8 @@ def run_program(
         raise
     stdout, _ = exchange.result()
     reader.join(_QUICK_SECONDS)
-    return subprocess.CompletedProcess(argv, process.returncode, stdout, b"".join(complaints))
+    said = b"".join(complaints)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, said)
 
 
 def probe(
@@ -194,7 +206,7 @@ def _read_into(pieces: list[bytes], pipe: IO[bytes] | None) -> None:
             pieces.append(piece)
 
 
-def _watch(process: subprocess.Popen[bytes], exchange: threading.Thread, limit: Deadline) -> None:
+def _watch(process: Process, exchange: threading.Thread, limit: Deadline) -> None:
     supervisor = _supervisor.get()
     idle, wakings, is_told = Deadline(None), None, False
     while True:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 import time
 from pathlib import Path
 
@@ -109,5 +110,7 @@ def _size(folder: Path) -> int:
     size = 0
     for path in folder.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
-            size += path.lstat().st_size
+            status = path.lstat()
+            # Follow-ups share their copies of files.
+            size += status.st_size // (1 if stat.S_ISDIR(status.st_mode) else status.st_nlink or 1)
     return size

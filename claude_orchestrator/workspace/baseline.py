@@ -9,51 +9,67 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
-import stat
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.programs import Background, check_stop
-from claude_orchestrator.workspace.git import Git
-from claude_orchestrator.workspace.versions import Archive, Version
+from claude_orchestrator.workspace.git import Git, SnapshotGit, as_lines, find_root
+from claude_orchestrator.workspace.history import refs_of
+from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, store_in
+from claude_orchestrator.workspace.stamps import (
+    CHANGED,
+    SIZE,
+    Stamp,
+    is_folder,
+    is_repository,
+    walk,
+)
+from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Version
 
 # For a large checkout, marshal is many times quicker than JSON. Every Python reads this version.
 _MARSHAL_VERSION = 2
-MAX_COPIED_BYTES = 256 * 1024**2
 # How far a file's times may trail the clock: a kernel tick, or more where they count seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
-# st_mode, st_size, st_ino, st_mtime_ns, st_ctime_ns. A plain tuple, since there are very many.
-Stamp = tuple[int, int, int, int, int]
-MODE, SIZE, INODE, MODIFIED, CHANGED = range(5)
-_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+# With one of these attributes, a file's bytes may differ from git's although its size does not.
+_UNCONVERTED = ":(attr:!filter !working-tree-encoding !ident)"
 
 
 class Baseline(NamedTuple):
     """What `compare` needs to find and undo every later change.
 
     Attributes:
+        refs: What HEAD and each ref pointed at. None for a folder that is not in git.
         in_git: The blob that holds each clean file's bytes.
         copied: The version of each other file, in the archive.
-        ignored: What git ignored, with its inode and modification time, to know it when moved.
+        ignored: What git ignored, with its inode and modification time.
         unseen: Nested repositories and unreadable folders.
     """
 
     root: str
-    head: str | None
+    refs: dict[str, str] | None
     taken_ns: int
     stamps: dict[str, Stamp]
     in_git: dict[str, str]
     copied: dict[str, Version]
     ignored: dict[str, tuple[int, int]]
     unseen: list[str]
+    cwd: str
+    track: bool | Sequence[str]
+
+    @property
+    def patterns(self) -> Patterns:
+        return Patterns(self.track, Path(self.root), Path(self.cwd))
 
     def is_recent(self, stamp: Stamp) -> bool:
         """Whether the file could have been edited again with no change to its stamp."""
         tick = _TICK_NS if stamp[CHANGED] % 10**9 else _COARSE_TICK_NS
         return stamp[CHANGED] >= self.taken_ns - tick
+
+    def is_earlier(self, file_time_ns: int) -> bool:
+        return file_time_ns + (0 if file_time_ns % 10**9 else _COARSE_TICK_NS) < self.taken_ns
 
     def save(self, archive: Archive) -> None:
         """Store it, so that the changes can be found even if this process dies."""
@@ -67,7 +83,7 @@ def touched_ignored(baseline: Baseline) -> list[str]:
     """The ignored files, such as `.env`, that are changed or gone. No folder is looked into."""
     root = Path(baseline.root)
     changed = (path for path, was in baseline.ignored.items() if _identity(root / path) != was)
-    return [path for path in changed if not os.path.isdir(root / path)]
+    return [p for p in changed if p not in baseline.stamps and not os.path.isdir(root / p)]
 
 
 def has_baseline(archive: Archive) -> bool:
@@ -80,7 +96,7 @@ def load_baseline(archive: Archive) -> Baseline | None:
     try:
         fields = marshal.loads(_file(archive).read_bytes())
         fields["copied"] = {path: Version(*version) for path, version in fields["copied"].items()}
-        return Baseline(**fields)
+        return Baseline(**_upgraded(fields) if "head" in fields else fields)
     except (OSError, EOFError, ValueError, TypeError, KeyError) as error:
         raise store.damaged(_file(archive), repr(error)) from error
 
@@ -91,9 +107,37 @@ def forget_baseline(archive: Archive) -> None:
     archive.keep_only(archive.read().edits)
 
 
-def take_baseline(root: Path, archive: Archive) -> Baseline:
-    git, taken_ns = Git(root), time.time_ns()
-    status = Background(lambda: _status(git))
+def take_baseline(cwd: Path, track: bool | Sequence[str], archive: Archive) -> Baseline:
+    """Of the checkout that holds `cwd`, and of what `track` covers."""
+    root, taken_ns = find_root(cwd), time.time_ns()
+    baseline = Baseline(str(root or cwd), None, taken_ns, {}, {}, {}, {}, [], str(cwd), track)
+    if root:
+        baseline = _with_checkout(baseline)
+    tracked, unreadable = baseline.patterns.stamps(
+        [*baseline.ignored, *baseline.unseen] if root else [""]
+    )
+    check_tracked_size(tracked)
+    stamps = baseline.stamps
+    stamps |= tracked
+    baseline.unseen.extend(unreadable)
+    for path in stamps.keys() - baseline.in_git.keys():
+        if not is_folder(stamps[path]) and stamps[path][SIZE] <= MAX_COPIED_BYTES:
+            check_stop()
+            with contextlib.suppress(PermissionError):
+                if version := archive.add_path(f"{baseline.root}/{path}"):
+                    baseline.copied[path] = version
+    return baseline
+
+
+def ignored_paths(git: Git) -> set[str]:
+    """The files and folders that a rule names. No such folder is looked into."""
+    return _status(git)[1]
+
+
+def _with_checkout(baseline: Baseline) -> Baseline:
+    root = Path(baseline.root)
+    git = SnapshotGit(root)
+    status, refs = Background(lambda: _status(git)), Background(lambda: refs_of(git))
     blobs = _plain_blobs(git)
     sizes = Background(lambda: _sizes(git, blobs.values()))
     nested: list[str] = []
@@ -114,9 +158,8 @@ def take_baseline(root: Path, archive: Archive) -> Baseline:
         return folder in tracked and is_ours(folder)
 
     stamps, unreadable = walk(root, [""], (), is_tracked)
-    head, dirty, ignored = status.result()
-    if store.home().is_relative_to(root):
-        ignored.add(str(store.home().relative_to(root)))
+    dirty, ignored = status.result()
+    ignored.update(store_in(root))
     for path in ignored:
         stamps.pop(path, None)
     rest, also_unreadable = walk(
@@ -126,20 +169,24 @@ def take_baseline(root: Path, archive: Archive) -> Baseline:
 
     identities = {path: _identity(root / path) for path in ignored}
     unseen = nested + unreadable + also_unreadable
-    baseline = Baseline(str(root), head, taken_ns, stamps, {}, {}, identities, unseen)
+    inside = Path(baseline.cwd).relative_to(root)
+    if ignored & set(map(str, (inside, *inside.parents))):
+        unseen.append(str(inside))
     # Ignore files are always copied, because new files are judged by the rules of the start.
     dirty.update(path for path in blobs if path.endswith(".gitignore"))
     for (path, blob), size in zip(blobs.items(), sizes.result(), strict=True):
         stamp = stamps.get(path)
         if stamp and stamp[SIZE] == size and path not in dirty and not baseline.is_recent(stamp):
             baseline.in_git[path] = blob
-    for path in stamps.keys() - baseline.in_git.keys():
-        if not stat.S_ISDIR(stamps[path][MODE]) and stamps[path][SIZE] <= MAX_COPIED_BYTES:
-            check_stop()
-            with contextlib.suppress(PermissionError):
-                if version := archive.add_path(f"{root}/{path}"):
-                    baseline.copied[path] = version
-    return baseline
+    return baseline._replace(refs=refs.result(), stamps=stamps, ignored=identities, unseen=unseen)
+
+
+def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+    """The baseline of a job that an earlier release started."""
+    head, owner = fields.pop("head"), (os.geteuid(), os.getegid())
+    stamps = {path: (*stamp, *owner) for path, stamp in fields["stamps"].items()}
+    refs = {"HEAD": head} if head else {}
+    return {**fields, "stamps": stamps, "refs": refs, "cwd": fields["root"], "track": False}
 
 
 def _file(archive: Archive) -> Path:
@@ -154,75 +201,25 @@ def _identity(path: Path) -> tuple[int, int]:
     return (status.st_ino, status.st_mtime_ns)
 
 
-def _status(git: Git) -> tuple[str | None, set[str], set[str]]:
-    """HEAD, the tracked paths that differ from it, and the ignored paths."""
-    head, dirty, ignored = None, set(), set()
-    flags = "--porcelain=v2 -z --branch --no-ahead-behind --no-renames -uall --ignored=matching"
-    for line in git.fields("status", *flags.split(), "--ignore-submodules=all"):
-        if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
-            head = line.split()[2]
-        elif line[0] in "1u":
-            dirty.add(line.split(" ", 8 if line[0] == "1" else 10)[-1])
-        elif line[0] == "!":
-            ignored.add(line[2:].removesuffix("/"))
-    return head, dirty, ignored
+def _status(git: Git) -> tuple[set[str], set[str]]:
+    """The tracked paths that differ from HEAD, and the ignored paths."""
+    dirty, ignored = set(), set()
+    flags = "--porcelain -z --no-renames -uall --ignored=matching --ignore-submodules=all"
+    for line in git.fields("status", *flags.split()):
+        if line[0] == "!":
+            ignored.add(line[3:].removesuffix("/"))
+        elif line[0] != "?":
+            dirty.add(line[3:])
+    return dirty, ignored
 
 
 def _plain_blobs(git: Git) -> dict[str, str]:
-    """The blob of each path, less files that have a filter or that git was told not to check."""
-    lines = git.fields("ls-files", "-z", "--stage", "-v", "--", ":(attr:!filter)")
+    """The blob of each path, less files that git may convert or was told not to check."""
+    lines = git.fields("ls-files", "-z", "--stage", "-v", "--", _UNCONVERTED)
     plain = (line.partition("\t") for line in lines if line.startswith(("H 10", "H 12")))
     return {path: facts[9:-2] for facts, _, path in plain}
 
 
 def _sizes(git: Git, blobs: Iterable[str]) -> list[int | None]:
-    names = "".join(f"{blob}\n" for blob in blobs).encode()
-    said = git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=names)
+    said = git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=as_lines(blobs))
     return [int(size) if size.isdigit() else None for size in said.splitlines()]
-
-
-def walk(
-    root: Path, starts: Iterable[str], skipped: Container[str], enter: Callable[[str], bool]
-) -> tuple[dict[str, Stamp], list[str]]:
-    """Stamp the files, links and folders in `starts` ("" is the root), and in those to `enter`.
-
-    Returns:
-        The stamps by relative path, and the folders that could not be read.
-    """
-    stamps: dict[str, Stamp] = {}
-    unreadable, waiting = [], list(starts)
-    while waiting:
-        folder = waiting.pop()
-        try:
-            found = _stamps_in(f"{root}/{folder}", f"{folder}/" if folder else "", skipped)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError:
-            unreadable.append(folder)
-            continue
-        stamps |= found
-        waiting += [path for path, s in found.items() if stat.S_ISDIR(s[MODE]) and enter(path)]
-    return stamps, unreadable
-
-
-def is_repository(root: Path, folder: str) -> bool:
-    return os.path.lexists(f"{root}/{folder}/.git")
-
-
-def _stamps_in(folder: str, prefix: str, skipped: Container[str]) -> dict[str, Stamp]:
-    stamps = {}
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for name in os.listdir(descriptor):
-            path = prefix + name
-            if name == ".git" or path in skipped:
-                continue
-            try:
-                s = os.lstat(name, dir_fd=descriptor)
-            except FileNotFoundError:
-                continue
-            if stat.S_IFMT(s.st_mode) in _KINDS:
-                stamps[path] = (s.st_mode, s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
-    finally:
-        os.close(descriptor)
-    return stamps

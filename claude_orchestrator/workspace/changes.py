@@ -20,7 +20,7 @@ _FILES_SHOWN = 50
 
 @dataclass(frozen=True)
 class FileChange:
-    """One file. Paths are relative to the repository's root; `old_path` is set for a rename."""
+    """One file. Paths are relative to `Changes.root`; `old_path` is set for a rename."""
 
     path: str
     status: Literal["added", "modified", "deleted", "renamed"]
@@ -41,7 +41,7 @@ class Changes:
 
     @property
     def root(self) -> Path:
-        """The checkout that `revert` and `apply` act on."""
+        """The checkout, or outside git the folder, that `revert` and `apply` act on."""
         return Path(self._archive.read().root)
 
     @property
@@ -68,8 +68,16 @@ class Changes:
         return [Commit(*commit) for commit in self._archive.read().commits]
 
     @property
+    def dropped_commits(self) -> list[Commit]:
+        """The commits that were taken off a branch or the stash, as by `git reset`.
+
+        `revert` does not put them back. `git branch NAME SHA` keeps one from git's gc.
+        """
+        return [Commit(*commit) for commit in self._archive.read().dropped]
+
+    @property
     def uncovered(self) -> list[str]:
-        """Paths whose changes are not known and are not undone, such as nested repositories."""
+        """What `revert` and `apply` leave out, such as nested repositories or a run's stashes."""
         return self._archive.read().uncovered
 
     def revert(self) -> None:
@@ -103,6 +111,7 @@ class Changes:
         files = self.files
         listed = markup.table((file.status, file.path) for file in files[:_FILES_SHOWN])
         facts = {"files": len(files), "not covered": name_some(self.uncovered) or None}
+        facts["dropped commits"] = name_some(c.sha[:12] for c in self.dropped_commits) or None
         return markup.card("Changes", None, facts, listed, markup.diff_block(self.diff))
 
     def _file_edits(self) -> list[Edit]:
@@ -141,7 +150,7 @@ def _diff(edits: list[Edit], archive: Archive, *options: str) -> bytes:
         archive.content(version)  # git would take a damaged copy for the file's content.
     with storing(archive.folder), tempfile.TemporaryDirectory() as scratch:
         git = Git(Path(scratch), GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
-        git.run("init", "--template=")
+        git.run("init", "--template=", "--object-format=sha1")
         Path(scratch, "blobs").symlink_to(archive.blobs)
         old = _tree(git, {edit.path: edit.before for edit in edits if edit.before})
         new = _tree(git, {edit.path: edit.after for edit in edits if edit.after})

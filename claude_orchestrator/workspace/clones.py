@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from claude_orchestrator.errors import GitError
-from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES
+from claude_orchestrator.workspace.git import Git
 
 _GITHUB = re.compile(
     r"(?:(?P<ssh>git@github\.com:|ssh://git@github\.com/)"
@@ -63,8 +63,6 @@ class Clone:
         Returns:
             Whether it had to be cloned, and the name of the default branch.
         """
-        # GitPython can add variables for git, but cannot withhold any.
-        assert os.environ.keys().isdisjoint(REDIRECTING_VARIABLES)
         cloned = not os.path.lexists(self.path)
         if cloned:
             self._clone()
@@ -142,24 +140,10 @@ class Clone:
 
 def _run(folder: Path, *arguments: str, **variables: str) -> str:
     try:
-        import git
-    except ImportError as error:
-        reason = str(error).strip().splitlines()[0]
-        raise GitError(f"git cannot be used ({reason}). Install it, or add it to PATH.") from None
-
-    try:
-        code, output, reason = git.Git(folder).execute(
-            ["git", *arguments],
-            with_extended_output=True,
-            with_exceptions=False,
-            env={"GIT_TERMINAL_PROMPT": "0", **variables},
+        return Git(folder, **variables).text(*arguments)
+    except GitError as error:
+        error.args = (
+            f"{error}\nCheck the repository's name, and that `git clone` can read it without "
+            "asking for a password.",
         )
-    except (git.GitError, OSError) as error:
-        raise GitError(f"git could not be run in {folder}: {error}. Check both.") from None
-    if code:
-        raise GitError(
-            f"`git {arguments[0]}` failed in {folder}: {reason.strip()[-2000:]}\nCheck the "
-            "repository's name, and that `git clone` can read it without asking for a password.",
-            code="DISK_FULL" if "No space left" in reason else None,
-        )
-    return str(output)
+        raise

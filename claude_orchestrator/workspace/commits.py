@@ -1,22 +1,29 @@
-"""Making trees, commits, branches and bundles, with no identity and no use of the user's index."""
+"""Making commits of folders, with no need of an identity and no change to their own index."""
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs import store
-from claude_orchestrator.workspace.git import Git, find_root, nul_joined
+from claude_orchestrator.workspace.git import Git, find_root, is_bare, nul_joined
+from claude_orchestrator.workspace.history import log
+from claude_orchestrator.workspace.patterns import store_in
+from claude_orchestrator.workspace.stamps import is_within
+from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
 UNCOMMITTED_SUBJECT = "Uncommitted work in the checkout when the run began"
-_NAME, _EMAIL = "claude-orchestrator", "claude-orchestrator@localhost"
+NAME, EMAIL = "claude-orchestrator", "claude-orchestrator@localhost"
+SUBMODULE = "160000"
+# With this, git looks at every path, and the index alone says which files are absent on purpose.
+NOT_SPARSE = "core.sparseCheckout=false"
 
 
 class Entry(NamedTuple):
@@ -27,7 +34,7 @@ class Entry(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        return self.mode not in ("000000", "160000")
+        return self.mode not in ("000000", SUBMODULE)
 
 
 def required_root(cwd: Path) -> Path:
@@ -43,118 +50,141 @@ def required_root(cwd: Path) -> Path:
 def starting_commit(root: Path, base: str | None) -> str:
     """The commit that `base` names, or else one that holds the checkout as it is."""
     git = Git(root)
-    if base is not None:
-        if commit := git.commit_of(base):
+    # It fails, and says why, for a repository that git will not work in.
+    index = root / git.text("rev-parse", "--git-path", "index")
+    if base is not None or is_bare(root):
+        if commit := git.commit_of("HEAD" if base is None else base):
             return commit
         raise GitError(f"base={base!r} names no commit in {root}. Check the name, or fetch it.")
-    head = git.commit_of("HEAD")
+    head, left_out = git.commit_of("HEAD"), store_in(root)
     with store.storing(root), tempfile.TemporaryDirectory() as scratch:
-        index = root / git.text("rev-parse", "--git-path", "index")
+        git = git.using(GIT_INDEX_FILE=f"{scratch}/index")
         if index.exists():
             # The index's own time tells git which files it must look at again.
             shutil.copy2(index, f"{scratch}/index")
-        inside = store.home().is_relative_to(root)
-        left_out = [str(store.home().relative_to(root))] if inside else []
-        tree = tree_of_files(git.using(GIT_INDEX_FILE=f"{scratch}/index"), left_out)
+        elif head:
+            git.run("read-tree", head)
+        # In any other checkout, the user has hidden those edits on purpose.
+        if git.attempt("config", "--type=bool", "core.sparseCheckout").stdout == b"true\n":
+            reveal_edits(git, assumed_too=False)
+        tree = tree_of_files(git, lambda path: is_within(path, left_out))
     if head and tree == git.text("rev-parse", f"{head}^{{tree}}"):
         return head
-    return commit_tree(git, tree, head, UNCOMMITTED_SUBJECT)
+    return commit_tree(git, tree, [head] if head else [], UNCOMMITTED_SUBJECT)
 
 
-def tree_of_files(git: Git, left_out: Collection[str] = (), also: Collection[str] = ()) -> str:
-    """Bring git's index up to date with the files, and write it as a tree.
+def reveal_edits(git: Git, *, assumed_too: bool) -> None:
+    """Clear the marks in the index with which git passes over a file that is there."""
+    git = git.using(NOT_SPARSE)
+    marked = [line for line in git.fields("ls-files", "-z", "-v") if line[0] in "Ssh"]
+    skipped = [x[2:] for x in marked if x[0] in "Ss" and os.path.lexists(f"{git.folder}/{x[2:]}")]
+    assumed = [line[2:] for line in marked if line[0] in "sh" and assumed_too]
+    for flag, paths in (("--no-skip-worktree", skipped), ("--no-assume-unchanged", assumed)):
+        if paths:
+            git.run("update-index", flag, "-z", "--stdin", stdin=nul_joined(paths))
 
-    New nested repositories and all at or below `left_out` are passed over. Paths in `also` are
-    added even if git ignores them.
-    """
-    listed = git.fields("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-    prefixes = tuple(f"{path.removesuffix('/')}/" for path in left_out)
-    paths = {p for p in listed if not p.endswith("/") and not f"{p}/".startswith(prefixes)}
-    # What a file or folder has replaced must leave the index before the new thing can enter.
-    gone = {path for path in paths if _is_gone(git.folder, path)}
-    for action, chosen in (("--force-remove", gone), ("--add", {*paths, *also} - gone)):
-        if chosen:
-            arguments = (action, "--remove", "--replace", "-z", "--stdin")
-            git.run("update-index", *arguments, stdin=nul_joined(sorted(chosen)))
+
+def tree_of_files(git: Git, is_left_out: Callable[[str], bool] = lambda _: False) -> str:
+    """Do what `git add --all` does, less new repositories and what is left out, and write it."""
+    git = git.using(NOT_SPARSE)
+    git.run("add", "--update")
+    listed = git.fields("ls-files", "-z", "--others", "--exclude-standard")
+    if new := [path for path in listed if not (path.endswith("/") or is_left_out(path))]:
+        adding = ("--add", "--remove", "--replace", "-z", "--stdin")
+        git.run("update-index", *adding, stdin=nul_joined(new))
     return git.text("write-tree")
 
 
-def _is_gone(root: Path, path: str) -> bool:
-    where = root / path
-    if Path(os.path.realpath(where.parent)) != root.resolve() / Path(path).parent:
-        return True
-    return not (where.is_symlink() or where.is_file() or (where / ".git").exists())
+def submodules(git: Git) -> list[str]:
+    staged = git.fields("ls-files", "-z", "--stage")
+    return [line.partition("\t")[2] for line in staged if line.startswith(SUBMODULE)]
 
 
 def differences(git: Git, old: str, new: str) -> dict[str, tuple[Entry, Entry]]:
-    fields = git.fields("diff-tree", "-r", "-z", "--no-renames", old, new)
-    found = {}
+    if old == new:
+        return {}
+    listing = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields, found = git.fields(*listing, old, new), {}
     for facts, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old_blob, new_blob, _ = facts[1:].split()
         found[path] = (Entry(old_mode, old_blob), Entry(new_mode, new_blob))
     return found
 
 
-def commit_tree(git: Git, tree: str, parent: str | None, message: str) -> str:
-    if git.attempt("var", "GIT_AUTHOR_IDENT").returncode:
-        git = git.using(GIT_AUTHOR_NAME=_NAME, GIT_AUTHOR_EMAIL=_EMAIL)
-    if git.attempt("var", "GIT_COMMITTER_IDENT").returncode:
-        git = git.using(GIT_COMMITTER_NAME=_NAME, GIT_COMMITTER_EMAIL=_EMAIL)
-    parents = ["-p", parent] if parent else []
-    text = message.replace("\0", "").rstrip() + "\n"
-    return git.text(
-        "commit-tree", "--no-gpg-sign", *parents, tree, stdin=text.encode(errors="replace")
-    )
+def tree_with(git: Git, commit: str, entries: Mapping[str, Entry], scratch_in: Path) -> str:
+    """The commit's tree, with these paths changed."""
+    lines = sorted(f"{entry.mode} {entry.blob}\t{path}" for path, entry in entries.items())
+    with _index_of(git, commit, scratch_in) as (git, _):
+        git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+        return git.text("write-tree")
 
 
-def ref_word(text: str, unique: str) -> str:
-    """One part of a branch name: readable, valid whatever `text` is, and distinct for `unique`."""
-    slug = re.sub(r"[^a-z0-9]+", "-", text[:200].lower()).strip("-")[:40].rstrip("-")
-    suffix = hashlib.sha256(unique.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{slug}-{suffix}" if slug else suffix
+def merged_tree(git: Git, base: str, ours: str, theirs: str) -> str | None:
+    """None if the two commits conflict. No checkout is touched."""
+    git = git.using(GIT_DIR=git.text("rev-parse", "--absolute-git-dir"))
+    with _index_of(git, ours, None) as (git, scratch):
+        (files := scratch / "files").mkdir()
+        git = git.using(GIT_WORK_TREE=files).inside(files)
+        if git.attempt("merge-recursive", base, "--", ours, theirs).returncode:
+            return None
+        return git.text("write-tree")
 
 
-def branch_tip(root: Path, branch: str) -> str | None:
-    return Git(root).commit_of(f"refs/heads/{branch}")
+def commit_tree(
+    git: Git, tree: str, parents: Sequence[str], message: str, identity_of: Git | None = None
+) -> str:
+    for role in ("AUTHOR", "COMMITTER"):
+        said = (identity_of or git).attempt("var", f"GIT_{role}_IDENT").stdout
+        known = re.match(r"(.+) <(.*)> ", os.fsdecode(said))
+        name, email = known.groups() if known else (NAME, EMAIL)
+        git = git.using(**{f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": email})
+    flags = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+    text = (message.replace("\0", "").rstrip() + "\n").encode(errors="replace")
+    return git.using("i18n.commitEncoding=UTF-8").text("commit-tree", *flags, tree, stdin=text)
 
 
-def is_checked_out(root: Path, branch: str) -> bool:
-    holder = Git(root).text("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
-    return bool(holder)
+def manifest_between(
+    git: Git, old: str, new: str, archive: Archive, *, with_filtered: bool = True
+) -> Manifest:
+    """What two commits differ by. The files go into the archive, and submodules are only named.
+
+    Unless `with_filtered`, no filter is run, and the files that have one are only named too.
+    """
+    changed = differences(git, old, new)
+    unread = [] if with_filtered else _filtered(git, list(changed))
+    for path in unread:
+        del changed[path]
+    unread += [path for path, sides in changed.items() if SUBMODULE in (e.mode for e in sides)]
+    before = _checked_out(git, old, [p for p, (was, _) in changed.items() if was.is_file], archive)
+    after = _checked_out(git, new, [p for p, (_, now) in changed.items() if now.is_file], archive)
+    edits = [Edit(path, before.get(path), after.get(path)) for path in sorted(changed)]
+    real = [edit for edit in edits if edit.before != edit.after]
+    commits = log(git, [new], [old], "--first-parent") if old != new else []
+    return Manifest(str(git.folder), real, commits, sorted(unread))
 
 
-def delete_branch(root: Path, branch: str) -> None:
-    if is_checked_out(root, branch):
-        raise GitError(f"{branch} is checked out. Switch to another branch, then discard it.")
-    Git(root).run("update-ref", "-d", f"refs/heads/{branch}")
+def _filtered(git: Git, paths: list[str]) -> list[str]:
+    said = git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths))
+    return [
+        path for path, value in zip(said[::3], said[2::3], strict=True) if value != "unspecified"
+    ]
 
 
-class Bundle(NamedTuple):
-    """One ref and its commits. `shallow` lists where a shallow clone's history is cut off."""
-
-    ref: str
-    data: bytes
-    shallow: bytes
-
-
-def make_bundle(root: Path, ref: str, since: str | None = None) -> Bundle:
-    """`since` is a commit that the other side already has."""
-    git = Git(root)
-    data = git.run("bundle", "create", "--quiet", "-", ref, *([f"^{since}"] if since else []))
-    cut = root / git.text("rev-parse", "--git-path", "shallow")
-    return Bundle(ref, data, cut.read_bytes() if cut.exists() and not since else b"")
+def _checked_out(
+    git: Git, commit: str, paths: list[str], archive: Archive
+) -> dict[str, Version | None]:
+    if not paths:
+        return {}
+    with _index_of(git, commit, archive.folder.parent) as (git, scratch):
+        prefix = f"--prefix={scratch}/files/"
+        git.run("checkout-index", "-z", "--stdin", prefix, stdin=nul_joined(paths))
+        return {path: archive.add_path(scratch / "files" / path) for path in paths}
 
 
-def receive_bundle(root: Path, bundle: Bundle) -> None:
-    """Add the commits and the ref to the repository at `root`, which is made if there is none."""
-    git = Git(root)
-    if not (root / ".git").exists():
-        root.mkdir(parents=True, exist_ok=True)
-        git.run("init", "--template=")
-    if bundle.shallow:
-        (root / ".git/shallow").write_bytes(bundle.shallow)
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(bundle.data)
-        file.flush()
-        commit = git.text("bundle", "unbundle", file.name).split()[0]
-    git.run("update-ref", bundle.ref, commit)
+@contextlib.contextmanager
+def _index_of(git: Git, commit: str, scratch_in: Path | None) -> Iterator[tuple[Git, Path]]:
+    """git with an index that holds the commit, and the temporary folder that this is in."""
+    with tempfile.TemporaryDirectory(dir=scratch_in) as scratch:
+        git = git.using(NOT_SPARSE, GIT_INDEX_FILE=f"{scratch}/index")
+        git.run("read-tree", commit)
+        yield git, Path(scratch)

@@ -1,97 +1,152 @@
-"""What has changed: in a checkout since its baseline, or between two commits."""
+"""What has changed in a folder since its baseline."""
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import stat
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from claude_orchestrator.workspace.baseline import (
-    CHANGED,
+from claude_orchestrator.workspace.baseline import Baseline, touched_ignored
+from claude_orchestrator.workspace.git import SnapshotGit, as_lines, nul_joined
+from claude_orchestrator.workspace.history import made_and_dropped
+from claude_orchestrator.workspace.stamps import (
     INODE,
     MODE,
     MODIFIED,
     SIZE,
-    Baseline,
+    USER,
     Stamp,
+    birth_ns,
+    is_folder,
     is_repository,
-    touched_ignored,
+    is_within,
     walk,
 )
-from claude_orchestrator.workspace.commits import differences
-from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
 
 def record_changes(baseline: Baseline, archive: Archive, *, until: float | None = None) -> None:
     """Write the archive's manifest. Files touched after the time `until` count as uncovered."""
-    root = Path(baseline.root)
-    stamps, uncovered = _stamps_now(baseline, archive)
-    hidden = tuple(f"{folder}/" for folder in uncovered)
+    root, before = Path(baseline.root), baseline.stamps
+    is_moved_in = _moved_in_test(baseline)
+    stamps, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
     touched = [
         path
-        for path, stamp in baseline.stamps.items()
+        for path, stamp in before.items()
         if (stamps.get(path) != stamp or (path in baseline.copied and baseline.is_recent(stamp)))
-        and not path.startswith(hidden)
+        and not is_within(path.rpartition("/")[0], unreadable)
     ]
     earlier = _earlier_versions(baseline, archive, touched)
-    edits = []
-    for path in sorted([*touched, *(stamps.keys() - baseline.stamps.keys())]):
-        stamp = stamps.get(path)
-        is_file = stamp is not None and not stat.S_ISDIR(stamp[MODE])
-        too_late = is_file and stamp and until is not None and stamp[CHANGED] > until * 1e9
-        if too_late or (path in baseline.stamps and path not in earlier):
+    edits, moved_in = [], []
+    for path in sorted([*touched, *(stamps.keys() - before.keys())]):
+        stamp, was = stamps.get(path), earlier.get(path)
+        if path in before and was is None:
             uncovered.add(path)
             continue
         try:
-            edit = Edit(path, earlier.get(path), stamp and archive.add_path(root / path))
+            edit = Edit(path, was, stamp and archive.add_path(root / path))
         except PermissionError:
-            uncovered.add(path)
+            edit, stamp = Edit(path, was, None), None
+            unreadable.add(path)
+        if edit.before == edit.after:
             continue
-        if edit.before != edit.after:
+        files = edit.without_folders()
+        is_late = until is not None and _changed_ns(root, path) > until * 1e9
+        is_older = bool(stamp and files.after and is_moved_in(path, stamp))
+        if not (is_late or path in unreadable or (is_older and not was)):
             edits.append(edit)
-    uncovered.update(touched_ignored(baseline))
-    commits = _commits_between(Git(root), baseline.head, "HEAD") if root.is_dir() else []
-    archive.write(Manifest(baseline.root, edits, commits, sorted(uncovered)))
+            moved_in += [path] if is_older else []
+        elif files.before or files.after or path in unreadable:
+            uncovered.add(path)
+            if files.before and path in baseline.copied:
+                _keep_earlier(archive, path, files.before)
+    uncovered.update(touched_ignored(baseline), unreadable)
+    manifest = Manifest(baseline.root, edits, [], sorted(uncovered), moved_in=moved_in)
+    if baseline.refs is not None and os.path.lexists(root / ".git"):
+        made, dropped = made_and_dropped(SnapshotGit(root), baseline.refs, until)
+        manifest = manifest._replace(commits=made, dropped=dropped)
+    ours = (os.geteuid(), os.getegid())
+    owners = {edit.path: before[edit.path][USER:] for edit in edits if edit.before}
+    archive.write(manifest._replace(owners={p: o for p, o in owners.items() if o != ours}))
 
 
-def _commits_between(git: Git, start: str | None, end: str) -> list[tuple[str, str]]:
-    """Id and subject of each commit, oldest first. There are none while `end` does not exist."""
-    span = f"{start}..{end}" if start else end
-    listed = git.attempt("rev-list", "--reverse", "--format=%s", span, "--").stdout
-    lines = listed.decode(errors="replace").split("\n")
-    return [(a.removeprefix("commit "), b) for a, b in zip(lines[::2], lines[1::2], strict=False)]
+def _changed_ns(root: Path, path: str) -> int:
+    """When it last changed. For one that is gone, only the folder that held it can tell."""
+    present = next(filter(os.path.lexists, (root / path, *(root / path).parents)))
+    return present.lstat().st_ctime_ns
 
 
-def _stamps_now(baseline: Baseline, archive: Archive) -> tuple[dict[str, Stamp], set[str]]:
+def _keep_earlier(archive: Archive, path: str, version: Version) -> None:
+    """No revert will bring this version back, and git may not have it."""
+    kept = archive.folder / "before" / path
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    kept.write_bytes(archive.content(version))
+
+
+def _moved_in_test(baseline: Baseline) -> Callable[[str, Stamp], bool]:
+    """Tells what is older than the job, and came from a place whose files we have not kept."""
+    root = Path(baseline.root)
+
+    @functools.cache
+    def kept_inodes() -> set[int]:
+        kept = baseline.in_git.keys() | baseline.copied.keys()
+        return {s[INODE] for path, s in baseline.stamps.items() if path in kept or is_folder(s)}
+
+    @functools.cache
+    def has_other_disk() -> bool:
+        places = filter(os.path.exists, (root / path for path in ("", *baseline.ignored)))
+        return len({os.stat(place).st_dev for place in places}) > 1
+
+    def is_moved_in(path: str, stamp: Stamp) -> bool:
+        born = birth_ns(root / path)
+        # A move from another disk makes a new file, which keeps only the time of its last edit.
+        if born is None or (stamp[MODIFIED] < born and has_other_disk()):
+            born = stamp[MODIFIED]
+        if not baseline.is_earlier(born) or stamp[INODE] in kept_inodes():
+            return False
+        return is_folder(stamp) or os.lstat(root / path).st_nlink == 1
+
+    return is_moved_in
+
+
+def _stamps_now(
+    baseline: Baseline, archive: Archive, is_moved_in: Callable[[str, Stamp], bool]
+) -> tuple[dict[str, Stamp], set[str], set[str]]:
+    """The stamps, what is not looked into, and the folders that cannot be read."""
     root, before = Path(baseline.root), baseline.stamps
-    uncovered = set(baseline.unseen)
-    moved_ignored = set(baseline.ignored.values())
+    if baseline.refs is None:
+        stamps, unreadable = baseline.patterns.stamps([""])
+        return stamps, set(), {*unreadable, *baseline.unseen}
+    unseen, ignored = set(baseline.unseen), set(baseline.ignored)
 
     def is_known(folder: str) -> bool:
-        return folder in before and stat.S_ISDIR(before[folder][MODE]) and folder not in uncovered
+        return folder in before and is_folder(before[folder]) and folder not in unseen
 
     def sift(stamps: dict[str, Stamp]) -> list[str]:
         """Drop the new paths that are none of our business, and return the new folders left."""
         new = {path: stamps[path] for path in stamps.keys() - before.keys()}
         for path in _ignored_at_start(baseline, archive, new):
+            ignored.add(path)
             del stamps[path], new[path]
         for path, stamp in new.items():
-            is_nested = stat.S_ISDIR(stamp[MODE]) and is_repository(root, path)
-            if is_nested or (stamp[INODE], stamp[MODIFIED]) in moved_ignored:
-                uncovered.add(path)
+            if is_folder(stamp) and (is_repository(root, path) or is_moved_in(path, stamp)):
+                unseen.add(path)
                 del stamps[path]
-        folders = (path for path, stamp in stamps.items() if stat.S_ISDIR(stamp[MODE]))
-        return [path for path in folders if path not in uncovered and not is_known(path)]
+        folders = (path for path, stamp in stamps.items() if is_folder(stamp))
+        return [path for path in folders if path not in unseen and not is_known(path)]
 
     # New folders are entered only once they are known not to be ignored, as node_modules is.
     stamps, unreadable = walk(root, [""], baseline.ignored, is_known)
     inner, also_unreadable = walk(root, sift(stamps), (), lambda f: not is_repository(root, f))
     sift(inner)
-    return stamps | inner, uncovered | {*unreadable, *also_unreadable}
+    tracked, closed = baseline.patterns.stamps(ignored | unseen)
+    # A repository that the job made stays named, since its history is not covered.
+    unseen -= tracked.keys() & before.keys()
+    return stamps | inner | tracked, unseen, {*unreadable, *also_unreadable, *closed}
 
 
 def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp]) -> list[str]:
@@ -104,9 +159,9 @@ def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp
                 os.makedirs(os.path.dirname(f"{shadow}/{path}"), exist_ok=True)
                 Path(shadow, path).write_bytes(archive.content(version))
         for path, stamp in new.items():
-            if stat.S_ISDIR(stamp[MODE]):
+            if is_folder(stamp):
                 os.makedirs(f"{shadow}/{path}", exist_ok=True)
-        git = Git(Path(shadow), GIT_DIR=f"{baseline.root}/.git", GIT_WORK_TREE=shadow)
+        git = SnapshotGit(Path(shadow), GIT_DIR=f"{baseline.root}/.git", GIT_WORK_TREE=shadow)
         # "./" keeps a name that starts with ":" from being read as pathspec magic.
         paths = nul_joined(f"./{path}" for path in new)
         asking = ("check-ignore", "--no-index", "--stdin", "-z")
@@ -127,8 +182,8 @@ def _earlier_versions(
     wanted = [path for path in paths if path in baseline.in_git]
     if not wanted or not os.path.isdir(baseline.root):
         return versions
-    names = "".join(f"{baseline.in_git[path]}\n" for path in wanted).encode()
-    git = Git(Path(baseline.root))
+    names = as_lines(baseline.in_git[path] for path in wanted)
+    git = SnapshotGit(Path(baseline.root))
     answers = io.BytesIO(git.attempt("cat-file", "--batch=%(objectsize)", stdin=names).stdout)
     for path in wanted:
         size = answers.readline().strip()
@@ -138,42 +193,3 @@ def _earlier_versions(
                 mode = stat.S_IFLNK if stat.S_ISLNK(modes[path]) else modes[path]
                 versions[path] = archive.add_bytes(mode, content)
     return versions
-
-
-def manifest_between(
-    root: str, old: str, new: str, archive: Archive, *, with_filtered: bool = True
-) -> Manifest:
-    """What two commits differ by. The files go into the archive.
-
-    Unless `with_filtered`, no filter is run, and the files that have one are only named.
-    """
-    git = Git(Path(root))
-    changed = differences(git, old, new)
-    unread = [] if with_filtered else _filtered(git, list(changed))
-    for path in unread:
-        del changed[path]
-    before = _checked_out(git, old, [p for p, (was, _) in changed.items() if was.is_file], archive)
-    after = _checked_out(git, new, [p for p, (_, now) in changed.items() if now.is_file], archive)
-    edits = [Edit(path, before.get(path), after.get(path)) for path in sorted(changed)]
-    real = [edit for edit in edits if edit.before != edit.after]
-    return Manifest(root, real, _commits_between(git, old, new), unread)
-
-
-def _filtered(git: Git, paths: list[str]) -> list[str]:
-    said = git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths))
-    return [
-        path for path, value in zip(said[::3], said[2::3], strict=True) if value != "unspecified"
-    ]
-
-
-def _checked_out(
-    git: Git, commit: str, paths: list[str], archive: Archive
-) -> dict[str, Version | None]:
-    if not paths:
-        return {}
-    with tempfile.TemporaryDirectory(dir=archive.folder.parent) as scratch:
-        git = git.using(GIT_INDEX_FILE=f"{scratch}/index")
-        git.run("read-tree", commit)
-        prefix = f"--prefix={scratch}/files/"
-        git.run("checkout-index", "-z", "--stdin", prefix, stdin=nul_joined(paths))
-        return {path: archive.add_path(f"{scratch}/files/{path}") for path in paths}

@@ -11,7 +11,7 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.text import one_line
-from claude_orchestrator.workspace import commits
+from claude_orchestrator.workspace import branches, commits
 from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES, Git
 from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
 
@@ -25,7 +25,7 @@ def plan_worktree(
     return WorktreePlan(
         root=str(root),
         home=str(store.area("worktrees") / job_id),
-        branch=f"claude-run/{commits.ref_word(title, job_id)}",
+        branch=f"claude-run/{branches.ref_word(title, job_id)}",
         base=start,
         start=start,
         message=commit_message(message, title),
@@ -35,37 +35,38 @@ def plan_worktree(
 def worktree_of(job: store.JobFolder) -> WorktreePlan | None:
     """The worktree that a job has had, if it got as far as having one."""
     plan = job.read("spec", WorkspaceSpec).worktree
-    if plan and not plan.base and job.has("worktree"):
+    if plan and job.has("worktree"):
         plan = job.read("worktree", WorktreePlan)
     return plan if plan and plan.base else None
 
 
-def plan_follow_up(
-    job: store.JobFolder, earlier: WorktreePlan, *, had_work: bool, title: str, message: str | None
-) -> WorktreePlan:
-    """The folder and branch of an earlier job again, from whatever the branch holds now."""
-    root, branch = Path(earlier.root), earlier.branch
+def plan_follow_up(job: store.JobFolder, earlier: WorktreePlan, new: WorktreePlan) -> WorktreePlan:
+    """The folder and branch of an earlier job again. `new` is the plan for starting afresh."""
+    plan = plan_fork(job, earlier, new)
+    if branches.checked_out_in(Path(earlier.root), earlier.branch):
+        raise GitError(
+            f"{earlier.branch} is checked out. Switch to another branch, so that it can move."
+        )
+    # A batch's folder is its own, to use or remove at any time.
+    is_reused = job.read("spec", WorkspaceSpec).reuse_worktree
+    return plan.replace(home=new.home if is_reused else earlier.home, branch=earlier.branch)
+
+
+def plan_fork(job: store.JobFolder, earlier: WorktreePlan, new: WorktreePlan) -> WorktreePlan:
+    """The `new` folder and branch, from whatever an earlier job's branch holds now."""
+    root = Path(earlier.root)
     if job.unsaved.exists():
         raise GitError(
             f"The work of {job.job_id} was not committed, and the next turn would lack it. Commit "
-            f"the files that you want from {job.unsaved} to the branch {branch}, then move that "
-            "folder away and try again."
+            f"the files that you want from {job.unsaved} to the branch {earlier.branch}, then "
+            "move that folder away and try again."
         )
-    tip = commits.branch_tip(root, branch)
-    if tip is None and had_work:
-        raise GitError(f"The branch {branch} was deleted, so its work cannot go on. Start afresh.")
-    if tip is None and Git(root).commit_of(earlier.base) is None:
-        raise GitError(f"The commit {earlier.base} is no longer in {root}. Start afresh.")
-    if commits.is_checked_out(root, branch):
-        raise GitError(f"{branch} is checked out. Switch to another branch, so that it can move.")
-    # A batch's folder is its own, to use or remove at any time.
-    is_reused = job.read("spec", WorkspaceSpec).reuse_worktree
-    return earlier.replace(
-        home=str(store.area("worktrees") / job.job_id) if is_reused else earlier.home,
-        start=tip or earlier.base,
-        message=commit_message(message, title),
-        earlier=[*earlier.earlier, job.job_id],
-    )
+    start = branches.branch_tip(root, earlier.branch) or Git(root).commit_of(earlier.base)
+    plan = new.replace(earlier=[*earlier.earlier, job.job_id])
+    if start is None:
+        return plan  # It did no work, and gc has taken the uncommitted work that it started from.
+    foreign = start != earlier.base and branches.has_foreign(start, plan.earlier)
+    return plan.replace(base=earlier.base, start=start, has_foreign=foreign)
 
 
 def await_base(job: store.JobFolder, plan: WorktreePlan | None) -> None:

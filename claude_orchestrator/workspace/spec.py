@@ -17,7 +17,8 @@ class WorktreePlan(Record):
         base: The commit that `changes` is measured from. If it is empty, the keeper makes one of
             the checkout as it is.
         start: The commit that this job starts from: `base`, or the branch's tip in a follow-up.
-        earlier: The jobs that worked on the branch before this one.
+        earlier: The jobs whose work `start` holds.
+        has_foreign: Whether `start` also holds commits, after `base`, that no job made.
     """
 
     root: str
@@ -27,6 +28,7 @@ class WorktreePlan(Record):
     start: str
     message: str
     earlier: Sequence[str] = ()
+    has_foreign: bool = False
 
     @property
     def folder(self) -> Path:
@@ -40,9 +42,15 @@ class WorkspaceSpec(Record):
         cwd: Where the work happens: in the worktree, if there is one.
         setup: A command that prepares a worktree.
         reuse_worktree: Leave the worktree's folder in place afterwards, for another job.
+        track: The ignored files to cover too, as the option gives them.
+        shell: Whether Claude has Bash.
+        follows: The job whose conversation this one goes on with.
     """
 
     cwd: str
     worktree: WorktreePlan | None
     setup: str | None
     reuse_worktree: bool = False
+    track: bool | Sequence[str] = False
+    shell: bool = False
+    follows: str | None = None

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import filecmp
 import hashlib
 import io
 import os
-import shutil
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.state import FORMAT
 from claude_orchestrator.records import from_json
 from claude_orchestrator.text import brief
 
+MAX_COPIED_BYTES = 256 * 1024**2
 _CHUNK_BYTES = 1 << 20
 
 
@@ -48,6 +51,11 @@ class Manifest(NamedTuple):
     Attributes:
         branch: Set if they were made in a worktree, and not in `root`.
         earlier: The jobs whose work on that branch is included.
+        has_foreign: Whether `commits` has one that none of our jobs made.
+        tracked: The edited paths that are in no commit on that branch, and that `track` covers.
+        dropped: The id and subject of each commit that was taken off a branch or the stash.
+        owners: The user and group of each path before, where they are not this process's.
+        moved_in: The paths whose new file is older than the job, and was nowhere that we copied.
     """
 
     root: str
@@ -56,6 +64,11 @@ class Manifest(NamedTuple):
     uncovered: list[str]
     branch: str | None = None
     earlier: Sequence[str] = ()
+    has_foreign: bool = False
+    tracked: Sequence[str] = ()
+    dropped: Sequence[Sequence[str]] = ()
+    owners: Mapping[str, Sequence[int]] = MappingProxyType({})
+    moved_in: Sequence[str] = ()
 
 
 class Archive:
@@ -79,13 +92,19 @@ class Archive:
                 raise TypeError("a path or a commit is no text")
             # The edits may be very many, so they skip the slower, general check.
             rest = from_json(Manifest, {**data, "edits": [], "commits": []})
+            if any(len(pair) != 2 for pair in (*rest.dropped, *rest.owners.values())):
+                raise TypeError("a dropped commit or an owner is no pair")
             return rest._replace(edits=edits, commits=commits)
         except (KeyError, TypeError, ValueError) as error:
             raise store.damaged(path, repr(error)) from error
 
     def write(self, manifest: Manifest, name: str = "manifest") -> None:
         self.folder.mkdir(exist_ok=True)
-        store.write_json(self.folder / f"{name}.json", {"format": FORMAT, **manifest._asdict()})
+        fields = manifest._replace(owners=dict(manifest.owners))._asdict()
+        store.write_json(self.folder / f"{name}.json", {"format": FORMAT, **fields})
+
+    def forget(self, name: str) -> None:
+        (self.folder / f"{name}.json").unlink(missing_ok=True)
 
     def blob(self, version: Version) -> Path:
         return self.blobs / version.digest
@@ -101,7 +120,7 @@ class Archive:
         return content
 
     def add_bytes(self, mode: int, content: bytes) -> Version:
-        return Version(mode, self._add(io.BytesIO(content)))
+        return self.add_file(mode, io.BytesIO(content))
 
     def add_path(self, path: str | Path) -> Version | None:
         """Keep a copy of what is at `path`, which is never followed as a link."""
@@ -115,7 +134,7 @@ class Archive:
         except (FileNotFoundError, NotADirectoryError):
             return None
         with source:
-            return Version(mode, self._add(source))
+            return self.add_file(mode, source)
 
     def keep_only(self, edits: Iterable[Edit]) -> None:
         needed = {
@@ -125,14 +144,34 @@ class Archive:
             if blob.name not in needed:
                 blob.unlink()
 
-    def copy_blobs(self, other: Archive) -> None:
-        if other.blobs.exists():
-            shutil.copytree(other.blobs, self.blobs, dirs_exist_ok=True)
+    def borrow(self, other: Archive, edits: Iterable[Edit]) -> None:
+        """Take over the other archive's contents for these edits."""
+        for version in {v for edit in edits for v in (edit.before, edit.after) if v and v.digest}:
+            self.add_bytes(version.mode, other.content(version))
+        self.share_with([other])
 
-    def _add(self, source: IO[bytes]) -> str:
-        os.makedirs(self.blobs, exist_ok=True)
-        digest, draft = hashlib.sha256(), f"{self.blobs}/.{os.urandom(8).hex()}"
+    def share_with(self, others: Sequence[Archive]) -> None:
+        """Turn each content that one of the others has too into a hard link to theirs."""
+        for blob in list(self.blobs.glob("[!.]*")) if others else ():
+            theirs = (other.blobs / blob.name for other in others)
+            # It only saves room, so a disk that has no links is no error.
+            with contextlib.suppress(OSError):
+                same = next(filter(Path.exists, theirs), blob)
+                if not same.samefile(blob) and filecmp.cmp(same, blob, shallow=False):
+                    os.link(same, draft := self._draft())
+                    os.replace(draft, blob)
+
+    def add_file(self, mode: int, source: io.BufferedIOBase) -> Version:
+        """Nothing is written if the content is here already, so that works on a full disk too."""
+        version = Version(mode, _digest(source))
+        with contextlib.suppress(FileNotFoundError), open(self.blob(version), "rb") as known:
+            if _digest(known) == version.digest:
+                return version
+        source.seek(0)
+        # The file may have changed since, so the copy is named by its own digest.
+        digest, draft = hashlib.sha256(), self._draft()
         with store.storing(self.blobs):
+            os.makedirs(self.blobs, exist_ok=True)
             try:
                 with open(draft, "wb") as copy:
                     while chunk := source.read(_CHUNK_BYTES):
@@ -142,11 +181,26 @@ class Archive:
                 Path(draft).unlink(missing_ok=True)
                 raise
             os.replace(draft, f"{self.blobs}/{digest.hexdigest()}")
-        return digest.hexdigest()
+        return Version(mode, digest.hexdigest())
+
+    def _draft(self) -> str:
+        return f"{self.blobs}/.{os.urandom(8).hex()}"
 
 
 def archive_of(folder: store.JobFolder) -> Archive:
     return Archive(folder.path / "changes")
+
+
+def archives_of(job_ids: Sequence[str]) -> list[Archive]:
+    """Those of jobs that are given oldest first, in the reverse order. Some may not exist."""
+    return [archive_of(store.JobFolder.of(job_id)) for job_id in reversed(job_ids)]
+
+
+def _digest(source: io.BufferedIOBase) -> str:
+    digest = hashlib.sha256()
+    while chunk := source.read(_CHUNK_BYTES):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _version(stored: Any) -> Version | None:

@@ -1,28 +1,25 @@
-"""A worktree of our own, outside the checkout, whose work ends as one commit on a branch."""
+"""A worktree of our own, outside the checkout, whose work ends as one commit."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import shutil
-import stat
-import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from claude_orchestrator.errors import GitError, StoreError
-from claude_orchestrator.jobs import locks, programs, store
-from claude_orchestrator.workspace import commits
-from claude_orchestrator.workspace.baseline import MODE, is_repository, walk
-from claude_orchestrator.workspace.compare import manifest_between
-from claude_orchestrator.workspace.git import Git, nul_joined
-from claude_orchestrator.workspace.spec import WorktreePlan
-from claude_orchestrator.workspace.versions import Archive, Manifest
-
-# Tools make these again by themselves. A folder with a CACHEDIR.TAG says the same of itself.
-_CACHES = ("__pycache__", "node_modules", ".venv")
+from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace import commits, gitdir, outside
+from claude_orchestrator.workspace.branches import usable_name
+from claude_orchestrator.workspace.copying import copy_ignored
+from claude_orchestrator.workspace.git import Git, as_lines, nul_joined
+from claude_orchestrator.workspace.history import refs_of
+from claude_orchestrator.workspace.patterns import Patterns
+from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
+from claude_orchestrator.workspace.stamps import is_folder, is_within, walk
+from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES
 
 
 class WorktreeState(WorktreePlan):
@@ -30,65 +27,113 @@ class WorktreeState(WorktreePlan):
 
     Attributes:
         ready: The tree after setup. What differs from it is the work.
-        sidelined: What no commit could hold then. It stays out even if the work stops ignoring it.
+        sidelined: The marks of what no commit could hold then. It stays out even if the work stops
+            ignoring it.
         litter: The blob of each file that a check created, which is not part of the work.
+        tip: The commit of the finished work. Once there is one, the files are not read again.
+        uncovered: What that commit cannot hold.
+        is_saved: Whether the branch and the changes have all the work.
     """
 
-    ready: str | None
+    ready: str | None = None
     sidelined: dict[str, str]
     litter: dict[str, str]
+    tip: str | None = None
+    uncovered: Sequence[str] = ()
+    is_saved: bool = False
+
+
+class _Notes(Record):
+    """What a worktree keeps in its home, for each job that uses it. All is as setup left it.
+
+    Attributes:
+        admin: Its git directory.
+        common: In an earlier release, the user's git directory, with which it is registered.
+        made_from: What it was made from and with.
+        bare: The folders that hold no file of git's, which a reset would remove.
+        branch: The ref of the latest job's own branch.
+        refs: All but HEAD and that branch.
+    """
+
+    admin: str | None = None
+    common: str | None = None
+    made_from: Sequence[object] = ()
+    ready: str | None = None
+    bare: Sequence[str] = ()
+    sidelined: dict[str, str] | None = None
+    branch: str = ""
+    refs: dict[str, str] | None = None
+    fingerprint: str = ""
 
 
 class Worktree:
-    """Its life is `fix_base`, `open`, setup, `mark_ready`, the work, `commit` and `publish`.
+    """Its life is `open`, setup, `mark_ready`, the work, `commit` and `remove`.
 
-    HEAD stays detached, so the branch is never held. Saving names the repository outright, so a
-    damaged `.git` file cannot send it to the user's checkout.
+    Our own git commands name its git directory outright, so a damaged `.git` file cannot send them
+    to the user's checkout.
     """
 
-    def __init__(self, state: WorktreeState) -> None:
+    def __init__(self, state: WorktreeState, spec: WorkspaceSpec) -> None:
         self.state = state
         self.folder = state.folder
+        self.track = Patterns(spec.track, self.folder, Path(spec.cwd))
+        self._spec = spec
         self._root = Path(state.root)
         self._home = Path(state.home)
         self._index = self._home / "index"
+        self._notes = _notes_in(self._home)
 
-    def fix_base(self) -> None:
-        """Make a commit of the checkout as it is, unless the plan names one to start from."""
-        if not self.state.base:
-            commit = commits.starting_commit(self._root, None)
-            self.state = self.state.replace(base=commit, start=commit)
+    @property
+    def gitdir(self) -> Path:
+        return Path(self._notes.admin or self._home / "git")
 
-    def open(self, setup: str | None) -> bool:
+    @property
+    def git(self) -> Git:
+        return Git(self.folder, GIT_DIR=self.gitdir, GIT_WORK_TREE=self.folder)
+
+    def open(self) -> bool:
         """Make the folder hold `start`. Returns whether `setup` has yet to run in it."""
-        if self.is_intact() and self._reset(setup):
-            return False
-        self._create()
-        Git(self.folder).run("reset", "--quiet", "--hard")
-        shutil.copy2(Path(self._notes()["admin"], "index"), self._index)
-        self._copy_included_files()
-        return setup is not None
+        with contextlib.suppress(GitError):
+            if self.is_intact() and self._reset():
+                return False
+        self.remove()
+        self.state = self.state.replace(sidelined={})
+        gitdir.create(self._root, self.folder, self.gitdir, self.state.start)
+        self._note(admin=str(self.gitdir))
+        self._start_branch(refs_of(self.git))
+        self.git.using("checkout.workers=0").run("read-tree", "--reset", "-u", "HEAD")
+        cwd = self._root / Path(self._spec.cwd).relative_to(self.folder)
+        copy_ignored(self._root, self.folder, Patterns(self._spec.track, self._root, cwd))
+        return self._spec.setup is not None
 
-    def mark_ready(self, setup: str | None) -> None:
+    def mark_ready(self) -> None:
         ready = self._files_as_tree()
-        marks = _outside_git(self._shadow())
-        self.state = self.state.replace(ready=ready, sidelined=marks)
-        if "ready" not in self._notes():
-            bare = _bare_folders(self._shadow(), marks)
-            self._note(made_from=[self.state.start, setup], ready=ready, bare=bare, sidelined=marks)
+        self.state = self.state.replace(ready=ready, sidelined=self._marks(), litter={})
+        if self._notes.ready is None:
+            shutil.copy2(self._index, self._home / "ready-index")
+            self._note(
+                made_from=self._made_from(),
+                ready=ready,
+                bare=self._bare_folders(),
+                sidelined=self.state.sidelined,
+                refs=self._other_refs(),
+                fingerprint=gitdir.fingerprint(self.gitdir),
+            )
+
+    def forbid_reuse(self) -> None:
+        self._note(made_from=())
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
         """Files that appear during the block, such as a test run's caches, are not the work."""
-        git = self._shadow()
-        before, marks = self._files_as_tree(), _outside_git(git)
+        before, marks = self._files_as_tree(), self._marks()
         try:
             yield
         finally:
             litter, left_out = dict(self.state.litter), dict(self.state.sidelined)
             with programs.patiently():
-                changed = commits.differences(git, before, self._files_as_tree())
-                marks_now = _outside_git(git)
+                changed = commits.differences(self.git, before, self._files_as_tree())
+                marks_now = self._marks()
             for path, (old, new) in changed.items():
                 if not old.is_file or litter.get(path) == old.blob:
                     litter[path] = new.blob
@@ -97,141 +142,180 @@ class Worktree:
                     left_out[path] = mark
             self.state = self.state.replace(litter=litter, sidelined=left_out)
 
-    def commit(self) -> tuple[str, list[str]]:
-        """A commit of the work so far, and the changed paths that no commit can hold."""
-        if self.state.ready is None or not self.folder.is_dir():
-            return self.state.start, []
-        tip = self._commit(self.state.ready)
-        return tip, _changed_outside_git(self.state.sidelined, self._shadow())
-
-    def publish(self, archive: Archive, tip: str, uncovered: list[str]) -> str | None:
-        """Move the branch, and keep what it cannot hold. Returns its name if it has any work."""
-        branch = None if tip == self.state.base else self.state.branch
-        if branch:
-            Git(self._root).run("update-ref", f"refs/heads/{branch}", tip)
-        _move_out(self.folder, uncovered, archive.folder / "uncovered")
-        return branch
-
-    def record(
-        self, archive: Archive, tip: str, uncovered: list[str], *, with_filtered: bool = True
-    ) -> None:
-        """Write down the work up to `tip` as changes."""
-        state = self.state
-        manifest = Manifest(state.root, [], [], [])
-        if tip != state.base:
-            manifest = manifest_between(
-                state.root, state.base, tip, archive, with_filtered=with_filtered
-            )
-        uncovered = sorted([*uncovered, *manifest.uncovered])
-        archive.write(
-            manifest._replace(uncovered=uncovered, branch=state.branch, earlier=state.earlier)
-        )
-
-    def is_intact(self) -> bool:
-        admin = self._notes().get("admin")
-        return admin is not None and _admin_of(self.folder) == admin and os.path.isdir(admin)
-
-    def remove(self) -> None:
-        common = None
-        with contextlib.suppress(GitError):
-            common = self._common
-        remove_worktree(self._home, common)
-
-    @functools.cached_property
-    def _common(self) -> str:
-        """The repository's git directory."""
-        if noted := self._notes().get("common"):
-            return str(noted)
-        said = Git(self._root).text("rev-parse", "--git-common-dir")
-        return str(Path(self._root, said).resolve())
-
-    def _notes(self) -> dict[str, Any]:
-        return _notes_in(self._home)
-
-    def _note(self, **facts: Any) -> None:
-        store.write_json(self._home / "notes.json", {**self._notes(), **facts})
-
-    def _reset(self, setup: str | None) -> bool:
-        """Bring a used folder back to how setup left it. Returns False if that cannot be done."""
-        notes, git = self._notes(), self._shadow()
-        if notes.get("made_from") != [self.state.start, setup]:
-            return False
-        commits.tree_of_files(git, notes["sidelined"])
-        git.run("read-tree", "--reset", "-u", notes["ready"])
-        git.run("clean", "-fdq")
-        for path in notes["bare"]:
-            (self.folder / path).mkdir(parents=True, exist_ok=True)
-        Git(self.folder).run("update-ref", "--no-deref", "HEAD", self.state.start)
-        Git(self.folder).run("reset", "--quiet")
-        return bool(notes["sidelined"].items() <= _outside_git(git).items())
-
-    def _create(self) -> None:
-        self.remove()
-        self.folder.parent.mkdir(parents=True)
-        git = Git(self._root)
-        self._note(common=self._common)
-        with _holding_list(self._common):
-            git.run("worktree", "add", "--detach", "--no-checkout", self.folder, self.state.start)
-            self._note(admin=_admin_of(self.folder))
-
-    def _shadow(self) -> Git:
-        """git on the worktree's files with an index of our own, whatever was done to its own."""
-        git = Git(self.folder, GIT_DIR=self._common, GIT_WORK_TREE=self.folder)
-        return git.using(GIT_INDEX_FILE=self._index)
-
-    def _files_as_tree(self, also: list[str] | None = None) -> str:
-        # One job at a time uses this index, so a lock on it was left by a killed git.
-        self._index.with_suffix(".lock").unlink(missing_ok=True)
-        return commits.tree_of_files(self._shadow(), self.state.sidelined, also or [])
-
-    def _commit(self, ready: str) -> str:
-        forced = []
-        if self.is_intact():
-            listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-            forced = Git(self.folder).fields(*listing)
-        git = self._shadow()
-        changed = commits.differences(git, ready, self._files_as_tree(forced))
+    def commit(self) -> str:
+        """A commit of the work so far, on top of `start`. It is `start` if there is no work."""
+        state, git = self.state, self.git
+        assert state.ready is not None
+        tree, merged = self._files_as_tree(), self._merged_commits()
+        changed = commits.differences(git, state.ready, tree)
         work = {
             path: new
             for path, (old, new) in changed.items()
-            if old.is_file or self.state.litter.get(path) != new.blob
+            if old.is_file or state.litter.get(path) != new.blob
         }
-        entries = sorted(f"{new.mode} {new.blob}\t{path}" for path, new in work.items())
-        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
-            git = git.using(GIT_INDEX_FILE=f"{scratch}/index")
-            git.run("read-tree", self.state.start)
-            git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(entries))
-            tree = git.text("write-tree")
-        if tree == git.text("rev-parse", f"{self.state.start}^{{tree}}"):
-            return self.state.start
-        return commits.commit_tree(git, tree, self.state.start, self.state.message)
+        first = git.text("rev-parse", f"{state.start}^{{tree}}")
+        if state.ready != first or len(work) < len(changed):
+            tree = commits.tree_with(git, state.start, work, self._home)
+        if tree == first and not merged:
+            return state.start
+        parents = [state.start, *merged]
+        return commits.commit_tree(git, tree, parents, state.message, Git(self._root))
 
-    def _copy_included_files(self) -> None:
-        """Bring along the ignored files that `.worktreeinclude` lists."""
-        root = self._root
-        if not (root / ".worktreeinclude").is_file():
+    def outside_paths(self) -> list[str]:
+        """The tops of what no commit holds, as of the latest `commit` or `mark_ready`."""
+        return outside.outside_paths(self.git.using(GIT_INDEX_FILE=self._index))
+
+    def uncovered_paths(self) -> list[str]:
+        """What has changed among those, and is not tracked either."""
+        return outside.changed_paths(self.state.sidelined, self._marks())
+
+    def side_refs(self) -> dict[str, str]:
+        """The refs with work that `commit` leaves out."""
+        known = self._notes.refs
+        if known is None or self.state.ready is None or not self.gitdir.is_dir():
+            return {}
+        git = Git(self.gitdir, GIT_DIR=self.gitdir)
+        now, start = refs_of(git), self.state.start
+        committed = [now.get("HEAD", start)] if self.folder.is_dir() else []
+        names = outside.side_refs(git, {**known, "start": start}, now, committed)
+        return {name: now[name] for name in names}
+
+    def keep_refs(self, refs: Mapping[str, str], bundle: Path) -> None:
+        git = Git(self.gitdir, GIT_DIR=self.gitdir)
+        outside.keep_refs(git, refs, (self._notes.refs or {}).values(), bundle)
+
+    def is_intact(self) -> bool:
+        admin = self._notes.admin
+        return admin is not None and _admin_of(self.folder) == admin and os.path.isdir(admin)
+
+    def move_to(self, target: Path) -> None:
+        """Move the files, and with them the job's own commits and stashes."""
+        takes_history = self.is_intact() and not self._notes.common
+        self.folder.rename(target)
+        if takes_history:
+            (target / ".git").unlink()
+            self.gitdir.rename(target / ".git")
+
+    def remove(self) -> None:
+        remove_worktree(self._home, self._root)
+        self._notes = _Notes()
+
+    def _note(self, **facts: object) -> None:
+        self._notes = self._notes.replace(**facts)
+        store.write_json(self._home / "notes.json", self._notes)
+
+    def _made_from(self) -> list[object]:
+        tracked = [self.track.lines, self._spec.cwd] if self.track.lines else []
+        return [self.state.start, self._spec.setup, tracked]
+
+    def _start_branch(self, refs: Collection[str]) -> None:
+        self.state = self.state.replace(branch=usable_name(self.state.branch, refs))
+        ref = f"refs/heads/{self.state.branch}"
+        self.git.run("update-ref", ref, self.state.start)
+        self.git.run("symbolic-ref", "HEAD", ref)
+        self._note(branch=ref)
+
+    def _other_refs(self) -> dict[str, str]:
+        refs = refs_of(self.git)
+        return {name: tip for name, tip in refs.items() if name not in ("HEAD", self._notes.branch)}
+
+    def _reset(self) -> bool:
+        """Bring a used folder back to how setup left it. Returns False if that cannot be done."""
+        notes = self._notes
+        if not (
+            notes.made_from == self._made_from()
+            and notes.fingerprint == gitdir.fingerprint(self.gitdir)
+            and notes.refs == self._other_refs()
+        ):
+            return False
+        sidelined = notes.sidelined or {}
+        self.state = self.state.replace(sidelined=sidelined)
+        self._files_as_tree()
+        git = self.git.using(GIT_INDEX_FILE=self._index)
+        git.run("read-tree", "--reset", "-u", str(notes.ready))
+        git.run("clean", "-fdq")
+        for path in notes.bare:
+            (self.folder / path).mkdir(parents=True, exist_ok=True)
+        marks = self._marks()
+        shutil.copy2(self._index, self.gitdir / "index")
+        self.git.run("update-ref", "-d", notes.branch)
+        shutil.rmtree(self.gitdir / "logs", ignore_errors=True)
+        self._start_branch(notes.refs or ())
+        self.git.run("reset", "--quiet")
+        return bool(sidelined.items() <= marks.items())
+
+    def _files_as_tree(self) -> str:
+        """What `git add --all` would stage. It is left in an index of our own."""
+        try:
+            return self._staged_from(self.gitdir / "index")
+        except (GitError, FileNotFoundError):
+            # The job may have broken its index, or staged a blob that the user's gc then took.
+            if not (self._home / "ready-index").exists():
+                raise
+            return self._staged_from(self._home / "ready-index")
+
+    def _staged_from(self, index: Path) -> str:
+        # One job at a time uses this index, so a lock on it was left by a killed git.
+        self._index.with_suffix(".lock").unlink(missing_ok=True)
+        shutil.copy2(index, self._index)
+        git, sidelined = self.git.using(GIT_INDEX_FILE=self._index), self.state.sidelined
+        commits.reveal_edits(git, assumed_too=True)
+        if sidelined or self.track.lines:
+            self._unstage_private_files(git)
+        return commits.tree_of_files(git, lambda path: is_within(path, sidelined))
+
+    def _unstage_private_files(self, git: Git) -> None:
+        """Those that `track` covers, and those that were only staged by ceasing to ignore them."""
+        listing = ("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A")
+        added = git.fields(*listing, "--ignore-submodules=all", self.state.start)
+        if not added:
             return
-        git = Git(root)
-        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-from=.worktreeinclude")
-        listed = nul_joined(f"./{path}" for path in git.fields(*listing) if not path.endswith("/"))
-        for path in git.fields("check-ignore", "-z", "--stdin", stdin=listed, ok=(0, 1)):
-            programs.check_stop()
-            target = self.folder / path
-            if target.parent.resolve().is_relative_to(self.folder) and not os.path.lexists(target):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(root / path, target, follow_symlinks=False)
+        forced = set(git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+        private = [path for path in added if path in forced and self.track.covers(path)]
+        private += [p for p in added if p not in forced and is_within(p, self.state.sidelined)]
+        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(private))
+
+    def _merged_commits(self) -> list[str]:
+        """What the job merged or moved on to, which must count as merged in our commit too."""
+        git, start = self.git, self.state.start
+        if self._notes.refs is None:
+            return []
+        refs = refs_of(git)
+        under_way = self.gitdir / "MERGE_HEAD"
+        found = under_way.read_text().split() if under_way.exists() else []
+        if (head := refs.get("HEAD", start)) != start:
+            fetched = (tip for name, tip in refs.items() if name.startswith("refs/remotes/"))
+            known = {start, *self._notes.refs.values(), *fetched}
+            listing = ("rev-list", "--first-parent", "--parents", "--ignore-missing", "--stdin")
+            said = git.text(*listing, stdin=as_lines([head, *(f"^{tip}" for tip in known)]))
+            own = [line.split()[1:] for line in said.splitlines()]
+            found += [parent for parents in own for parent in parents[1:]]
+            found += own[-1][:1] if own else [head]
+        if not (found := list(set(found) - {start})):
+            return []
+        return sorted(set(git.text("merge-base", "--independent", start, *found).split()) - {start})
+
+    def _is_tracked(self, path: str) -> bool:
+        return self.track.covers(path) and os.lstat(self.folder / path).st_size <= MAX_COPIED_BYTES
+
+    def _marks(self) -> dict[str, str]:
+        return outside.marks_of(self.folder, self.outside_paths(), self._is_tracked)
+
+    def _bare_folders(self) -> list[str]:
+        git, sidelined = self.git.using(GIT_INDEX_FILE=self._index), self.state.sidelined
+        listed = git.fields("ls-files", "-z", "--others", "--directory", "--exclude-standard")
+        tops = [path[:-1] for path in listed if path.endswith("/") and path[:-1] not in sidelined]
+        stamps, _ = walk(self.folder, tops, sidelined, lambda _: True)
+        return tops + [path for path, stamp in stamps.items() if is_folder(stamp)]
 
 
-def remove_worktree(home: Path, common: str | None = None) -> None:
-    """Delete a worktree and git's record of it, and no other worktree's record.
-
-    `common` is the repository's git directory, in case our notes have been deleted.
-    """
-    if common := _notes_in(home).get("common", common):
-        with _holding_list(common):
-            for pointer in Path(common).glob("worktrees/*/gitdir"):
-                if (pointer.parent / pointer.read_text().strip()).resolve().is_relative_to(home):
-                    shutil.rmtree(pointer.parent, ignore_errors=True)
+def remove_worktree(home: Path, root: Path | None = None) -> None:
+    """Delete a worktree, and what the repository has for it. `root` serves if `home` is gone."""
+    if common := _notes_in(home).common:
+        for pointer in Path(common).glob("worktrees/*/gitdir"):
+            if (pointer.parent / pointer.read_text().strip()).resolve().is_relative_to(home):
+                shutil.rmtree(pointer.parent, ignore_errors=True)
+    gitdir.release(home / "git", root)
     shutil.rmtree(home, ignore_errors=True)
     if home.exists():
         # Some tools make their caches read-only.
@@ -242,19 +326,12 @@ def remove_worktree(home: Path, common: str | None = None) -> None:
         shutil.rmtree(home, ignore_errors=True)
 
 
-def _holding_list(common: str) -> contextlib.AbstractContextManager[int]:
-    """git fails on a worktree record that another git is still writing."""
-    return locks.holding(
-        f"worktrees:{common}", f"git is stuck on a worktree of {common}.", wait=120
-    )
-
-
-def _notes_in(home: Path) -> dict[str, Any]:
+def _notes_in(home: Path) -> _Notes:
     """Without notes that can be read, a worktree is not used again."""
     try:
-        return store.read_json(home / "notes.json")
+        return store.read_record(home / "notes.json", _Notes)
     except StoreError:
-        return {}
+        return _Notes()
 
 
 def _admin_of(folder: Path) -> str | None:
@@ -263,52 +340,3 @@ def _admin_of(folder: Path) -> str | None:
     except OSError:
         return None
     return os.path.normpath(folder / pointer.removeprefix("gitdir: ").removesuffix("\n"))
-
-
-def _outside_git(git: Git) -> dict[str, str]:
-    """What no commit can hold, each with a mark that changes when it does.
-
-    These are ignored files and other repositories. Ignored folders are not entered. git's index
-    must be up to date with the files.
-    """
-    flags = ("--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
-    status = git.fields("status", *flags, "--ignore-submodules=all")
-    paths = [line[3:].removesuffix("/") for line in status if line[0] in "!?"]
-    staged = git.fields("ls-files", "-z", "--stage")
-    modules = (line.partition("\t")[2] for line in staged if line.startswith("160000"))
-    paths += [path for path in modules if is_repository(git.folder, path)]
-    return {path: _mark(git.folder / path) for path in paths}
-
-
-def _changed_outside_git(marks: Mapping[str, str], git: Git) -> list[str]:
-    """The paths that are new or have changed since `marks` were taken, less caches."""
-    changed = (path for path, mark in _outside_git(git).items() if marks.get(path) != mark)
-    return sorted(path for path in changed if not _is_cache(git.folder / path))
-
-
-def _move_out(folder: Path, paths: Collection[str], target: Path) -> None:
-    for path in paths:
-        (target / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(folder / path, target / path)
-
-
-def _bare_folders(git: Git, sidelined: Collection[str]) -> list[str]:
-    """Folders that hold no file of git's, so that a reset would remove them."""
-    listed = git.fields("ls-files", "-z", "--others", "--directory", "--exclude-standard")
-    tops = [path[:-1] for path in listed if path.endswith("/") and path[:-1] not in sidelined]
-    stamps, _ = walk(git.folder, tops, sidelined, lambda _: True)
-    return tops + [path for path, stamp in stamps.items() if stat.S_ISDIR(stamp[MODE])]
-
-
-def _mark(path: Path) -> str:
-    status = path.lstat()
-    if not stat.S_ISDIR(status.st_mode):
-        return f"{status.st_size} {status.st_mtime_ns}"
-    if not os.path.lexists(path / ".git"):
-        return ""
-    said = Git(path).attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind").stdout
-    return said.decode(errors="replace")
-
-
-def _is_cache(path: Path) -> bool:
-    return path.name in _CACHES or path.suffix == ".pyc" or os.path.exists(path / "CACHEDIR.TAG")

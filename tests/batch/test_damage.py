@@ -7,7 +7,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
-from tests.support import git, job_folder, wait_until
+from tests.support import assert_no_worktree_is_left, git, job_folder, wait_until
 
 pytestmark = pytest.mark.wiring
 
@@ -103,8 +103,9 @@ def test_damage_to_a_running_task_stops_no_other(model, repo, victim):
         else:
             cut_in_half(next(model.home.glob("store/worktrees/*/notes.json")))
             release.set()
-        assert [outcome.status for outcome in batch.wait()] == ["failed", "done"]
-    assert len(git(repo, "worktree", "list").splitlines()) == 1
+        first = "failed" if victim == "job" else "done"
+        assert [outcome.status for outcome in batch.wait()] == [first, "done"]
+    assert_no_worktree_is_left(model, repo)
+    assert git(repo, "show", f"{batch[0].branch}:x.txt") == "x"
     if victim == "job":
         assert batch[0].cost_usd is None, "what it spent is not known, and is not nothing"
-        assert git(repo, "show", f"{batch[0].branch}:x.txt") == "x"

@@ -14,7 +14,7 @@ from claude_orchestrator.claude.stream.events import typed_event
 from claude_orchestrator.claude.stream.turn import Turn, hopeless_retry, turn_failure
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.text import LineSplitter, Tail, one_line, parse_line, printable
-from claude_orchestrator.workspace.commits import ref_word
+from claude_orchestrator.workspace.branches import ref_word
 from tests.claude.any_json import json_objects, json_values
 from tests.support import git
 

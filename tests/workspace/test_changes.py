@@ -14,7 +14,7 @@ from claude_orchestrator import FileChange, run
 from claude_orchestrator.workspace import baseline
 from claude_orchestrator.workspace.versions import Archive
 from claude_orchestrator.workspace.workspace import InPlace
-from tests.support import commit_all, files_of, git, wait_until
+from tests.support import commit_all, files_of, git, let_stamps_age
 
 pytestmark = pytest.mark.wiring
 
@@ -221,13 +221,6 @@ def perform(root, verb, name, argument):
         actions.get(verb, lambda _: None)(argument)
 
 
-def let_stamps_age(root):
-    """Files written a moment ago are always copied; older clean ones are left to git."""
-    probe, written = root.parent / "probe", root.parent / "written"
-    written.touch()
-    wait_until(lambda: probe.touch() or probe.stat().st_ctime - written.stat().st_ctime > 0.025)
-
-
 @settings(max_examples=80)
 @given(
     committed=st.lists(EDITS, max_size=6),
@@ -245,7 +238,7 @@ def test_revert_and_apply_are_exact_for_any_checkout_and_any_edits(committed, di
         let_stamps_age(root)
         before = files_of(root)
         archive = Archive(Path(folder, "changes"))
-        workspace = InPlace(archive, root, root)
+        workspace = InPlace(archive, root)
         workspace.prepare()
         for edit in work:
             perform(root, *edit)

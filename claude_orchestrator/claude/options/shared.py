@@ -33,6 +33,7 @@ from claude_orchestrator.options import (
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import brief
+from claude_orchestrator.workspace.patterns import track_patterns
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
@@ -118,7 +119,8 @@ class ClaudeOptions(TypedDict, total=False):
     """With `resume`, go on with a copy of that conversation."""
 
     worktree: Annotated[bool, Option(default=False)]
-    """Work on a branch of its own, and leave the checkout alone."""
+    """Work on a branch of its own, and leave the checkout alone. With `resume`, the default is to
+    go on where that conversation last worked."""
 
     base: Annotated[str | None, Option(needs_worktree=True)]
     """The ref that the worktree starts from. The default is the checkout as it is."""
@@ -130,6 +132,10 @@ class ClaudeOptions(TypedDict, total=False):
 
     commit_message: Annotated[str | None, Option(needs_worktree=True)]
     """The message of the worktree's commit. The default is the start of the prompt."""
+
+    track: Annotated[bool | Sequence[str] | None, Option(default=False, parse=track_patterns)]
+    """Ignored files to cover in `changes` too, as lines of a `.gitignore`. `True` covers all of
+    `cwd`, also outside git. They are copied into the store, and never committed."""
 
     permission_mode: PermissionMode | None
     """`"dontAsk"`, the default, only reads. `"acceptEdits"` also edits files in `cwd`. The others
@@ -197,6 +203,7 @@ class ClaudeConfig(Record):
     base: str | None
     setup: str | None
     commit_message: str | None
+    track: bool | Sequence[str]
     permission_mode: PermissionMode
     tools: Sequence[str] | None
     allowed_tools: Sequence[str]
@@ -266,7 +273,7 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     if role := values["role"]:
         values["append_system_prompt"] = _with_role(role, values["append_system_prompt"])
         values["worktree"] = _worktree_with_role(role, given.get("worktree"))
-        fixed += ["role", "append_system_prompt", "worktree"]
+        fixed += ["role", "append_system_prompt", *(["worktree"] if role.writes else [])]
     values["permission_mode"] = values["permission_mode"] or _default_mode(values["approve"], role)
     config = kind(given={**given, **{name: values[name] for name in fixed}}, **values)
     if policy:
@@ -275,6 +282,10 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     _check_role(config)
     _check_tools(config)
     return config
+
+
+def in_worktree(config: C) -> C:
+    return config.replace(worktree=True, given={**config.given, "worktree": True})
 
 
 def _with_role(role: Role, appended: str | None) -> str | None:

@@ -33,6 +33,7 @@ class CliSpec(WorkspaceSpec):
     scratch: str
     appended: str | None
     project_instructions: bool
+    load_settings: bool = False
 
     def whole_argv(self) -> list[str]:
         """Write the added system prompt, and return the command line that names it."""

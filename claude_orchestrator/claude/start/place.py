@@ -1,0 +1,115 @@
+"""Where a run or a session works, given where its conversation has worked before."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Generic, NamedTuple
+
+from claude_orchestrator.claude.options.shared import C, ClaudeConfig, in_worktree
+from claude_orchestrator.claude.start.invocation import conversation_of
+from claude_orchestrator.errors import GitError, StoreError
+from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import State
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace import branches, planning
+from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
+
+
+class Place(NamedTuple, Generic[C]):
+    """The config with what the place implies, and the job that this one goes on from."""
+
+    config: C
+    worktree: WorktreePlan | None
+    follows: str | None = None
+
+
+class _Stored(Record):
+    """What the states and results of runs and sessions have in common."""
+
+    session_id: str | None = None
+    branch: str | None = None
+
+
+class _Flags(Record):
+    """Where the spec of a run, and that of a session, name the conversation."""
+
+    conversation: Sequence[str] = ()
+    argv: Sequence[str] = ()
+
+
+def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = None) -> Place[C]:
+    """`after` is the run that a follow-up goes on from. For `resume`, the store is searched."""
+    job, earlier = (after, planning.worktree_of(after)) if after else earlier_job(config)
+    follows = job.job_id if job else None
+    if job and earlier and _was_discarded(job, earlier):
+        if after and not config.fork:
+            raise GitError(
+                f"The branch {earlier.branch} was deleted, so its work cannot go on. Start afresh, "
+                "or go on without its files with `resume`."
+            )
+        earlier = None
+    if not config.worktree:
+        if not earlier or "worktree" in config.given or _is_checked_out_here(earlier):
+            return Place(config, None, follows)
+        config = in_worktree(config)
+    root = planning.checked_root(config.cwd, config.policy)
+    base = None if earlier else config.base
+    new = planning.plan_worktree(job_id, root, title, base, config.commit_message)
+    if not (job and earlier):
+        return Place(config, new, follows)
+    if "track" not in config.given:
+        config = config.replace(track=job.read("spec", WorkspaceSpec).track)
+    plan = planning.plan_fork if config.fork else planning.plan_follow_up
+    return Place(config, plan(job, earlier, new), follows)
+
+
+def earlier_job(config: ClaudeConfig) -> tuple[JobFolder | None, WorktreePlan | None]:
+    """The latest job of the conversation to resume, with its worktree of this repository.
+
+    If a worktree is asked for, the jobs that had none are passed over.
+    """
+    root = find_root(config.cwd)
+    for job in _jobs_of(config.resume.strip().lower()) if config.resume else ():
+        if config.given.get("worktree") is False:
+            return job, None
+        plan = planning.worktree_of(job)
+        if plan and plan.root == str(root):
+            return job, plan
+        if not config.worktree:
+            return job, None
+    return None, None
+
+
+def _was_discarded(job: JobFolder, plan: WorktreePlan) -> bool:
+    had_work = job.read("result" if job.has("result") else "state", _Stored).branch
+    return bool(had_work) and not branches.branch_tip(Path(plan.root), plan.branch)
+
+
+def _is_checked_out_here(plan: WorktreePlan) -> bool:
+    """If so, the checkout itself has the conversation's files."""
+    return branches.checked_out_in(Path(plan.root), plan.branch) == Path(plan.root)
+
+
+def _jobs_of(session_id: str) -> Iterator[JobFolder]:
+    """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
+    for folder in store.newest_first():
+        try:
+            if folder.read("state", _Stored).session_id == session_id:
+                JobLink(folder, State).state()  # If it is lost, this saves its work.
+                yield folder
+        except StoreError:
+            # To pass over one of this conversation would leave its files behind, unseen.
+            if _was_started_on(folder, session_id):
+                raise
+
+
+def _was_started_on(folder: JobFolder, session_id: str) -> bool:
+    try:
+        spec = folder.read("spec", _Flags)
+    except StoreError:
+        return False
+    return conversation_of([*spec.argv, *spec.conversation]) == session_id

@@ -1,0 +1,94 @@
+"""Having the CLI treat a worktree as it treats the repository that this was made from.
+
+The CLI remembers trust, and the user's own MCP servers, for each repository. A worktree with a git
+directory of its own counts as another, so it gets a copy of that entry while the job lasts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.jobs.deadline import poll
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.spec import WorktreePlan
+
+_TRUSTED = "hasTrustDialogAccepted"
+# The CLI takes over a lock that is older than this.
+_STALE_SECONDS = 10
+
+
+def lend_trust(plan: WorktreePlan, env: Mapping[str, str], *, accept: bool) -> None:
+    """With `accept`, the repository becomes trusted first. If this fails, the CLI asks."""
+    root = Path(plan.root)
+    common = (root / Git(root).text("rev-parse", "--git-common-dir")).resolve()
+    # The worktrees that git itself links share the entry of the main one.
+    main = str(common.parent if common.name == ".git" else common)
+    with _projects(env) as projects:
+        name = plan.root if plan.root in projects and main not in projects else main
+        name = name if (common / "worktrees").is_dir() else plan.root
+        if accept:
+            projects[name] = {**projects.get(name, {}), _TRUSTED: True}
+        if name in projects:
+            projects[str(plan.folder)] = projects[name]
+
+
+def withdraw_trust(plan: WorktreePlan, env: Mapping[str, str]) -> None:
+    with _projects(env) as projects:
+        projects.pop(str(plan.folder), None)
+
+
+@contextlib.contextmanager
+def _projects(env: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """The CLI's entries, to change. They are empty, and not saved, if its file cannot be used."""
+    file = Path(env.get("CLAUDE_CONFIG_DIR") or env.get("HOME") or Path.home(), ".claude.json")
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(_locked(file))
+            data = json.loads(file.read_bytes())
+            projects = dict(data.get("projects", {}))
+        except (OSError, ValueError, AttributeError, TypeError):
+            yield {}
+            return
+        yield projects
+        if projects != data.get("projects", {}):
+            _replace(file.resolve(), json.dumps({**data, "projects": projects}, indent=2))
+
+
+@contextlib.contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """The CLI's own lock on the file, which is a folder beside it."""
+    lock = Path(f"{file}.lock")
+
+    def take() -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - lock.stat().st_mtime > _STALE_SECONDS:
+                lock.rmdir()
+        with contextlib.suppress(FileExistsError):
+            lock.mkdir()
+            return True
+        return False
+
+    if not poll(take, _STALE_SECONDS + 1):
+        raise TimeoutError(lock)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            lock.rmdir()
+
+
+def _replace(file: Path, text: str) -> None:
+    draft = file.with_name(f"{file.name}.{os.urandom(4).hex()}")
+    try:
+        with contextlib.suppress(OSError):
+            draft.touch(mode=0o600)
+            draft.write_text(text)
+            draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,87 @@
+"""The ignored files of a worktree: those that it is given, and those that `track` covers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from claude_orchestrator.errors import GitError
+from claude_orchestrator.jobs.programs import check_stop
+from claude_orchestrator.text import decoded
+from claude_orchestrator.workspace import rewriting
+from claude_orchestrator.workspace.baseline import ignored_paths
+from claude_orchestrator.workspace.git import Git, is_bare
+from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size
+from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder
+from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, archives_of
+
+
+def copy_ignored(root: Path, folder: Path, track: Patterns) -> None:
+    """Bring along the ignored files that `.worktreeinclude` lists or `track` covers."""
+    listing = root / ".worktreeinclude"
+    lines = decoded(listing.read_bytes()).splitlines() if listing.is_file() else []
+    if not (lines or track.lines) or is_bare(root):
+        return
+    ignored = ignored_paths(Git(root))
+    stamps = track.stamps(ignored)[0]
+    check_tracked_size(stamps)
+    stamps |= Patterns(lines, root, root).stamps(ignored)[0]
+    for path, stamp in sorted(stamps.items()):
+        check_stop()
+        source, target = root / path, folder / path
+        if blocker(folder, path) or os.path.lexists(target):
+            continue
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not is_folder(stamp):
+                shutil.copy2(source, target, follow_symlinks=False)
+            # A `.git` that is no folder would lead back to a repository of the user's.
+            elif os.path.isdir(source / ".git") and not os.path.islink(source / ".git"):
+                shutil.copytree(source / ".git", target / ".git", symlinks=True)
+            else:
+                target.mkdir()
+        except FileNotFoundError:
+            continue
+        except PermissionError as error:
+            raise GitError(
+                f"{source} cannot be copied into the worktree: {error.strerror}. Make it readable, "
+                "or leave it out of .worktreeinclude and `track`."
+            ) from error
+
+
+def earlier_edits(earlier: Sequence[str], archive: Archive) -> list[Edit]:
+    """The edits to tracked files that the branch's earlier jobs made."""
+    for other in filter(Archive.exists, archives_of(earlier)):
+        manifest = other.read()
+        tracked = set(manifest.tracked)
+        edits = [edit for edit in manifest.edits if edit.path in tracked]
+        archive.borrow(other, edits)
+        return edits
+    return []
+
+
+def carry_over(folder: Path, earlier: Sequence[str], archive: Archive) -> list[Edit]:
+    """Make those edits in the worktree, and return them."""
+    edits = earlier_edits(earlier, archive)
+    fitted = [Edit(p, rewriting.version_at(folder, p, archive), after) for p, _, after in edits]
+    rewriting.rewrite(folder, [e for e in fitted if e.before != e.after], archive, {})
+    return edits
+
+
+def tracked_edits(
+    folder: Path, track: Patterns, tops: Iterable[str], known: Iterable[Edit], archive: Archive
+) -> list[Edit]:
+    """Each tracked file as it is now, with the `before` that it has among the `known` edits."""
+    before = {edit.path: edit.before for edit in known}
+    stamps = track.stamps(tops)[0]
+    too_large = {path for path, stamp in stamps.items() if stamp[SIZE] > MAX_COPIED_BYTES}
+    edits = []
+    for path in sorted((stamps.keys() | before.keys()) - too_large):
+        check_stop()
+        with contextlib.suppress(PermissionError):
+            now = rewriting.version_at(folder, path, archive)
+            edits.append(Edit(path, before.get(path), now).without_folders())
+    return [edit for edit in edits if edit.before or edit.after]

@@ -1,0 +1,200 @@
+"""A git directory for a worktree alone, which borrows the objects of the user's repository.
+
+It starts with a copy of the user's refs, hooks and keys, and includes their config. Whatever git
+then writes stays in it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from claude_orchestrator.errors import GitError
+from claude_orchestrator.workspace.branches import ref_word
+from claude_orchestrator.workspace.commits import EMAIL, NAME
+from claude_orchestrator.workspace.git import Git, as_lines
+from claude_orchestrator.workspace.stamps import MODIFIED, SIZE, is_folder, walk
+
+OUR_REFS = "refs/claude-orchestrator/"
+_UNSHARED_REFS = (OUR_REFS, "refs/bisect/", "refs/rewritten/", "refs/worktree/")
+# What git rewrites as it works, or what is too large to copy.
+_WORKING_FILES = ("objects", "refs", "packed-refs", "logs", "index", "modules", "lfs")
+_NOT_COPIED = (
+    *_WORKING_FILES,
+    *("annex", "commondir", "config", "config.worktree", "fsmonitor*", "gc.*", "gitdir", "locked"),
+    *("*.lock", "rebase-*", "reftable", "rr-cache", "sequencer", "sharedindex.*", "worktrees"),
+)
+_MOST_COPIED_FILES, _MOST_COPIED_BYTES = 200, 16 * 1024**2
+# With the user's own values, which suit their disk, git would miss edits or leave a daemon.
+_SETTINGS = {
+    "core.checkstat": "default",
+    "core.fsmonitor": "false",
+    "core.ignorestat": "false",
+    "core.splitindex": "false",
+    "core.trustctime": "true",
+    "core.untrackedcache": "false",
+}
+
+
+def create(root: Path, folder: Path, gitdir: Path, start: str) -> None:
+    """Make `folder` an empty checkout that sees the repository at `root`."""
+    theirs = Git(root)
+    asked = ("rev-parse", "--git-common-dir", "--git-dir", "--show-object-format")
+    *places, object_format = theirs.text(*asked).split("\n")
+    common, private = ((root / place).resolve() for place in places)
+    folder.mkdir(parents=True)
+    flags = ("--template=", f"--object-format={object_format}", f"--separate-git-dir={gitdir}")
+    Git(folder, GIT_DEFAULT_REF_FORMAT="files").run("init", "--quiet", *flags)
+    (gitdir / "objects/info/alternates").write_bytes(as_lines([str(common / "objects")]))
+    ours = Git(folder)
+    _copy_refs(theirs, ours, gitdir, start)
+    _copy_small_files(common, gitdir)
+    if private != common:
+        (gitdir / "info/sparse-checkout").unlink(missing_ok=True)
+        _copy_small_files(private, gitdir)
+    _include_config(theirs, ours, common, gitdir)
+
+
+def release(gitdir: Path, root: Path | None) -> None:
+    """Let the user's `git gc` have what was borrowed. `root` serves if `gitdir` is gone."""
+    if repository := _lender(gitdir) or root:
+        with contextlib.suppress(GitError):
+            git = Git(repository, "safe.bareRepository=all")
+            git.attempt("update-ref", "-d", _holding_ref(gitdir))
+
+
+def send_back(gitdir: Path, root: Path, commit: str) -> None:
+    """Copy the commit, and the large files that Git LFS keeps for it, to the user's repository."""
+    if lender := _lender(gitdir):
+        for file in gitdir.glob("lfs/objects/*/*/*"):
+            if not (target := lender / file.relative_to(gitdir)).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft = target.with_name(f".{os.urandom(8).hex()}")
+                os.replace(shutil.copy(file, draft), target)
+    # Only protocol 2 gives out a commit that no ref names.
+    settings = ("protocol.version=2", "protocol.file.allow=always", "fetch.fsckObjects=false")
+    git = Git(root, *settings, "fetch.writeCommitGraph=false", GIT_ALLOW_PROTOCOL="file")
+    flags = "--quiet --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules"
+    git.run("fetch", *flags.split(), gitdir, commit)
+
+
+def fingerprint(gitdir: Path) -> str:
+    """It changes with the config, the hooks, or a merge that is under way, and not with commits."""
+    passing = (*_WORKING_FILES, "HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG")
+    stamps, _ = walk(gitdir, [""], passing, lambda _: True)
+    files = sorted((p, s[SIZE], s[MODIFIED]) for p, s in stamps.items() if not is_folder(s))
+    return hashlib.sha256(repr(files).encode()).hexdigest()
+
+
+def _lender(gitdir: Path) -> Path | None:
+    with contextlib.suppress(OSError, IndexError):
+        borrowed = (gitdir / "objects/info/alternates").read_bytes().splitlines()[0]
+        return Path(os.fsdecode(borrowed)).parent
+    return None
+
+
+def _holding_ref(gitdir: Path) -> str:
+    return f"{OUR_REFS}worktrees/{ref_word(gitdir.parent.name, str(gitdir))}"
+
+
+def _copy_refs(theirs: Git, ours: Git, gitdir: Path, start: str) -> None:
+    listed = theirs.text("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
+    refs = [line.split(" ") for line in listed.split("\n") if line]
+    refs = [r for r in refs if r[1] != "refs/stash" and not r[1].startswith(_UNSHARED_REFS)]
+    tips = {tip for tip, name, _ in refs if name.startswith(("refs/heads/", "refs/remotes/"))}
+    _hold(theirs, _holding_ref(gitdir), start, tips - {start})
+    # One file, however many refs there are. `git update-ref` would write one for each.
+    packed = (f"{tip} {name}" for tip, name, target in refs if not target)
+    (gitdir / "packed-refs").write_bytes(as_lines(packed))
+    for _, name, target in refs:
+        if target:
+            ours.run("symbolic-ref", name, target)
+
+
+def _hold(git: Git, ref: str, start: str, others: Iterable[str]) -> None:
+    """Keep the commits from the user's `git gc`, even if they delete or rewrite their branches."""
+    commit, signature = start, f"{NAME} <{EMAIL}> {int(time.time())} +0000"
+    if parents := sorted(others):
+        # There may be more parents than a command line can hold.
+        lines = [f"tree {git.text('rev-parse', f'{start}^{{tree}}')}"]
+        lines += [f"parent {parent}" for parent in (start, *parents)]
+        lines += [f"author {signature}", f"committer {signature}", ""]
+        lines += ["Keep what a running job has borrowed"]
+        commit = git.text("hash-object", "-w", "-t", "commit", "--stdin", stdin=as_lines(lines))
+    git.run("update-ref", ref, commit)
+
+
+def _copy_small_files(source: Path, gitdir: Path) -> None:
+    """Hooks, `info`, `shallow`, and whatever other tools keep there, such as a filter's keys."""
+    for path in source.iterdir():
+        is_state = path.name.isupper() or any(fnmatch.fnmatch(path.name, n) for n in _NOT_COPIED)
+        if is_state or not os.access(path, os.R_OK) or os.path.lexists(path / ".git"):
+            continue
+        target = gitdir / path.name
+        # A tool's own file may vanish meanwhile, or be a socket. Links are copied as files, so that
+        # nothing is written through them.
+        with contextlib.suppress(FileNotFoundError, FileExistsError, shutil.Error):
+            if target.is_symlink() or not (path.name in ("hooks", "info") or _is_small(path)):
+                target.symlink_to(path)
+            elif path.is_dir():
+                shutil.copytree(path, target, dirs_exist_ok=True)
+            elif path.is_file():
+                shutil.copy2(path, target)
+
+
+def _is_small(path: Path) -> bool:
+    size = path.stat().st_size
+    for number, inner in enumerate(path.rglob("*")):
+        size += inner.lstat().st_size
+        if number > _MOST_COPIED_FILES:
+            return False
+    return size <= _MOST_COPIED_BYTES
+
+
+def _include_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
+    entries, seen = _config(theirs), {origin for _, origin, _, _ in _config(ours)}
+    # An `includeIf` in the user's own config may hold for their folder, and not for ours.
+    files = [o for scope, o, _, _ in entries if scope in ("system", "global") and o not in seen]
+    files += [str(common / "config")]
+    files += [o for scope, o, _, _ in entries if scope == "worktree"][:1]
+    includes = [f"\tpath = {_quoted(theirs.folder / file)}" for file in dict.fromkeys(files)]
+    config = gitdir / "config"
+    # First, so that what `git config` sets here prevails.
+    config.write_bytes(as_lines(["[include]", *includes]) + config.read_bytes())
+
+    values = {key: value for _, _, key, value in entries}
+    wanted = {**_SETTINGS, "core.worktree": str(ours.folder)}
+    wanted["core.ignorecase"] = str((gitdir / "CONFIG").exists()).lower()
+    wanted["lfs.storage"] = str(common / values.get("lfs.storage", ""))
+    if values.get("core.filemode", "true").lower() in ("false", "no", "off", "0"):
+        wanted["core.filemode"] = "false"
+    hooks = Path(os.path.expanduser(values.get("core.hookspath", "")))
+    if hooks.is_relative_to(common):
+        wanted["core.hookspath"] = str(gitdir / hooks.relative_to(common))
+    elif hooks.is_relative_to(theirs.folder):
+        wanted["core.hookspath"] = str(hooks.relative_to(theirs.folder))
+    settings = {key: value for key, value in wanted.items() if key in values}
+    if promisor := values.get("extensions.partialclone"):
+        settings[f"remote.{promisor}.promisor"] = "true"
+    for key, value in settings.items():
+        ours.run("config", f"--file={config}", key, value)
+
+
+def _config(git: Git) -> list[tuple[str, str, str, str]]:
+    """The scope, file, key and value of each setting that comes from a file."""
+    fields = git.fields("config", "--list", "-z", "--show-scope", "--show-origin")
+    return [
+        (scope, origin.removeprefix("file:"), *setting.partition("\n")[::2])
+        for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+        if origin.startswith("file:")
+    ]
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'

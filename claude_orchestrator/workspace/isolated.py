@@ -1,0 +1,211 @@
+"""Work in a worktree, from its making until the work is on a branch and in the job's changes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from claude_orchestrator.errors import GitError, OrchestratorError, SetupFailed, StoreError
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.bash import run_step
+from claude_orchestrator.jobs.keeper import AnyKeeper
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.workspace import branches, commits, copying, gitdir, imports, outside
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.spec import WorkspaceSpec
+from claude_orchestrator.workspace.versions import Edit, Manifest, archive_of, archives_of
+from claude_orchestrator.workspace.workspace import Workspace
+from claude_orchestrator.workspace.worktree import Worktree, WorktreeState
+
+# Until the job ends, this record of the archive has every tracked file, changed or not.
+_TRACKED = "tracked"
+
+
+class Isolated(Workspace):
+    """Each step is stored once it is done, so that another process can finish if this one dies."""
+
+    def __init__(self, folder: JobFolder, spec: WorkspaceSpec) -> None:
+        assert spec.worktree is not None
+        state = WorktreeState(**vars(spec.worktree), sidelined={}, litter={})
+        if folder.has("worktree"):
+            state = folder.read("worktree", WorktreeState)
+        self._worktree = Worktree(state, spec)
+        self._archive = archive_of(folder)
+        self._folder = folder
+        self._spec = spec
+
+    def prepare(self, keeper: AnyKeeper | None = None) -> None:
+        spec, worktree = self._spec, self._worktree
+        if not worktree.state.base:
+            # The caller waits for the record, so that what it edits next is not in the worktree.
+            with programs.on_stall(self._store):
+                commit = commits.starting_commit(Path(worktree.state.root), None)
+            worktree.state = worktree.state.replace(base=commit, start=commit)
+        self._store()
+        needs_setup = worktree.open()
+        Path(spec.cwd).mkdir(parents=True, exist_ok=True)
+        if keeper:
+            self._redirect(keeper)
+        if keeper and needs_setup and spec.setup:
+            failure = run_step(keeper, "setup", spec.setup, spec.cwd, leave_background=True)
+            if failure:
+                raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
+        carried = copying.carry_over(worktree.folder, worktree.state.earlier, self._archive)
+        worktree.mark_ready()
+        if worktree.track.lines or carried:
+            unchanged = {path: Edit(path, now, now) for path, _, now in self._tracked_now([])}
+            self._write_tracked(list((unchanged | {edit.path: edit for edit in carried}).values()))
+        self._store()
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        try:
+            with self._worktree.checking():
+                yield
+        finally:
+            self._store()
+
+    def record(self) -> None:
+        tip, uncovered = self._read_work()
+        self._write_changes(tip, [*uncovered, *self._worktree.side_refs()])
+
+    def finish(self, until: float | None = None) -> None:
+        """Nobody else writes in a worktree, so `until` plays no part."""
+        worktree, state = self._worktree, self._worktree.state
+        is_damaged = state.ready is not None and not state.tip and not worktree.is_intact()
+        with programs.patiently():
+            try:
+                shortfall = None if state.is_saved else self._save()
+            except (OrchestratorError, OSError, programs.ProgramStopped) as error:
+                raise self._set_aside(error) from error
+            self.branch = None if worktree.state.tip == state.base else worktree.state.branch
+            self._archive.forget(_TRACKED)
+            # One that was never made ready may hold the locks of a git that was killed.
+            if not self._spec.reuse_worktree or state.ready is None:
+                worktree.remove()
+        if shortfall:
+            raise shortfall
+        if is_damaged:
+            raise GitError(
+                f"The worktree {worktree.folder} lost its link to the repository while the job "
+                "ran. Your checkout was not touched, and any changed files are on the result's "
+                "branch.",
+                code="WORKTREE_DAMAGED",
+            )
+
+    def _redirect(self, keeper: AnyKeeper) -> None:
+        """Without a shell, Claude must not get its edits run by an MCP server or a hook."""
+        state, private = self._worktree.state, keeper.private
+        listed = self._worktree.git.fields("ls-tree", "-z", state.start)
+        tops = [x.partition("\t")[2] for x in listed if not x.startswith(commits.SUBMODULE)]
+        keeper.private = private.replace(
+            env=imports.redirected(private.env, state, tops) if self._spec.shell else private.env,
+            command_env=imports.redirected(private.command_env or {}, state, tops),
+        )
+
+    def _read_work(self) -> tuple[str, list[str]]:
+        """A commit of the work so far, and the changed paths that neither it nor `track` holds."""
+        worktree = self._worktree
+        if worktree.state.ready is None or not worktree.folder.is_dir():
+            return worktree.state.start, []
+        tip = worktree.commit()
+        if self._archive.exists(_TRACKED):
+            self._write_tracked(self._tracked_now(self._archive.read(_TRACKED).edits))
+        return tip, worktree.uncovered_paths()
+
+    def _save(self) -> OrchestratorError | None:
+        """Returns what to raise if the branch has the work and `changes` lacks some of it."""
+        worktree, archive, shortfall = self._worktree, self._archive, None
+        if worktree.state.tip is None:
+            tip, paths = self._read_work()
+            self._advance(tip=tip, uncovered=paths)
+        state, tip = worktree.state, str(worktree.state.tip)
+        if tip != state.base:
+            if tip != state.start:
+                gitdir.send_back(worktree.gitdir, Path(state.root), tip)
+            worktree.state, tip = branches.land(state, tip)
+            self.branch = worktree.state.branch
+        if refs := worktree.side_refs():
+            worktree.keep_refs(refs, archive.folder / "uncovered.bundle")
+        uncovered = [*state.uncovered, *refs]
+        try:
+            manifest = self._write_changes(tip, uncovered)
+        except programs.ProgramStopped as stopped:
+            manifest = self._write_changes(tip, uncovered, with_filtered=False)
+            shortfall = stopped.explained(
+                f"A git filter was stuck. The work is whole on the branch {self.branch}, but "
+                "`changes` names the files that have a filter only as `uncovered`."
+            )
+        outside.keep_paths(worktree.folder, state.uncovered, archive.folder / "uncovered")
+        if self._spec.reuse_worktree and (manifest.tracked or uncovered):
+            worktree.forbid_reuse()
+        self._advance(is_saved=True, sidelined={}, litter={})
+        archive.keep_only(manifest.edits)
+        archive.share_with(archives_of(state.earlier))
+        return shortfall
+
+    def _write_changes(
+        self, tip: str, uncovered: list[str], *, with_filtered: bool = True
+    ) -> Manifest:
+        worktree, state, archive = self._worktree, self._worktree.state, self._archive
+        manifest = Manifest(state.root, [], [], [])
+        if tip != state.base:
+            # A job that was never made ready still has the work of those before it.
+            is_usable = state.ready and worktree.folder.is_dir()
+            git = worktree.git if is_usable else Git(Path(state.root))
+            manifest = commits.manifest_between(
+                git, state.base, tip, archive, with_filtered=with_filtered
+            )
+        if archive.exists(_TRACKED):
+            known = archive.read(_TRACKED).edits
+        else:
+            known = copying.earlier_edits(state.earlier, archive)
+        committed = {edit.path for edit in manifest.edits}
+        tracked = [e for e in known if e.before != e.after and e.path not in committed]
+        manifest = manifest._replace(
+            root=state.root,
+            edits=sorted([*manifest.edits, *tracked], key=lambda edit: edit.path),
+            uncovered=sorted({*uncovered, *manifest.uncovered}),
+            branch=state.branch,
+            earlier=state.earlier,
+            has_foreign=state.has_foreign,
+            tracked=[edit.path for edit in tracked],
+        )
+        archive.write(manifest)
+        return manifest
+
+    def _tracked_now(self, known: list[Edit]) -> list[Edit]:
+        worktree = self._worktree
+        tops = worktree.outside_paths()
+        return copying.tracked_edits(worktree.folder, worktree.track, tops, known, self._archive)
+
+    def _write_tracked(self, edits: list[Edit]) -> None:
+        self._archive.write(Manifest(self._worktree.state.root, edits, [], []), _TRACKED)
+
+    def _set_aside(self, error: Exception) -> OrchestratorError:
+        """Keep the files out of the way of the next job that is given this worktree."""
+        if not self._worktree.folder.exists() or (self.branch and not self._folder.path.exists()):
+            self._worktree.remove()
+            return GitError(f"The work could not be recorded, since its folder is gone: {error}")
+        # These are the only copy, so they are kept even if the job's folder has been deleted.
+        self._folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._worktree.move_to(kept := self._folder.unsaved)
+        self._folder.keep.touch()
+        self._worktree.remove()
+        if isinstance(error, programs.ProgramStopped):
+            return error.explained(
+                f"git or a filter was stuck, so the work is not committed. It is kept in {kept}."
+            )
+        return GitError(
+            f"The work could not be committed: {error} Its files are kept in {kept}.",
+            code=getattr(error, "code", None),
+        )
+
+    def _advance(self, **facts: object) -> None:
+        self._worktree.state = self._worktree.state.replace(**facts)
+        with contextlib.suppress(StoreError):  # The work goes onto its branch all the same.
+            self._store()
+
+    def _store(self) -> None:
+        self._folder.write("worktree", self._worktree.state)
