@@ -1,7 +1,9 @@
 """Each benchmark takes the scripted model and an empty folder, and yields its figures."""
 
+import itertools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import threading
@@ -25,6 +27,17 @@ async def main():
         pass
     print(message.result)
 asyncio.run(main())
+"""
+WORKTREE_SCRIPT = """
+import pathlib, time
+from claude_orchestrator.jobs import state, store
+from claude_orchestrator.workspace import opening, planning, spec
+began, job = time.perf_counter(), store.JobFolder(store.area("drafts") / state.new_job_id())
+job.path.mkdir()
+plan = planning.plan_worktree(job.job_id, pathlib.Path.cwd(), "title", None, None)
+wanted = spec.WorkspaceSpec(cwd=str(plan.folder), worktree=plan, setup=None)
+opening.open_workspace(job, wanted).prepare()
+print(time.perf_counter() - began)
 """
 BATCH_SCRIPT = """
 import re, sys, time, claude_orchestrator as co
@@ -94,6 +107,38 @@ def tracking(model, folder):
         lambda: co.run("hello", cwd=repo), lambda: bare_cli(model, repo), rounds=9
     )
     yield Figure("What a run there adds to bare claude -p / git status", tracked - bare, status, 4)
+
+
+def worktree(model, folder):
+    repo = repository(folder / "repo", 50_000)
+    numbers = itertools.count()
+
+    def ours():
+        code = [sys.executable, "-c", WORKTREE_SCRIPT]
+        return float(subprocess.check_output(code, cwd=repo))
+
+    def theirs():
+        began = time.perf_counter()
+        git(repo, "worktree", "add", "--detach", folder / str(next(numbers)))
+        return time.perf_counter() - began
+
+    # Each side times itself, since Python's start is no part of making a worktree.
+    rounds = [(ours(), theirs()) for _ in range(8)][1:]
+    times = map(statistics.median, zip(*rounds, strict=True))
+    yield Figure("Making a worktree, 50,000 files / git worktree add", *times, 1.2)
+
+
+def follow_ups(model, folder):
+    repo = repository(folder, 50_000)
+    model.when("add").bash("head -c 100000 /dev/urandom > $(mktemp -p .)").reply("Done")
+    before = set(store.home().rglob("*"))
+    result = co.run("add", cwd=repo, worktree=True, shell=True)
+    for _ in range(100):
+        result = result.follow_up("add")
+    assert len(result.changes.files) == 101
+    added = map(os.lstat, set(store.home().rglob("*")) - before)
+    size = sum({status.st_ino: status.st_blocks * 512 for status in added}.values())
+    yield Figure("The store after 100 follow-ups of 100 KB / 30 MB", size / 1e6, 30, 1, "MB")
 
 
 def large_reply(model, folder):
@@ -209,6 +254,8 @@ CASES = [
     script,
     session_turn,
     tracking,
+    worktree,
+    follow_ups,
     large_reply,
     slow_batch,
     large_batch,

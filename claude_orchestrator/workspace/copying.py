@@ -13,7 +13,7 @@ from claude_orchestrator.jobs.programs import check_stop
 from claude_orchestrator.text import decoded
 from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.baseline import ignored_paths
-from claude_orchestrator.workspace.git import Git, is_bare
+from claude_orchestrator.workspace.git import Git, is_bare, main_checkout
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size
 from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, archives_of
@@ -50,6 +50,15 @@ def copy_ignored(root: Path, folder: Path, track: Patterns) -> None:
                 f"{source} cannot be copied into the worktree: {error.strerror}. Make it readable, "
                 "or leave it out of .worktreeinclude and `track`."
             ) from error
+
+
+def copy_personal(root: Path, folder: Path, paths: Sequence[str]) -> None:
+    """Bring along each of these files from the checkout, or else from the main one."""
+    for path in paths:
+        source = next(filter(os.path.isfile, (root / path, main_checkout(root) / path)), None)
+        if source and not (blocker(folder, path) or os.path.lexists(folder / path)):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / path)
 
 
 def earlier_edits(earlier: Sequence[str], archive: Archive) -> list[Edit]:

@@ -173,6 +173,13 @@ def find_root(folder: Path) -> Path | None:
     return None
 
 
+def main_checkout(root: Path) -> Path:
+    """For a linked worktree, the checkout or bare repository that it belongs to. Else `root`."""
+    places = Git(root).text("rev-parse", "--git-common-dir", "--git-dir").split("\n")
+    common, private = ((root / place).resolve() for place in places)
+    return root if common == private else common.parent if common.name == ".git" else common
+
+
 def is_bare(root: Path) -> bool:
     """Whether `root` has a `.git` that leads to a repository, and yet is no checkout."""
     return Git(root).attempt("rev-parse", "--is-bare-repository").stdout == b"true\n"

@@ -42,6 +42,11 @@ _SETTINGS = {
 }
 
 
+def gitdir_in(home: Path) -> Path:
+    """Claude Code asks before each `git log` in a folder whose git directory has another name."""
+    return home / "git/.git"
+
+
 def create(root: Path, folder: Path, gitdir: Path, start: str) -> None:
     """Make `folder` an empty checkout that sees the repository at `root`."""
     theirs = Git(root)
@@ -49,6 +54,7 @@ def create(root: Path, folder: Path, gitdir: Path, start: str) -> None:
     *places, object_format = theirs.text(*asked).split("\n")
     common, private = ((root / place).resolve() for place in places)
     folder.mkdir(parents=True)
+    gitdir.parent.mkdir()
     flags = ("--template=", f"--object-format={object_format}", f"--separate-git-dir={gitdir}")
     Git(folder, GIT_DEFAULT_REF_FORMAT="files").run("init", "--quiet", *flags)
     (gitdir / "objects/info/alternates").write_bytes(as_lines([str(common / "objects")]))
@@ -84,6 +90,13 @@ def send_back(gitdir: Path, root: Path, commit: str) -> None:
     git.run("fetch", *flags.split(), gitdir, commit)
 
 
+def move_into(gitdir: Path, folder: Path) -> None:
+    """Make it the `.git` of the folder, which has a `.git` file that stands for it."""
+    Git(Path("/")).attempt("config", f"--file={gitdir}/config", "--unset", "core.worktree")
+    (folder / ".git").unlink()
+    gitdir.rename(folder / ".git")
+
+
 def fingerprint(gitdir: Path) -> str:
     """It changes with the config, the hooks, or a merge that is under way, and not with commits."""
     passing = (*_WORKING_FILES, "HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG")
@@ -100,7 +113,7 @@ def _lender(gitdir: Path) -> Path | None:
 
 
 def _holding_ref(gitdir: Path) -> str:
-    return f"{OUR_REFS}worktrees/{ref_word(gitdir.parent.name, str(gitdir))}"
+    return f"{OUR_REFS}worktrees/{ref_word(gitdir.parents[1].name, str(gitdir))}"
 
 
 def _copy_refs(theirs: Git, ours: Git, gitdir: Path, start: str) -> None:
@@ -169,8 +182,7 @@ def _include_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
     config.write_bytes(as_lines(["[include]", *includes]) + config.read_bytes())
 
     values = {key: value for _, _, key, value in entries}
-    wanted = {**_SETTINGS, "core.worktree": str(ours.folder)}
-    wanted["core.ignorecase"] = str((gitdir / "CONFIG").exists()).lower()
+    wanted = {**_SETTINGS, "core.ignorecase": str((gitdir / "CONFIG").exists()).lower()}
     wanted["lfs.storage"] = str(common / values.get("lfs.storage", ""))
     if values.get("core.filemode", "true").lower() in ("false", "no", "off", "0"):
         wanted["core.filemode"] = "false"
@@ -180,6 +192,8 @@ def _include_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
     elif hooks.is_relative_to(theirs.folder):
         wanted["core.hookspath"] = str(hooks.relative_to(theirs.folder))
     settings = {key: value for key, value in wanted.items() if key in values}
+    # Claude Code distrusts a `.git` file unless the git directory points back at its folder.
+    settings["core.worktree"] = str(ours.folder)
     if promisor := values.get("extensions.partialclone"):
         settings[f"remote.{promisor}.promisor"] = "true"
     for key, value in settings.items():

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from claude_orchestrator.workspace.commits import submodules
 from claude_orchestrator.workspace.git import Git, as_lines
+from claude_orchestrator.workspace.gitdir import gitdir_in, move_into
 from claude_orchestrator.workspace.history import STASHES, log, refs_of
 from claude_orchestrator.workspace.stamps import (
     MODIFIED,
     SIZE,
     is_folder,
     is_repository,
-    is_within,
     walk_from,
 )
 
@@ -115,10 +115,8 @@ def _absorb_git_directory(repository: Path, home: Path) -> None:
         return
     named = os.fsdecode(pointer.read_bytes()).removeprefix("gitdir: ").rstrip("\n")
     gitdir = (repository / named).resolve()
-    if is_within(os.path.relpath(gitdir, home), ["git/modules"]) and (gitdir / "objects").is_dir():
-        Git(home).attempt("config", f"--file={gitdir}/config", "--unset", "core.worktree")
-        pointer.unlink()
-        gitdir.rename(pointer)
+    if gitdir.is_relative_to(gitdir_in(home) / "modules") and (gitdir / "objects").is_dir():
+        move_into(gitdir, repository)
 
 
 def _is_cache(path: Path) -> bool:

@@ -43,6 +43,7 @@ class WorkspaceSpec(Record):
         setup: A command that prepares a worktree.
         reuse_worktree: Leave the worktree's folder in place afterwards, for another job.
         track: The ignored files to cover too, as the option gives them.
+        personal_files: Paths that a worktree is given although no commit has them.
         shell: Whether Claude has Bash.
         follows: The job whose conversation this one goes on with.
     """
@@ -52,5 +53,6 @@ class WorkspaceSpec(Record):
     setup: str | None
     reuse_worktree: bool = False
     track: bool | Sequence[str] = False
+    personal_files: Sequence[str] = ()
     shell: bool = False
     follows: str | None = None

@@ -13,7 +13,7 @@ from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import commits, gitdir, outside
 from claude_orchestrator.workspace.branches import usable_name
-from claude_orchestrator.workspace.copying import copy_ignored
+from claude_orchestrator.workspace.copying import copy_ignored, copy_personal
 from claude_orchestrator.workspace.git import Git, as_lines, nul_joined
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.patterns import Patterns
@@ -85,11 +85,13 @@ class Worktree:
 
     @property
     def gitdir(self) -> Path:
-        return Path(self._notes.admin or self._home / "git")
+        return Path(self._notes.admin or gitdir.gitdir_in(self._home))
 
     @property
     def git(self) -> Git:
-        return Git(self.folder, GIT_DIR=self.gitdir, GIT_WORK_TREE=self.folder)
+        """git on its files with an index of our own, whatever the job does to the real one."""
+        git = Git(self.folder, GIT_DIR=self.gitdir, GIT_WORK_TREE=self.folder)
+        return git.using(GIT_INDEX_FILE=self._index)
 
     def open(self) -> bool:
         """Make the folder hold `start`. Returns whether `setup` has yet to run in it."""
@@ -102,8 +104,10 @@ class Worktree:
         self._note(admin=str(self.gitdir))
         self._start_branch(refs_of(self.git))
         self.git.using("checkout.workers=0").run("read-tree", "--reset", "-u", "HEAD")
+        shutil.copy2(self._index, self.gitdir / "index")
         cwd = self._root / Path(self._spec.cwd).relative_to(self.folder)
         copy_ignored(self._root, self.folder, Patterns(self._spec.track, self._root, cwd))
+        copy_personal(self._root, self.folder, self._spec.personal_files)
         return self._spec.setup is not None
 
     def mark_ready(self) -> None:
@@ -163,7 +167,7 @@ class Worktree:
 
     def outside_paths(self) -> list[str]:
         """The tops of what no commit holds, as of the latest `commit` or `mark_ready`."""
-        return outside.outside_paths(self.git.using(GIT_INDEX_FILE=self._index))
+        return outside.outside_paths(self.git)
 
     def uncovered_paths(self) -> list[str]:
         """What has changed among those, and is not tracked either."""
@@ -193,8 +197,7 @@ class Worktree:
         takes_history = self.is_intact() and not self._notes.common
         self.folder.rename(target)
         if takes_history:
-            (target / ".git").unlink()
-            self.gitdir.rename(target / ".git")
+            gitdir.move_into(self.gitdir, target)
 
     def remove(self) -> None:
         remove_worktree(self._home, self._root)
@@ -206,7 +209,7 @@ class Worktree:
 
     def _made_from(self) -> list[object]:
         tracked = [self.track.lines, self._spec.cwd] if self.track.lines else []
-        return [self.state.start, self._spec.setup, tracked]
+        return [self.state.start, self._spec.setup, tracked, list(self._spec.personal_files)]
 
     def _start_branch(self, refs: Collection[str]) -> None:
         self.state = self.state.replace(branch=usable_name(self.state.branch, refs))
@@ -231,17 +234,17 @@ class Worktree:
         sidelined = notes.sidelined or {}
         self.state = self.state.replace(sidelined=sidelined)
         self._files_as_tree()
-        git = self.git.using(GIT_INDEX_FILE=self._index)
+        git = self.git
         git.run("read-tree", "--reset", "-u", str(notes.ready))
         git.run("clean", "-fdq")
         for path in notes.bare:
             (self.folder / path).mkdir(parents=True, exist_ok=True)
         marks = self._marks()
-        shutil.copy2(self._index, self.gitdir / "index")
-        self.git.run("update-ref", "-d", notes.branch)
+        git.run("update-ref", "-d", notes.branch)
         shutil.rmtree(self.gitdir / "logs", ignore_errors=True)
         self._start_branch(notes.refs or ())
-        self.git.run("reset", "--quiet")
+        git.run("reset", "--quiet")
+        shutil.copy2(self._index, self.gitdir / "index")
         return bool(sidelined.items() <= marks.items())
 
     def _files_as_tree(self) -> str:
@@ -258,7 +261,7 @@ class Worktree:
         # One job at a time uses this index, so a lock on it was left by a killed git.
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         shutil.copy2(index, self._index)
-        git, sidelined = self.git.using(GIT_INDEX_FILE=self._index), self.state.sidelined
+        git, sidelined = self.git, self.state.sidelined
         commits.reveal_edits(git, assumed_too=True)
         if sidelined or self.track.lines:
             self._unstage_private_files(git)
@@ -302,7 +305,7 @@ class Worktree:
         return outside.marks_of(self.folder, self.outside_paths(), self._is_tracked)
 
     def _bare_folders(self) -> list[str]:
-        git, sidelined = self.git.using(GIT_INDEX_FILE=self._index), self.state.sidelined
+        git, sidelined = self.git, self.state.sidelined
         listed = git.fields("ls-files", "-z", "--others", "--directory", "--exclude-standard")
         tops = [path[:-1] for path in listed if path.endswith("/") and path[:-1] not in sidelined]
         stamps, _ = walk(self.folder, tops, sidelined, lambda _: True)
@@ -315,7 +318,7 @@ def remove_worktree(home: Path, root: Path | None = None) -> None:
         for pointer in Path(common).glob("worktrees/*/gitdir"):
             if (pointer.parent / pointer.read_text().strip()).resolve().is_relative_to(home):
                 shutil.rmtree(pointer.parent, ignore_errors=True)
-    gitdir.release(home / "git", root)
+    gitdir.release(gitdir.gitdir_in(home), root)
     shutil.rmtree(home, ignore_errors=True)
     if home.exists():
         # Some tools make their caches read-only.

@@ -75,6 +75,13 @@ def in_trees(root, *commits):
     return numbers_in(subprocess.check_output(["bash", "-c", script, "-", *commits], cwd=root))
 
 
+def in_diffs(works, signs):
+    """The numbers on the lines that the changes add ("+") or remove ("-")."""
+    diffs = (work.changes.diff for work in works if (work.kept / "manifest.json").exists())
+    lines = (line for diff in diffs for line in diff.split("\n") if line[:1] in tuple(signs))
+    return numbers_in("".join(lines).encode())
+
+
 def tips(root):
     """Every branch, and every part of every stash but the commit that it was made on."""
     stashes = git(root, "log", "-g", "--format=%H %P", "--ignore-missing", "refs/stash")
@@ -88,7 +95,7 @@ class History(RuleBasedStateMachine):
         self.repo = Path(tempfile.mkdtemp(dir=parent), "repo")
         self.numbers = itertools.count(1)
         self.live, self.ended = None, []
-        self.by_user, self.users_commits = set(), {}
+        self.users_commits = {}
 
     def teardown(self):
         shutil.rmtree(self.repo.parent)
@@ -139,15 +146,15 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: not self.live or self.live.spec.worktree)
     @rule(steps=commands(USER_COMMANDS))
     def user_works(self, steps):
-        self.by_user |= self.perform(self.repo, steps)
+        self.perform(self.repo, steps)
 
     @precondition(lambda self: any(work.branch for work in self.ended))
     @rule(pick=PICK, path=st.sampled_from(["a", "mine"]))
     def user_commits_on_a_branch(self, pick, path):
         branch = self.pick(pick, lambda work: work.branch).branch
         sh(self.repo, f"git worktree add ../theirs {branch}")
-        steps = [(FILE_COMMANDS[2], path), ('git add -A; git commit -m "$n"', "")]
-        self.by_user |= self.perform(self.repo.parent / "theirs", steps)
+        steps = [(FILE_COMMANDS[2], path), ('git add -A; git commit --allow-empty -m "$n"', "")]
+        self.perform(self.repo.parent / "theirs", steps)
         git(self.repo, "worktree", "remove", "--force", "../theirs")
         self.users_commits[git(self.repo, "rev-parse", branch)] = branch
 
@@ -201,7 +208,7 @@ class History(RuleBasedStateMachine):
         assert bool(work.changes.uncovered) or not kept
         kept |= in_trees(self.repo, work.branch) if work.branch else set()
         if work.spec.track:
-            kept |= numbers_in(work.changes.diff.encode())
+            kept |= in_diffs([work], "+")
         assert left & work.wrote <= kept
         assert aside & work.wrote <= self.in_bundle(work.kept / "uncovered.bundle") | kept
 
@@ -233,35 +240,25 @@ class History(RuleBasedStateMachine):
         if not self.attempt(work.changes.apply, kill):
             return
         work.applied = True
-        # Only what a job itself had before it, and took out, may go.
-        seen = set().union(*(other.given | other.wrote for other in work.family))
-        assert present - in_files(self.repo) <= seen | self.in_base(work)
-        added = re.findall(r"^\+.*", work.changes.diff, re.MULTILINE)
-        assert numbers_in("".join(added).encode()) & work.wrote <= in_files(self.repo)
+        assert present - in_files(self.repo) <= in_diffs([work], "-") | in_diffs(work.family, "+")
+        assert in_diffs([work], "+") & work.wrote <= in_files(self.repo)
         if then_revert and is_first and work.spec.worktree:
             assert self.attempt(work.changes.revert, kill) and files_of(self.repo) == before
-
-    def in_base(self, work):
-        return numbers_in(work.changes.diff.encode())
 
     @precondition(lambda self: self.ended and (not self.live or self.live.spec.worktree))
     @rule(pick=PICK, kill=KILLS)
     def revert(self, pick, kill):
         work, before, present = self.pick(pick), files_of(self.repo), in_files(self.repo)
         is_done = self.attempt(work.changes.revert, kill)
-        # What came out of a stash, a commit or the branch goes, and is still there.
-        in_git = in_trees(
-            self.repo, *tips(self.repo), *git(self.repo, "rev-list", "-g", "--all").split()
-        )
+        # What a job did not write, and yet brought, is from a stash or a commit that still has it.
+        commits = git(self.repo, "rev-list", "--all", "--reflog").split()
         by_jobs = set().union(*(other.wrote for other in work.family))
-        brought = self.in_base(work) - work.given if not work.spec.worktree else self.in_base(work)
-        assert present - in_files(self.repo) <= by_jobs | in_git | (brought & self.by_user)
+        brought = in_diffs(work.family, "+") - (set() if work.spec.worktree else work.given)
+        assert present - in_files(self.repo) <= by_jobs | in_trees(self.repo, *commits) | brought
         if is_done and not work.spec.worktree and before == work.after:
-            now, named = files_of(self.repo), (*work.changes.uncovered, "ignored")
+            now, named = files_of(self.repo), list(map(Path, [*work.changes.uncovered, "ignored"]))
             for path in now.keys() | work.before.keys():
-                if not any(
-                    f"{a}/".startswith(f"{b}/") for n in named for a, b in ((path, n), (n, path))
-                ):
+                if not any(n.is_relative_to(path) or Path(path).is_relative_to(n) for n in named):
                     assert now.get(path) == work.before.get(path)
 
     @precondition(lambda self: any(work.branch for work in self.ended))

@@ -99,6 +99,25 @@ def test_a_subagents_worktree_stays_inside_ours_and_the_repositorys_trust_holds(
     assert_no_worktree_is_left(model, repo)
 
 
+@pytest.mark.parametrize("main", ["repo", "bare.git"])
+def test_what_holds_for_the_main_checkout_holds_in_a_worktree(model, repo, tmp_path, main):
+    sh(tmp_path, f"git clone --bare repo bare.git; git -C {main} worktree add ../linked")
+    sh(tmp_path / main, "mkdir .claude; echo .claude > $(git rev-parse --git-path info/exclude)")
+    denying = '{"permissions": {"deny": ["Read(./a.txt)"]}}'
+    (tmp_path / main / ".claude/settings.local.json").write_text(denying)
+    model.when("Look").read("a.txt").reply("ok")
+    Session.start(cwd=tmp_path / "linked", trust=True).stop()
+    with Session.start(cwd=tmp_path / "linked", worktree=True, load_settings=True) as session:
+        session.ask("Look")
+    assert "denied by your permission settings" in sent(model) and session.changes is None
+
+
+def test_a_role_that_only_reads_may_use_git_in_a_worktree(model, repo):
+    model.when("Look").bash("git log --format=Subject:%s").reply("ok")
+    assert run("Look", cwd=repo, worktree=True, role="reviewer").permission_denials == []
+    assert "Subject:Start" in sent(model)
+
+
 @pytest.fixture
 def site(repo, monkeypatch):
     """The site-packages of an active environment in a checkout that has a package."""

@@ -119,7 +119,7 @@ def test_a_file_that_git_converts_comes_back_as_its_bytes(repo, attribute, conte
     ("command", "dropped"),
     [
         ("git reset --hard HEAD~1", "main"),
-        ("git commit --amend -m Other", "main"),
+        ("git commit --amend --allow-empty -m Other", "main"),
         ("git branch -D side", "side"),
         ("git stash drop stash@{1}", "stash@{1}"),
         ("git checkout side", None),
@@ -182,13 +182,15 @@ def test_an_apply_of_a_follow_up_that_was_killed_is_reverted_with_the_first(repo
     before, first = files_of(repo), isolated(repo, BOTH)
     second = isolated(repo, BOTH, after=first)
     second.changes.apply()
+    second.changes.revert()
     for step in itertools.count():
-        second.changes.revert()
-        assert files_of(repo) == before
         first.changes.apply()
-        if not killed_at(step, second.changes.apply):
+        was_killed = killed_at(step, second.changes.apply)
+        for call in (second.changes.revert, first.changes.revert):
+            call()
+        assert files_of(repo) == before
+        if not was_killed:
             break
-        second.changes.apply() if step % 2 else first.changes.revert() if step < 2 else None
 
 
 def test_a_conflict_after_a_kill_says_which_files_are_done(repo):

@@ -70,6 +70,7 @@ class Invocation:
             config,
             cwd=str(planning.folder_in(worktree, config.cwd)),
             worktree=worktree,
+            personal_files=[".claude/settings.local.json"] if config.load_settings else [],
             argv=self.argv(scratch),
             scratch=str(scratch),
             appended=config.append_system_prompt,

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.jobs.deadline import poll
-from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.git import main_checkout
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 _TRUSTED = "hasTrustDialogAccepted"
@@ -25,13 +25,9 @@ _STALE_SECONDS = 10
 
 def lend_trust(plan: WorktreePlan, env: Mapping[str, str], *, accept: bool) -> None:
     """With `accept`, the repository becomes trusted first. If this fails, the CLI asks."""
-    root = Path(plan.root)
-    common = (root / Git(root).text("rev-parse", "--git-common-dir")).resolve()
-    # The worktrees that git itself links share the entry of the main one.
-    main = str(common.parent if common.name == ".git" else common)
+    # The worktrees that git itself links share the entry of the main checkout.
+    name = str(main_checkout(Path(plan.root)))
     with _projects(env) as projects:
-        name = plan.root if plan.root in projects and main not in projects else main
-        name = name if (common / "worktrees").is_dir() else plan.root
         if accept:
             projects[name] = {**projects.get(name, {}), _TRUSTED: True}
         if name in projects:
