@@ -41,7 +41,7 @@ def release(session: nox.Session) -> None:
 
 @nox.session
 def system(session: nox.Session) -> None:
-    """The tests that need bubblewrap, Chromium or user namespaces."""
+    """The tests that need bubblewrap, Chromium, git's filters or user namespaces."""
     pytest(session, "-m", "system")
 
 

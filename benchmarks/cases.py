@@ -114,16 +114,18 @@ def worktree(model, folder):
     numbers = itertools.count()
 
     def ours():
+        os.sync()  # Or each side would pay for writing out the other's files.
         code = [sys.executable, "-c", WORKTREE_SCRIPT]
         return float(subprocess.check_output(code, cwd=repo))
 
     def theirs():
+        os.sync()
         began = time.perf_counter()
         git(repo, "worktree", "add", "--detach", folder / str(next(numbers)))
         return time.perf_counter() - began
 
     # Each side times itself, since Python's start is no part of making a worktree.
-    rounds = [(ours(), theirs()) for _ in range(8)][1:]
+    rounds = [(ours(), theirs()) for _ in range(12)][1:]
     times = map(statistics.median, zip(*rounds, strict=True))
     yield Figure("Making a worktree, 50,000 files / git worktree add", *times, 1.2)
 

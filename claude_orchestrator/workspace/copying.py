@@ -19,12 +19,12 @@ from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, archives_of
 
 
-def copy_ignored(root: Path, folder: Path, track: Patterns) -> None:
-    """Bring along the ignored files that `.worktreeinclude` lists or `track` covers."""
+def copy_ignored(root: Path, folder: Path, track: Patterns) -> bool:
+    """Bring along what `.worktreeinclude` lists or `track` covers. Returns whether there is any."""
     listing = root / ".worktreeinclude"
     lines = decoded(listing.read_bytes()).splitlines() if listing.is_file() else []
     if not (lines or track.lines) or is_bare(root):
-        return
+        return False
     ignored = ignored_paths(Git(root))
     stamps = track.stamps(ignored)[0]
     check_tracked_size(stamps)
@@ -50,6 +50,7 @@ def copy_ignored(root: Path, folder: Path, track: Patterns) -> None:
                 f"{source} cannot be copied into the worktree: {error.strerror}. Make it readable, "
                 "or leave it out of .worktreeinclude and `track`."
             ) from error
+    return bool(stamps)
 
 
 def copy_personal(root: Path, folder: Path, paths: Sequence[str]) -> None:

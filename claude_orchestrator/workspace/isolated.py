@@ -52,7 +52,7 @@ class Isolated(Workspace):
             if failure:
                 raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
         carried = copying.carry_over(worktree.folder, worktree.state.earlier, self._archive)
-        worktree.mark_ready()
+        worktree.mark_ready(was_edited=bool(carried))
         if worktree.track.lines or carried:
             unchanged = {path: Edit(path, now, now) for path, _, now in self._tracked_now([])}
             self._write_tracked(list((unchanged | {edit.path: edit for edit in carried}).values()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -21,12 +22,16 @@ from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
 from claude_orchestrator.workspace.stamps import is_folder, is_within, walk
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES
 
+# The workers mostly wait for the disk, so they help even on two cores.
+_IN_PARALLEL = "checkout.workers=8"
+
 
 class WorktreeState(WorktreePlan):
     """The plan, and what has become of it.
 
     Attributes:
         ready: The tree after setup. What differs from it is the work.
+        ready_ns: When that was.
         sidelined: The marks of what no commit could hold then. It stays out even if the work stops
             ignoring it.
         litter: The blob of each file that a check created, which is not part of the work.
@@ -36,6 +41,7 @@ class WorktreeState(WorktreePlan):
     """
 
     ready: str | None = None
+    ready_ns: int = 0
     sidelined: dict[str, str]
     litter: dict[str, str]
     tip: str | None = None
@@ -82,6 +88,7 @@ class Worktree:
         self._home = Path(state.home)
         self._index = self._home / "index"
         self._notes = _notes_in(self._home)
+        self._is_untouched = False
 
     @property
     def gitdir(self) -> Path:
@@ -103,23 +110,31 @@ class Worktree:
         gitdir.create(self._root, self.folder, self.gitdir, self.state.start)
         self._note(admin=str(self.gitdir))
         self._start_branch(refs_of(self.git))
-        self.git.using("checkout.workers=0").run("read-tree", "--reset", "-u", "HEAD")
+        self.git.using(_IN_PARALLEL).run("read-tree", "--reset", "-u", "HEAD")
         shutil.copy2(self._index, self.gitdir / "index")
         cwd = self._root / Path(self._spec.cwd).relative_to(self.folder)
-        copy_ignored(self._root, self.folder, Patterns(self._spec.track, self._root, cwd))
-        copy_personal(self._root, self.folder, self._spec.personal_files)
+        track, personal = Patterns(self._spec.track, self._root, cwd), self._spec.personal_files
+        has_copies = copy_ignored(self._root, self.folder, track)
+        copy_personal(self._root, self.folder, personal)
+        self._is_untouched = not (has_copies or personal or self._spec.setup)
         return self._spec.setup is not None
 
-    def mark_ready(self) -> None:
-        ready = self._files_as_tree()
-        self.state = self.state.replace(ready=ready, sidelined=self._marks(), litter={})
+    def mark_ready(self, *, was_edited: bool) -> None:
+        # Reading a fresh checkout again would take nearly as long as making it.
+        if is_untouched := self._is_untouched and not was_edited:
+            ready = self.git.text("rev-parse", f"{self.state.start}^{{tree}}")
+            has_submodules = (self.folder / ".gitmodules").exists()
+            marks = dict.fromkeys(commits.submodules(self.git) if has_submodules else (), "")
+        else:
+            ready, marks = self._files_as_tree(), self._marks()
+        self.state = self.state.replace(ready=ready, ready_ns=time.time_ns(), sidelined=marks)
         if self._notes.ready is None:
             shutil.copy2(self._index, self._home / "ready-index")
             self._note(
                 made_from=self._made_from(),
                 ready=ready,
-                bare=self._bare_folders(),
-                sidelined=self.state.sidelined,
+                bare=[] if is_untouched else self._bare_folders(),
+                sidelined=marks,
                 refs=self._other_refs(),
                 fingerprint=gitdir.fingerprint(self.gitdir),
             )
@@ -155,7 +170,8 @@ class Worktree:
         work = {
             path: new
             for path, (old, new) in changed.items()
-            if old.is_file or state.litter.get(path) != new.blob
+            if (old.is_file or state.litter.get(path) != new.blob)
+            and not self._is_as_checked_out(path, old, new)
         }
         first = git.text("rev-parse", f"{state.start}^{{tree}}")
         if state.ready != first or len(work) < len(changed):
@@ -277,6 +293,16 @@ class Worktree:
         private = [path for path in added if path in forced and self.track.covers(path)]
         private += [p for p in added if p not in forced and is_within(p, self.state.sidelined)]
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(private))
+
+    def _is_as_checked_out(self, path: str, old: commits.Entry, new: commits.Entry) -> bool:
+        """A file that was committed without its filter or its line ends looks edited at once."""
+        file = self.folder / path
+        if not (old.mode == new.mode and old.mode.startswith("100") and os.path.isfile(file)):
+            return False
+        if file.lstat().st_ctime_ns > self.state.ready_ns:
+            return False
+        checked_out = self.git.run("cat-file", "--filters", f"--path={path}", old.blob)
+        return checked_out == file.read_bytes()
 
     def _merged_commits(self) -> list[str]:
         """What the job merged or moved on to, which must count as merged in our commit too."""

@@ -33,6 +33,22 @@ def command(repo):
     return call
 
 
+def test_track_resume_and_a_forced_discard(model, repo, command):
+    (repo / ".git/info/exclude").write_text(".env\n")
+    model.when("first").write("c.txt", "1").write(".env", "1").reply("ok")
+    model.when("second").write("d.txt", "2").reply("ok")
+    writing = ("--permission-mode=acceptEdits", "--json")
+    first = command("run", "first", "--worktree", "--track", ".env", *writing)
+    second = command("run", "second", "--resume", first["session_id"], "--track", *writing)
+    assert [file["path"] for file in second["changes"]["files"]] == [".env", "c.txt", "d.txt"]
+    assert (second["branch"], git(repo, "status", "--short", "--ignored")) == (first["branch"], "")
+    mine = git(repo, "commit-tree", "-p", first["branch"], "-m", "Mine", "main^{tree}")
+    git(repo, "branch", "-f", first["branch"], mine)
+    assert "--force" in command("discard", "last", code=1)[1]
+    command("discard", "last", "--force")
+    assert git(repo, "branch") == "* main"
+
+
 def test_run_then_look_then_undo_and_redo(model, repo, command):
     before = files_of(repo)
     model.when("Edit").write("a.txt", "new\n").reply("Edited")

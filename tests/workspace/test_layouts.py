@@ -71,6 +71,13 @@ def test_a_sparse_checkout_deletes_nothing_that_it_leaves_out(sparse, index, rea
     assert (sparse / "lib/b.txt").read_text() == "x\n"
 
 
+@pytest.mark.parametrize("attribute", ["text", "filter=upper"])
+def test_a_file_that_git_sees_as_edited_from_the_start_is_not_the_work(repo, attribute):
+    sh(repo, f"printf 'a\\r\\n' > x; {COMMIT}; git config filter.upper.clean 'tr a-z A-Z'")
+    sh(repo, f"echo 'x {attribute}' > .gitattributes; git add .gitattributes; git commit -m Late")
+    assert isolated(repo, "git status", base="main").branch is None
+
+
 def test_a_branch_in_the_way_of_ours_gives_it_another_name(repo):
     late = Work(repo)
     git(repo, "branch", "claude-run")
