@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from claude_orchestrator.errors import Conflict, GitError, OrchestratorError, name_some
+from claude_orchestrator.errors import Conflict, GitError, OrchestratorError, StoreError, name_some
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.git import Git, find_root, is_bare
@@ -60,8 +60,10 @@ def revert(archive: Archive) -> None:
                 )
             fitted[path] = _undone(edit, current)
         _carry_out("revert", manifest, _plan("revert", root, fitted), archive)
-        if was_applied:
-            archive.write(manifest._replace(edits=[]), _APPLIED)
+        # The files are back, and a record that is out of date does no harm to the next revert.
+        with contextlib.suppress(StoreError):
+            if was_applied:
+                archive.write(manifest._replace(edits=[]), _APPLIED)
 
 
 def apply(archive: Archive) -> None:

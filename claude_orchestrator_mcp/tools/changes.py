@@ -44,6 +44,8 @@ class Commit(Output):
 class Diff(Changed):
     commits: list[Commit]
     """The first 100 commits that the run made."""
+    dropped_commits: list[Commit]
+    """The first 100 that it took off a branch or the stash. A revert does not put them back."""
     diff: str
     next_offset: int | None
     """Null on the last page."""
@@ -67,6 +69,7 @@ def claude_get_diff(args: GetDiff, call: Call) -> Diff:
         summary,
         files=summary.files if is_first else [],
         commits=changes.commits[:100] if is_first else [],
+        dropped_commits=changes.dropped_commits[:100] if is_first else [],
         diff=diff,
         next_offset=next_offset,
         total_chars=len(whole),

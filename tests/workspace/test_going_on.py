@@ -147,6 +147,8 @@ def test_no_way_of_installing_leads_python_to_the_checkout(repo, site, through, 
     lines = {"pth": f"{repo}/src", "finder": "import finder", "links": f"{site}/links"}
     (site / "pkg.pth").write_text(lines.get(through, ""))
     sh(site, f"mkdir -p links/pkg; ln -s {repo}/src/pkg/__init__.py links/pkg")
+    sh(repo, "echo _version.py >> .gitignore; cd src/pkg; touch _version.py")
+    sh(repo, "echo 'from . import _version' >> src/pkg/__init__.py")
     work = Work(repo)
     env = redirected(env, work.spec.worktree, ["src"])
 

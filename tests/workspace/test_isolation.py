@@ -191,6 +191,14 @@ def test_discard_refuses_anothers_commits_and_takes_those_of_follow_ups(repo):
     assert git(repo, "branch") == "* main"
 
 
+def test_the_commits_of_a_job_that_deletes_its_folder_are_kept(model, repo):
+    work = isolated(repo, 'echo x > c.txt; git add -A; git commit -m Mine; rm -rf "$PWD"')
+    (ref,) = work.changes.uncovered
+    git(repo, "fetch", str(work.kept / "uncovered.bundle"), ref)
+    assert git(repo, "show", "FETCH_HEAD:c.txt") == "x"
+    assert_no_worktree_is_left(model, repo)
+
+
 def test_a_chain_of_follow_ups_stores_each_version_once(model, repo):
     work = None
     for number in range(5):

@@ -39,6 +39,7 @@ class _Flags(Record):
 
     conversation: Sequence[str] = ()
     argv: Sequence[str] = ()
+    worktree: object = None
 
 
 def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = None) -> Place[C]:
@@ -73,9 +74,9 @@ def earlier_job(config: ClaudeConfig) -> tuple[JobFolder | None, WorktreePlan | 
     If a worktree is asked for, the jobs that had none are passed over.
     """
     root = find_root(config.cwd)
-    for job in _jobs_of(config.resume.strip().lower()) if config.resume else ():
-        if config.given.get("worktree") is False:
-            return job, None
+    if not config.resume or config.given.get("worktree") is False:
+        return None, None
+    for job in _jobs_of(config.resume.strip().lower()):
         plan = planning.worktree_of(job)
         if plan and plan.root == str(root):
             return job, plan
@@ -103,13 +104,13 @@ def _jobs_of(session_id: str) -> Iterator[JobFolder]:
                 yield folder
         except StoreError:
             # To pass over one of this conversation would leave its files behind, unseen.
-            if _was_started_on(folder, session_id):
+            if _had_worktree_for(folder, session_id):
                 raise
 
 
-def _was_started_on(folder: JobFolder, session_id: str) -> bool:
+def _had_worktree_for(folder: JobFolder, session_id: str) -> bool:
     try:
         spec = folder.read("spec", _Flags)
     except StoreError:
         return False
-    return conversation_of([*spec.argv, *spec.conversation]) == session_id
+    return bool(spec.worktree) and conversation_of([*spec.argv, *spec.conversation]) == session_id

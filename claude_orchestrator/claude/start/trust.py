@@ -30,6 +30,7 @@ def lend_trust(plan: WorktreePlan, env: Mapping[str, str], *, accept: bool) -> N
     with _projects(env) as projects:
         if accept:
             projects[name] = {**projects.get(name, {}), _TRUSTED: True}
+        projects.pop(str(plan.folder), None)  # A keeper that was killed leaves one.
         if name in projects:
             projects[str(plan.folder)] = projects[name]
 

@@ -30,6 +30,18 @@ def _in_worktree(path: str) -> str:
     return path if "site-packages" in parts else os.path.join(_FOLDER, *parts)
 
 
+def _generated_module(name: str, path: "Sequence[str]") -> "importlib.machinery.ModuleSpec | None":
+    """A package may need a file that only the checkout has, since git ignores it: `_version.py`."""
+    for folder in (entry for entry in path if _ROOT and entry.startswith(_FOLDER + "/")):
+        file = f"{_ROOT}{folder[len(_FOLDER) :]}/{name.rpartition('.')[2]}.py"
+        if os.path.isfile(file):
+            import subprocess
+
+            if subprocess.call(["git", "-C", _ROOT, "check-ignore", "--quiet", file]) == 0:
+                return importlib.util.spec_from_file_location(name, file)
+    return None
+
+
 class _Finder:
     """Many editable installs find their modules through a hook, and not through `sys.path`."""
 
@@ -39,7 +51,9 @@ class _Finder:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (f.find_spec(name, path, target) for f in later if hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
-        if not (spec and spec.has_location and spec.origin):
+        if spec is None:
+            return _generated_module(name, path or ())
+        if not (spec.has_location and spec.origin):
             return spec
         moved = _in_worktree(spec.origin)
         if moved == spec.origin:
