@@ -29,7 +29,7 @@ from claude_orchestrator.workspace.bundles import Bundle, make_bundle, mirror_bu
 from claude_orchestrator.workspace.commits import manifest_between
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.spec import WorktreePlan
-from claude_orchestrator.workspace.versions import archive_of
+from claude_orchestrator.workspace.versions import archive_of, overlaid
 
 _log = logging.getLogger("claude_orchestrator")
 
@@ -148,8 +148,8 @@ def _land(plan: WorktreePlan, work: Bundle, job: store.JobFolder) -> None:
     landed, commit = land(plan, tip)
     if (landed, commit) != (plan, tip):
         job.write("result", job.read("result", ResultRecord).replace(branch=landed.branch))
-        first, now = archive.read(), manifest_between(Git(root), plan.base, commit, archive)
-        edits = [*(edit for edit in first.edits if edit.path in first.tracked), *now.edits]
+        first, now = archive.read(), manifest_between(Git(root), plan, commit, archive)
+        edits = overlaid(now.edits, [edit for edit in first.edits if edit.path in first.tracked])
         first = first._replace(branch=landed.branch, has_foreign=landed.has_foreign)
         archive.write(first._replace(edits=edits, commits=now.commits))
 

@@ -14,7 +14,7 @@ from claude_orchestrator.workspace.commits import manifest_between
 from claude_orchestrator.workspace.copying import earlier_edits
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.planning import worktree_of
-from claude_orchestrator.workspace.versions import Archive
+from claude_orchestrator.workspace.versions import Archive, overlaid
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _as_it_is_now(job_id: str, tip: str, first: Changes) -> Changes:
     plan, archive = worktree_of(folder), Archive(folder.path / f"changes-{tip}")
     assert plan is not None
     with storing(archive.folder):
-        manifest = manifest_between(Git(first.root), plan.base, tip, archive)
-        edits = [*earlier_edits([job_id], archive), *manifest.edits]
+        manifest = manifest_between(Git(first.root), plan, tip, archive)
+        edits = overlaid(manifest.edits, earlier_edits([job_id], archive))
         archive.write(manifest._replace(edits=edits, branch=plan.branch, earlier=[job_id]))
     return Changes(archive.folder)

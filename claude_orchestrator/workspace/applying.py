@@ -34,10 +34,13 @@ def holding_checkout(folder: Path) -> contextlib.AbstractContextManager[int]:
     )
 
 
+def was_applied(archive: Archive) -> bool:
+    return archive.exists(_APPLIED) or archive.exists(_APPLYING)
+
+
 def revert(archive: Archive) -> None:
     manifest = archive.read()
-    was_applied = archive.exists(_APPLIED) or archive.exists(_APPLYING)
-    if manifest.branch and manifest.edits and not was_applied:
+    if manifest.branch and manifest.edits and not was_applied(archive):
         raise GitError(
             f"The work is on the branch {manifest.branch} and was never applied, so the checkout "
             "has nothing to revert. To drop the work, discard it.",
@@ -62,7 +65,7 @@ def revert(archive: Archive) -> None:
         _carry_out("revert", manifest, _plan("revert", root, fitted), archive)
         # The files are back, and a record that is out of date does no harm to the next revert.
         with contextlib.suppress(StoreError):
-            if was_applied:
+            if was_applied(archive):
                 archive.write(manifest._replace(edits=[]), _APPLIED)
 
 
@@ -82,9 +85,10 @@ def apply(archive: Archive) -> None:
         now = {path: rewriting.version_at(root, path, archive) for path in wanted | placed}
         _check_not_sparse(root, [p for p, edit in wanted.items() if edit.before and not now[p]])
         placed = {path: edit for path, edit in placed.items() if edit.after == now[path]}
+        is_repeated = bool(own) and archive.read(_APPLIED).commits == manifest.commits
         fitted: dict[str, Edit | None] = {}
         for path, edit in wanted.items():
-            if path in own and path not in placed and own[path].after == now[path]:
+            if is_repeated and path in own and path not in placed and own[path].after == now[path]:
                 fitted[path] = Edit(path, now[path], now[path])
                 continue
             bases = [edit.before]

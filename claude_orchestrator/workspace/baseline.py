@@ -7,6 +7,7 @@ file is copied, as is one that git stores in another form (CRLF, LFS).
 from __future__ import annotations
 
 import contextlib
+import itertools
 import marshal
 import os
 import time
@@ -20,6 +21,7 @@ from claude_orchestrator.workspace.git import Git, SnapshotGit, as_lines, find_r
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, store_in
 from claude_orchestrator.workspace.stamps import (
+    CACHES,
     CHANGED,
     SIZE,
     Stamp,
@@ -33,6 +35,7 @@ from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Ve
 _MARSHAL_VERSION = 2
 # How far a file's times may trail the clock: a kernel tick, or more where they count seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_MOST_LISTED = 2000
 # With one of these attributes, a file's bytes may differ from git's although its size does not.
 _UNCONVERTED = ":(attr:!filter !working-tree-encoding !ident)"
 
@@ -46,6 +49,7 @@ class Baseline(NamedTuple):
         copied: The version of each other file, in the archive.
         ignored: What git ignored, with its inode and modification time.
         unseen: Nested repositories and unreadable folders.
+        in_ignored: The first files in the ignored folders, to know one that is moved out.
     """
 
     root: str
@@ -58,6 +62,7 @@ class Baseline(NamedTuple):
     unseen: list[str]
     cwd: str
     track: bool | Sequence[str]
+    in_ignored: Sequence[str] = ()
 
     @property
     def patterns(self) -> Patterns:
@@ -178,7 +183,20 @@ def _with_checkout(baseline: Baseline) -> Baseline:
         stamp = stamps.get(path)
         if stamp and stamp[SIZE] == size and path not in dirty and not baseline.is_recent(stamp):
             baseline.in_git[path] = blob
+    baseline = baseline._replace(in_ignored=_first_files(root, ignored - {*store_in(root)}))
     return baseline._replace(refs=refs.result(), stamps=stamps, ignored=identities, unseen=unseen)
+
+
+def _first_files(root: Path, tops: Iterable[str]) -> list[str]:
+    """Breadth first, and without the caches, since ignored folders may hold millions."""
+    found = sorted(tops)
+    for path in found:
+        if os.path.basename(path) not in CACHES and not os.path.islink(f"{root}/{path}"):
+            with contextlib.suppress(OSError), os.scandir(f"{root}/{path}") as entries:
+                found += [f"{path}/{e.name}" for e in itertools.islice(entries, _MOST_LISTED)]
+        if len(found) >= _MOST_LISTED:
+            break
+    return found
 
 
 def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
+import os
 import re
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -43,8 +44,17 @@ def branch_tip(root: Path, branch: str) -> str | None:
 
 
 def checked_out_in(root: Path, branch: str) -> Path | None:
-    holder = Git(root).text("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
-    return Path(holder) if holder else None
+    """The checkout that is on the branch, or the git directory that rebases or bisects it."""
+    git, ref = Git(root), f"refs/heads/{branch}"
+    if holder := git.text("for-each-ref", "--format=%(worktreepath)", ref):
+        return Path(holder)
+    common = root / git.text("rev-parse", "--git-common-dir")
+    for gitdir in (common, *common.glob("worktrees/*")):
+        for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+            with contextlib.suppress(OSError):
+                if os.fsdecode((gitdir / name).read_bytes()).strip() in (ref, branch):
+                    return gitdir
+    return None
 
 
 def land(plan: P, tip: str) -> tuple[P, str]:

@@ -16,6 +16,7 @@ from claude_orchestrator.jobs import store
 from claude_orchestrator.workspace.git import Git, find_root, is_bare, nul_joined
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.patterns import store_in
+from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.stamps import is_within
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
@@ -144,13 +145,15 @@ def commit_tree(
 
 
 def manifest_between(
-    git: Git, old: str, new: str, archive: Archive, *, with_filtered: bool = True
+    git: Git, plan: WorktreePlan, new: str, archive: Archive, *, with_filtered: bool = True
 ) -> Manifest:
-    """What two commits differ by. The files go into the archive, and submodules are only named.
+    """The work up to `new`. The files go into the archive, and submodules are only named.
 
     Unless `with_filtered`, no filter is run, and the files that have one are only named too.
     """
-    changed = differences(git, old, new)
+    old, changed = plan.under_base or plan.base, differences(git, plan.base, new)
+    if plan.under_base:
+        changed = {p: sides for p, sides in differences(git, old, new).items() if p in changed}
     unread = [] if with_filtered else _filtered(git, list(changed))
     for path in unread:
         del changed[path]
@@ -159,7 +162,7 @@ def manifest_between(
     after = _checked_out(git, new, [p for p, (_, now) in changed.items() if now.is_file], archive)
     edits = [Edit(path, before.get(path), after.get(path)) for path in sorted(changed)]
     real = [edit for edit in edits if edit.before != edit.after]
-    commits = log(git, [new], [old], "--first-parent") if old != new else []
+    commits = log(git, [new], [plan.base], "--first-parent")
     return Manifest(str(git.folder), real, commits, sorted(unread))
 
 

@@ -101,7 +101,18 @@ def _moved_in_test(baseline: Baseline) -> Callable[[str, Stamp], bool]:
         places = filter(os.path.exists, (root / path for path in ("", *baseline.ignored)))
         return len({os.stat(place).st_dev for place in places}) > 1
 
+    @functools.cache
+    def vanished_names() -> set[str]:
+        uncopied = (path for path in baseline.in_ignored if path not in baseline.stamps)
+        gone = {os.path.basename(p) for p in uncopied if not os.path.lexists(f"{root}/{p}")}
+        # A build folder that was cleared held many an `__init__.py`.
+        return gone and gone - set(map(os.path.basename, baseline.stamps))
+
     def is_moved_in(path: str, stamp: Stamp) -> bool:
+        # Many editors, and a copy whose original is then deleted, make a new file.
+        is_new_file = path not in baseline.stamps and not is_folder(stamp)
+        if is_new_file and os.path.basename(path) in vanished_names():
+            return True
         born = birth_ns(root / path)
         # A move from another disk makes a new file, which keeps only the time of its last edit.
         if born is None or (stamp[MODIFIED] < born and has_other_disk()):

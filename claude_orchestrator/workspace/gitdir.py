@@ -1,7 +1,7 @@
 """A git directory for a worktree alone, which borrows the objects of the user's repository.
 
-It starts with a copy of the user's refs, hooks and keys, and includes their config. Whatever git
-then writes stays in it.
+It starts with a copy of the user's refs, config, hooks and keys. Whatever git then writes stays in
+it.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from claude_orchestrator.errors import GitError
 from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.commits import EMAIL, NAME
 from claude_orchestrator.workspace.git import Git, as_lines
+from claude_orchestrator.workspace.gitconfig import copy_config
 from claude_orchestrator.workspace.stamps import MODIFIED, SIZE, is_folder, walk
 
 OUR_REFS = "refs/claude-orchestrator/"
@@ -31,15 +32,6 @@ _NOT_COPIED = (
     *("*.lock", "rebase-*", "reftable", "rr-cache", "sequencer", "sharedindex.*", "worktrees"),
 )
 _MOST_COPIED_FILES, _MOST_COPIED_BYTES = 200, 16 * 1024**2
-# With the user's own values, which suit their disk, git would miss edits or leave a daemon.
-_SETTINGS = {
-    "core.checkstat": "default",
-    "core.fsmonitor": "false",
-    "core.ignorestat": "false",
-    "core.splitindex": "false",
-    "core.trustctime": "true",
-    "core.untrackedcache": "false",
-}
 
 
 def gitdir_in(home: Path) -> Path:
@@ -64,7 +56,7 @@ def create(root: Path, folder: Path, gitdir: Path, start: str) -> None:
     if private != common:
         (gitdir / "info/sparse-checkout").unlink(missing_ok=True)
         _copy_small_files(private, gitdir)
-    _include_config(theirs, ours, common, gitdir)
+    copy_config(theirs, ours, common, gitdir)
 
 
 def release(gitdir: Path, root: Path | None) -> None:
@@ -75,19 +67,24 @@ def release(gitdir: Path, root: Path | None) -> None:
             git.attempt("update-ref", "-d", _holding_ref(gitdir))
 
 
-def send_back(gitdir: Path, root: Path, commit: str) -> None:
-    """Copy the commit, and the large files that Git LFS keeps for it, to the user's repository."""
+def send_back(gitdir: Path, root: Path, commit: str, parents: Iterable[str]) -> None:
+    """Copy the commit to the user's repository."""
+    # Only protocol 2 gives out a commit that no ref names.
+    settings = ("protocol.version=2", "protocol.file.allow=always", "fetch.fsckObjects=false")
+    git = Git(root, *settings, "fetch.writeCommitGraph=false", GIT_REF_PARANOIA="0")
+    # On this look a partial clone gets a parent from its remote, which has the blobs that we lack.
+    shared = [f"--negotiation-tip={parent}" for parent in parents if git.commit_of(parent)]
+    flags = "--quiet --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules"
+    git.using(GIT_ALLOW_PROTOCOL="file").run("fetch", *flags.split(), *shared, gitdir, commit)
+
+
+def send_large_files(gitdir: Path) -> None:
+    """Copy what Git LFS has stored for the job's commits and stashes."""
     if lender := _lender(gitdir):
         for file in gitdir.glob("lfs/objects/*/*/*"):
             if not (target := lender / file.relative_to(gitdir)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                draft = target.with_name(f".{os.urandom(8).hex()}")
-                os.replace(shutil.copy(file, draft), target)
-    # Only protocol 2 gives out a commit that no ref names.
-    settings = ("protocol.version=2", "protocol.file.allow=always", "fetch.fsckObjects=false")
-    git = Git(root, *settings, "fetch.writeCommitGraph=false", GIT_ALLOW_PROTOCOL="file")
-    flags = "--quiet --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules"
-    git.run("fetch", *flags.split(), gitdir, commit)
+                os.replace(shutil.copy(file, target.with_name(f".{os.urandom(8).hex()}")), target)
 
 
 def move_into(gitdir: Path, folder: Path) -> None:
@@ -120,7 +117,12 @@ def _copy_refs(theirs: Git, ours: Git, gitdir: Path, start: str) -> None:
     listed = theirs.text("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
     refs = [line.split(" ") for line in listed.split("\n") if line]
     refs = [r for r in refs if r[1] != "refs/stash" and not r[1].startswith(_UNSHARED_REFS)]
-    tips = {tip for tip, name, _ in refs if name.startswith(("refs/heads/", "refs/remotes/"))}
+    # A branch may point at a tag, or at nothing.
+    branches = [ref for ref in refs if ref[1].startswith(("refs/heads/", "refs/remotes/"))]
+    asked = as_lines(f"{tip}^{{commit}}" for tip, _, _ in branches)
+    peeled = theirs.text("cat-file", "--batch-check=%(objectname)", stdin=asked).splitlines()
+    broken = {ref[1] for ref, said in zip(branches, peeled, strict=True) if " " in said}
+    refs, tips = [r for r in refs if r[1] not in broken], {s for s in peeled if " " not in s}
     _hold(theirs, _holding_ref(gitdir), start, tips - {start})
     # One file, however many refs there are. `git update-ref` would write one for each.
     packed = (f"{tip} {name}" for tip, name, target in refs if not target)
@@ -168,47 +170,3 @@ def _is_small(path: Path) -> bool:
         if number > _MOST_COPIED_FILES:
             return False
     return size <= _MOST_COPIED_BYTES
-
-
-def _include_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
-    entries, seen = _config(theirs), {origin for _, origin, _, _ in _config(ours)}
-    # An `includeIf` in the user's own config may hold for their folder, and not for ours.
-    files = [o for scope, o, _, _ in entries if scope in ("system", "global") and o not in seen]
-    files += [str(common / "config")]
-    files += [o for scope, o, _, _ in entries if scope == "worktree"][:1]
-    includes = [f"\tpath = {_quoted(theirs.folder / file)}" for file in dict.fromkeys(files)]
-    config = gitdir / "config"
-    # First, so that what `git config` sets here prevails.
-    config.write_bytes(as_lines(["[include]", *includes]) + config.read_bytes())
-
-    values = {key: value for _, _, key, value in entries}
-    wanted = {**_SETTINGS, "core.ignorecase": str((gitdir / "CONFIG").exists()).lower()}
-    wanted["lfs.storage"] = str(common / values.get("lfs.storage", ""))
-    if values.get("core.filemode", "true").lower() in ("false", "no", "off", "0"):
-        wanted["core.filemode"] = "false"
-    hooks = Path(os.path.expanduser(values.get("core.hookspath", "")))
-    if hooks.is_relative_to(common):
-        wanted["core.hookspath"] = str(gitdir / hooks.relative_to(common))
-    elif hooks.is_relative_to(theirs.folder):
-        wanted["core.hookspath"] = str(hooks.relative_to(theirs.folder))
-    settings = {key: value for key, value in wanted.items() if key in values}
-    # Claude Code distrusts a `.git` file unless the git directory points back at its folder.
-    settings["core.worktree"] = str(ours.folder)
-    if promisor := values.get("extensions.partialclone"):
-        settings[f"remote.{promisor}.promisor"] = "true"
-    for key, value in settings.items():
-        ours.run("config", f"--file={config}", key, value)
-
-
-def _config(git: Git) -> list[tuple[str, str, str, str]]:
-    """The scope, file, key and value of each setting that comes from a file."""
-    fields = git.fields("config", "--list", "-z", "--show-scope", "--show-origin")
-    return [
-        (scope, origin.removeprefix("file:"), *setting.partition("\n")[::2])
-        for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True)
-        if origin.startswith("file:")
-    ]
-
-
-def _quoted(path: Path) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -15,7 +15,11 @@ from claude_orchestrator.workspace.spec import WorktreePlan
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "MYPYPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB", "CLASSPATH")
 _REDIRECT = Path(__file__).with_name("redirect")
-_IGNORES_PYTHONPATH = re.compile(r"\bpython[\d.]*(?:\s+-[a-zA-Z]+)*?\s+-[bBdOqsuv]*[IE]")
+_IGNORES_PYTHONPATH = re.compile(
+    r"\bpython[\d.]*(?:\s+-[XW]\s*[^\s-]\S*|\s+-[bBdOPqsuv]+)*\s+-[bBdOPqsuv]*[IE]"
+    r"|\benv\s+(?:-i?\s|--ignore-environment)"
+    r"|(?:\bunset\s[\w\s-]*?|\s-u\s*|--unset=)PYTHONPATH\b"
+)
 _SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(\S*)")
 
 
@@ -49,7 +53,7 @@ def check_redirectable(command: str, root: Path, env: Mapping[str, str]) -> None
             raise InvalidInput(
                 f"`{one_line(command, 200)}` would test the checkout and not the worktree: {file} "
                 "leads to the checkout, and the command drops the PYTHONPATH that mends this. "
-                "Leave out Python's -I and -E, and write PYTHONPATH=$PYTHONPATH:folder."
+                "Keep that variable, as in PYTHONPATH=$PYTHONPATH:folder, and leave out -I and -E."
             )
 
 

@@ -12,9 +12,18 @@ from claude_orchestrator.jobs.bash import run_step
 from claude_orchestrator.jobs.keeper import AnyKeeper
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace import branches, commits, copying, gitdir, imports, outside
+from claude_orchestrator.workspace.applying import was_applied
 from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.rewriting import version_at
 from claude_orchestrator.workspace.spec import WorkspaceSpec
-from claude_orchestrator.workspace.versions import Edit, Manifest, archive_of, archives_of
+from claude_orchestrator.workspace.versions import (
+    Archive,
+    Edit,
+    Manifest,
+    archive_of,
+    archives_of,
+    overlaid,
+)
 from claude_orchestrator.workspace.workspace import Workspace
 from claude_orchestrator.workspace.worktree import Worktree, WorktreeState
 
@@ -54,8 +63,8 @@ class Isolated(Workspace):
         carried = copying.carry_over(worktree.folder, worktree.state.earlier, self._archive)
         worktree.mark_ready(was_edited=bool(carried))
         if worktree.track.lines or carried:
-            unchanged = {path: Edit(path, now, now) for path, _, now in self._tracked_now([])}
-            self._write_tracked(list((unchanged | {edit.path: edit for edit in carried}).values()))
+            unchanged = (Edit(path, now, now) for path, _, now in self._tracked_now([]))
+            self._write_tracked(overlaid(unchanged, carried))
         self._store()
 
     @contextlib.contextmanager
@@ -121,9 +130,11 @@ class Isolated(Workspace):
             tip, paths = self._read_work()
             self._advance(tip=tip, uncovered=paths)
         state, tip = worktree.state, str(worktree.state.tip)
+        gitdir.send_large_files(worktree.gitdir)
         if tip != state.base:
             if tip != state.start:
-                gitdir.send_back(worktree.gitdir, Path(state.root), tip)
+                parents = worktree.git.text("rev-parse", f"{tip}^@").split()
+                gitdir.send_back(worktree.gitdir, Path(state.root), tip, parents)
             worktree.state, tip = branches.land(state, tip)
             self.branch = worktree.state.branch
         if refs := worktree.side_refs():
@@ -141,7 +152,8 @@ class Isolated(Workspace):
         if self._spec.reuse_worktree and (manifest.tracked or uncovered):
             worktree.forbid_reuse()
         self._advance(is_saved=True, sidelined={}, litter={})
-        archive.keep_only(manifest.edits)
+        if not was_applied(archive):  # By a check. Its revert needs more than the changes do.
+            archive.keep_only(manifest.edits)
         archive.share_with(archives_of(state.earlier))
         return shortfall
 
@@ -155,17 +167,15 @@ class Isolated(Workspace):
             is_usable = state.ready and worktree.folder.is_dir()
             git = worktree.git if is_usable else Git(Path(state.root))
             manifest = commits.manifest_between(
-                git, state.base, tip, archive, with_filtered=with_filtered
+                git, state, tip, archive, with_filtered=with_filtered
             )
-        if archive.exists(_TRACKED):
-            known = archive.read(_TRACKED).edits
-        else:
-            known = copying.earlier_edits(state.earlier, archive)
-        committed = {edit.path for edit in manifest.edits}
-        tracked = [e for e in known if e.before != e.after and e.path not in committed]
+        tracked = self._uncommitted_edits(manifest.edits)
+        earlier = next(filter(Archive.exists, archives_of(state.earlier)), None)
+        with contextlib.suppress(StoreError):
+            uncovered = [*uncovered, *(earlier.read().uncovered if earlier else ())]
         manifest = manifest._replace(
             root=state.root,
-            edits=sorted([*manifest.edits, *tracked], key=lambda edit: edit.path),
+            edits=overlaid(manifest.edits, tracked),
             uncovered=sorted({*uncovered, *manifest.uncovered}),
             branch=state.branch,
             earlier=state.earlier,
@@ -174,6 +184,21 @@ class Isolated(Workspace):
         )
         archive.write(manifest)
         return manifest
+
+    def _uncommitted_edits(self, committed: list[Edit]) -> list[Edit]:
+        """Those of tracked files, and of files that left git and are still there."""
+        archive, worktree = self._archive, self._worktree
+        if archive.exists(_TRACKED):
+            known = {edit.path: edit for edit in archive.read(_TRACKED).edits}
+        else:
+            known = {e.path: e for e in copying.earlier_edits(worktree.state.earlier, archive)}
+        edits = []
+        for path, before, after in committed:
+            tracked = known.pop(path, None)
+            if after is None:
+                now = tracked.after if tracked else version_at(worktree.folder, path, archive)
+                edits += [Edit(path, before, now)] if now and not now.is_folder else []
+        return edits + [edit for edit in known.values() if edit.before != edit.after]
 
     def _tracked_now(self, known: list[Edit]) -> list[Edit]:
         worktree = self._worktree

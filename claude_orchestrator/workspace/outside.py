@@ -13,6 +13,7 @@ from claude_orchestrator.workspace.git import Git, as_lines
 from claude_orchestrator.workspace.gitdir import gitdir_in, move_into
 from claude_orchestrator.workspace.history import STASHES, log, refs_of
 from claude_orchestrator.workspace.stamps import (
+    CACHES,
     MODIFIED,
     SIZE,
     is_folder,
@@ -20,8 +21,11 @@ from claude_orchestrator.workspace.stamps import (
     walk_from,
 )
 
-# Tools make these again by themselves. A folder with one of the two files says the same of itself.
-_CACHES, _CACHE_FILES = ("__pycache__", "node_modules", ".venv"), ("CACHEDIR.TAG", "pyvenv.cfg")
+LINKED = "refs/worktrees/"
+# What is no ref in the worktree gets one of these names.
+_MADE_UP = (STASHES, LINKED)
+# A folder with one of these files is a cache too.
+_CACHE_FILES = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
 def outside_paths(git: Git) -> list[str]:
@@ -40,15 +44,15 @@ def marks_of(
 ) -> dict[str, str]:
     """For each path at or below `tops`, a text that changes when it does.
 
-    A repository has one for all that is in it. A plain folder's is empty, as is that of a cache,
-    which is not looked into.
+    A repository has one for all that is in it. It is empty for a plain folder, for a tracked file,
+    and for a cache, which is not looked into.
     """
     stamps, _ = walk_from(folder, tops, (), lambda path: not _is_cache(folder / path))
     folders = [path for path, stamp in stamps.items() if is_folder(stamp)]
     marks = dict.fromkeys(folders, "")
     for path, stamp in stamps.items():
-        if not (is_folder(stamp) or path.endswith(".pyc") or is_tracked(path)):
-            marks[path] = f"{stamp[SIZE]} {stamp[MODIFIED]}"
+        if not (is_folder(stamp) or path.endswith(".pyc")):
+            marks[path] = "" if is_tracked(path) else f"{stamp[SIZE]} {stamp[MODIFIED]}"
     for top in sorted(path for path in folders if is_repository(folder, path)):
         if top in marks:
             inner = {p: marks.pop(p) for p in list(marks) if p.startswith(f"{top}/")}
@@ -72,10 +76,11 @@ def changed_paths(before: Mapping[str, str], now: Mapping[str, str]) -> list[str
 def keep_paths(folder: Path, paths: Collection[str], target: Path) -> None:
     """Move them to `target`. A submodule takes its git directory along, with its commits."""
     for path in paths:
-        if os.path.lexists(folder / path) and not os.path.lexists(target / path):
+        kept = target / ("_beside" + path[2:] if path.startswith("../") else path)
+        if os.path.lexists(folder / path) and not os.path.lexists(kept):
             _absorb_git_directory(folder / path, folder.parents[1])
-            (target / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(folder / path, target / path)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder / path, kept)
 
 
 def side_refs(
@@ -102,8 +107,8 @@ def side_refs(
 
 def keep_refs(git: Git, refs: Mapping[str, str], known: Iterable[str], bundle: Path) -> None:
     """Write a bundle of them, which `git fetch` reads in the user's repository."""
-    stashes = (f"update {name} {tip}" for name, tip in refs.items() if name.startswith(STASHES))
-    git.run("update-ref", "--stdin", stdin=as_lines(stashes))
+    made_up = (f"update {name} {tip}" for name, tip in refs.items() if name.startswith(_MADE_UP))
+    git.run("update-ref", "--stdin", stdin=as_lines(made_up))
     bundle.parent.mkdir(exist_ok=True)
     names = as_lines([*refs, *(f"^{tip}" for tip in set(known))])
     git.run("bundle", "create", "--quiet", bundle, "--ignore-missing", "--stdin", stdin=names)
@@ -120,4 +125,4 @@ def _absorb_git_directory(repository: Path, home: Path) -> None:
 
 
 def _is_cache(path: Path) -> bool:
-    return path.name in _CACHES or any(os.path.exists(path / name) for name in _CACHE_FILES)
+    return path.name in CACHES or any(os.path.exists(path / name) for name in _CACHE_FILES)

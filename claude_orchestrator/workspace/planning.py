@@ -66,7 +66,8 @@ def plan_fork(job: store.JobFolder, earlier: WorktreePlan, new: WorktreePlan) ->
     if start is None:
         return plan  # It did no work, and gc has taken the uncommitted work that it started from.
     foreign = start != earlier.base and branches.has_foreign(start, plan.earlier)
-    return plan.replace(base=earlier.base, start=start, has_foreign=foreign)
+    under = earlier.under_base if start != earlier.base else None
+    return plan.replace(base=earlier.base, start=start, has_foreign=foreign, under_base=under)
 
 
 def await_base(job: store.JobFolder, plan: WorktreePlan | None) -> None:

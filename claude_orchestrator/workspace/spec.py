@@ -19,6 +19,8 @@ class WorktreePlan(Record):
         start: The commit that this job starts from: `base`, or the branch's tip in a follow-up.
         earlier: The jobs whose work `start` holds.
         has_foreign: Whether `start` also holds commits, after `base`, that no job made.
+        under_base: If `base` holds the user's uncommitted work and a job has left that behind, as
+            by `git checkout main`, the commit under it. To lack that work is then no change.
     """
 
     root: str
@@ -29,6 +31,7 @@ class WorktreePlan(Record):
     message: str
     earlier: Sequence[str] = ()
     has_foreign: bool = False
+    under_base: str | None = None
 
     @property
     def folder(self) -> Path:

@@ -14,6 +14,8 @@ from typing import Any
 # A plain tuple, since there are very many. The times are in nanoseconds.
 Stamp = tuple[int, int, int, int, int, int, int]
 MODE, SIZE, INODE, MODIFIED, CHANGED, USER, GROUP = range(7)
+# Tools make these folders again by themselves.
+CACHES = ("__pycache__", "node_modules", ".venv")
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 # From Linux's statx(2).
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _BTIME_OFFSET = -100, 0x100, 0x800, 80

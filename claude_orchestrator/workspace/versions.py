@@ -52,7 +52,7 @@ class Manifest(NamedTuple):
         branch: Set if they were made in a worktree, and not in `root`.
         earlier: The jobs whose work on that branch is included.
         has_foreign: Whether `commits` has one that none of our jobs made.
-        tracked: The edited paths that are in no commit on that branch, and that `track` covers.
+        tracked: The edited paths whose `after` is in no commit, as are those that `track` covers.
         dropped: The id and subject of each commit that was taken off a branch or the stash.
         owners: The user and group of each path before, where they are not this process's.
         moved_in: The paths whose new file is older than the job, and was nowhere that we copied.
@@ -185,6 +185,12 @@ class Archive:
 
     def _draft(self) -> str:
         return f"{self.blobs}/.{os.urandom(8).hex()}"
+
+
+def overlaid(edits: Iterable[Edit], others: Iterable[Edit]) -> list[Edit]:
+    """In order of path. Where both have an edit, that of `others` counts."""
+    by_path = {edit.path: edit for edit in (*edits, *others)}
+    return [by_path[path] for path in sorted(by_path)]
 
 
 def archive_of(folder: store.JobFolder) -> Archive:

@@ -12,10 +12,10 @@ from pathlib import Path
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.records import Record
-from claude_orchestrator.workspace import commits, gitdir, outside
-from claude_orchestrator.workspace.branches import usable_name
+from claude_orchestrator.workspace import ancestry, commits, gitdir, outside
+from claude_orchestrator.workspace.branches import ref_word, usable_name
 from claude_orchestrator.workspace.copying import copy_ignored, copy_personal
-from claude_orchestrator.workspace.git import Git, as_lines, nul_joined
+from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.patterns import Patterns
 from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
@@ -57,6 +57,7 @@ class _Notes(Record):
         common: In an earlier release, the user's git directory, with which it is registered.
         made_from: What it was made from and with.
         bare: The folders that hold no file of git's, which a reset would remove.
+        beside: What is in the folder above the worktree.
         branch: The ref of the latest job's own branch.
         refs: All but HEAD and that branch.
     """
@@ -66,6 +67,7 @@ class _Notes(Record):
     made_from: Sequence[object] = ()
     ready: str | None = None
     bare: Sequence[str] = ()
+    beside: Sequence[str] = ()
     sidelined: dict[str, str] | None = None
     branch: str = ""
     refs: dict[str, str] | None = None
@@ -134,6 +136,7 @@ class Worktree:
                 made_from=self._made_from(),
                 ready=ready,
                 bare=[] if is_untouched else self._bare_folders(),
+                beside=os.listdir(self.folder.parent),
                 sidelined=marks,
                 refs=self._other_refs(),
                 fingerprint=gitdir.fingerprint(self.gitdir),
@@ -165,7 +168,14 @@ class Worktree:
         """A commit of the work so far, on top of `start`. It is `start` if there is no work."""
         state, git = self.state, self.git
         assert state.ready is not None
-        tree, merged = self._files_as_tree(), self._merged_commits()
+        tree, merged = self._files_as_tree(), []
+        if self._notes.refs is not None:
+            merged = ancestry.merged_commits(
+                git, self.gitdir, state.start, self._notes.refs.values()
+            )
+            merged = ancestry.with_whole_history(git, self.gitdir, Git(self._root), merged)
+        under = state.under_base or ancestry.commit_under_uncommitted(git, state.base)
+        self.state = state.replace(under_base=under)
         changed = commits.differences(git, state.ready, tree)
         work = {
             path: new
@@ -187,7 +197,9 @@ class Worktree:
 
     def uncovered_paths(self) -> list[str]:
         """What has changed among those, and is not tracked either."""
-        return outside.changed_paths(self.state.sidelined, self._marks())
+        beside = sorted(set(os.listdir(self.folder.parent)) - set(self._notes.beside))
+        changed = outside.changed_paths(self.state.sidelined, self._marks())
+        return changed + [f"../{name}" for name in beside if name != self.folder.name]
 
     def side_refs(self) -> dict[str, str]:
         """The refs with work that `commit` leaves out."""
@@ -196,6 +208,10 @@ class Worktree:
             return {}
         git = Git(self.gitdir, GIT_DIR=self.gitdir)
         now, start = refs_of(git), self.state.start
+        for linked in self.gitdir.glob("worktrees/*"):
+            head = git.commit_of(f"worktrees/{linked.name}/HEAD")
+            if head and head not in now.values():
+                now[f"{outside.LINKED}{ref_word(linked.name, linked.name)}"] = head
         committed = [now.get("HEAD", start)] if self.folder.is_dir() else []
         names = outside.side_refs(git, {**known, "start": start}, now, committed)
         return {name: now[name] for name in names}
@@ -303,26 +319,6 @@ class Worktree:
             return False
         checked_out = self.git.run("cat-file", "--filters", f"--path={path}", old.blob)
         return checked_out == file.read_bytes()
-
-    def _merged_commits(self) -> list[str]:
-        """What the job merged or moved on to, which must count as merged in our commit too."""
-        git, start = self.git, self.state.start
-        if self._notes.refs is None:
-            return []
-        refs = refs_of(git)
-        under_way = self.gitdir / "MERGE_HEAD"
-        found = under_way.read_text().split() if under_way.exists() else []
-        if (head := refs.get("HEAD", start)) != start:
-            fetched = (tip for name, tip in refs.items() if name.startswith("refs/remotes/"))
-            known = {start, *self._notes.refs.values(), *fetched}
-            listing = ("rev-list", "--first-parent", "--parents", "--ignore-missing", "--stdin")
-            said = git.text(*listing, stdin=as_lines([head, *(f"^{tip}" for tip in known)]))
-            own = [line.split()[1:] for line in said.splitlines()]
-            found += [parent for parents in own for parent in parents[1:]]
-            found += own[-1][:1] if own else [head]
-        if not (found := list(set(found) - {start})):
-            return []
-        return sorted(set(git.text("merge-base", "--independent", start, *found).split()) - {start})
 
     def _is_tracked(self, path: str) -> bool:
         return self.track.covers(path) and os.lstat(self.folder / path).st_size <= MAX_COPIED_BYTES

@@ -51,7 +51,18 @@ JOB_COMMANDS = [
     "git merge other",
     "git reset --hard HEAD~",
     'git add -f "$p"',
+    'mv ignored/i "moved$n"',
     'git tag "t$n"; git config user.name "$n"',
+]
+# Rules in an order that chance alone seldom gives.
+END, EDIT = ("finish", None), ("user_works", [(FILE_COMMANDS[1], "a")])
+SEQUELS = [
+    [END, ("revert", 0, None)],
+    [("user_commits_on_a_branch", 0, "mine"), END],
+    [END, EDIT, ("apply", 0, None, True)],
+    [END, ("apply", 0, None, False), EDIT, ("revert", 0, None)],
+    [END],
+    [],
 ]
 KILLS = st.none() | st.integers(0, 60)
 PICK = st.integers(0, 9)
@@ -151,7 +162,9 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: any(work.branch for work in self.ended))
     @rule(pick=PICK, path=st.sampled_from(["a", "mine"]))
     def user_commits_on_a_branch(self, pick, path):
-        branch = self.pick(pick, lambda work: work.branch).branch
+        if not (work := self.pick(pick, lambda work: work.branch)):
+            return
+        branch = work.branch
         sh(self.repo, f"git worktree add ../theirs {branch}")
         steps = [(FILE_COMMANDS[2], path), ('git add -A; git commit --allow-empty -m "$n"', "")]
         self.perform(self.repo.parent / "theirs", steps)
@@ -164,13 +177,13 @@ class History(RuleBasedStateMachine):
 
     @precondition(lambda self: not self.live)
     @rule(
-        kind=st.sampled_from(["follow-up", "fork", "isolated", "in place"]),
+        kind=st.sampled_from(["follow-up", "in place", "fork", "isolated"]),
         pick=PICK,
-        track=st.sampled_from([False, ["ignored/"], True]),
+        track=st.sampled_from([False, False, ["ignored/"], True]),
         steps=commands(JOB_COMMANDS),
-        ends=st.booleans(),
+        then=st.sampled_from(SEQUELS),
     )
-    def start(self, kind, pick, track, steps, ends):
+    def start(self, kind, pick, track, steps, then):
         after = self.pick(pick, lambda work: work.branch) if kind in ("follow-up", "fork") else None
         let_stamps_age(self.repo)
         with self.leaving_the_user_alone():
@@ -180,8 +193,8 @@ class History(RuleBasedStateMachine):
         work.family.append(work)
         work.before, work.given, work.wrote = files_of(work.cwd), in_files(work.cwd), set()
         self.job_works([(FILE_COMMANDS[0], "a"), *steps])
-        if ends:
-            self.finish(None)
+        for name, *arguments in then:
+            getattr(self, name)(*arguments)
 
     @precondition(lambda self: self.live)
     @rule(steps=commands(JOB_COMMANDS))

@@ -63,6 +63,12 @@ def test_a_resume_is_in_the_checkout_once_the_work_has_left_its_branch(repo, fir
     assert git(repo, "status", "--short") == "?? d.txt"
 
 
+def test_a_resume_of_a_branch_that_is_checked_out_elsewhere_gets_a_new_one(repo, first):
+    git(repo, "worktree", "add", "../theirs", first.branch)
+    result = run("Write d", cwd=repo, resume=first.session_id, **WRITING)
+    assert committed(repo, result.branch, first.branch) == ["A d.txt"]
+
+
 def test_sessions_and_tasks_that_fork_start_with_the_files(repo, first):
     fork = {"cwd": repo, "resume": first.session_id, "fork": True, **WRITING}
     with Session.start(trust=True, **fork) as session:
@@ -164,6 +170,10 @@ def test_no_way_of_installing_leads_python_to_the_checkout(repo, site, through, 
     ("command", "is_refused"),
     [
         ("python3 -B -E -m pytest", True),
+        ("python -X dev -I x.py", True),
+        ("env -u PYTHONPATH pytest", True),
+        ("unset A PYTHONPATH; pytest", True),
+        ("env -i PATH=$PATH pytest", True),
         ("PYTHONPATH=tests pytest", True),
         ("PYTHONPATH=src:tests pytest", False),
         ('PYTHONPATH="$PYTHONPATH:tests" pytest', False),

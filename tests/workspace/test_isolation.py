@@ -192,11 +192,62 @@ def test_discard_refuses_anothers_commits_and_takes_those_of_follow_ups(repo):
 
 
 def test_the_commits_of_a_job_that_deletes_its_folder_are_kept(model, repo):
-    work = isolated(repo, 'echo x > c.txt; git add -A; git commit -m Mine; rm -rf "$PWD"')
+    work = Work(repo)
+    with pytest.raises(co.GitError, match="lost its link"):
+        work.finish('echo x > c.txt; git add -A; git commit -m Mine; rm -rf "$PWD"')
     (ref,) = work.changes.uncovered
     git(repo, "fetch", str(work.kept / "uncovered.bundle"), ref)
     assert git(repo, "show", "FETCH_HEAD:c.txt") == "x"
     assert_no_worktree_is_left(model, repo)
+
+
+def test_work_in_the_jobs_own_linked_worktree_is_kept_and_stays_named(repo):
+    side = "git worktree add --detach ../side; cd ../side; echo 1 > a.txt; git commit -am Side"
+    work = isolated(repo, f"{side}; echo 2 > loose")
+    path, ref = work.changes.uncovered
+    assert (path, (work.kept / "uncovered/_beside/side/loose").read_text()) == ("../side", "2\n")
+    git(repo, "fetch", str(work.kept / "uncovered.bundle"), ref)
+    assert git(repo, "show", "FETCH_HEAD:a.txt") == "1"
+    assert isolated(repo, "rm a.txt", after=work).changes.uncovered == [path, ref]
+
+
+def test_remotes_and_settings_can_be_changed_and_removed(repo):
+    sh(repo.parent, "git clone --bare repo up.git; git clone --bare repo fork.git")
+    sh(repo, "git remote add origin ../up.git; git config core.hooksPath .git/hooks")
+    git(repo, "config", 'a.b "c\\.d', ' e\n"#\\')
+    sh(repo, "printf '#!/bin/sh\\ntouch ran' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push")
+    work = Work(repo)
+    assert git(work.cwd, "config", "--local", 'a.b "c\\.d') == ' e\n"#\\'
+    pushing = f"git remote set-url origin {repo.parent}/fork.git; git push origin HEAD:new"
+    assert work.finish(f"git fetch; {pushing}; git remote remove origin").paths == ["ran"]
+    assert sh(repo.parent, "ls */refs/heads/new") == "fork.git/refs/heads/new"
+
+
+def test_a_job_that_leaves_the_uncommitted_work_behind_does_not_undo_it(repo):
+    sh(repo, "seq 9 > a.txt; git commit -am Lines; sed -i 1s/1/mine/ a.txt; echo mine > wip")
+    first = isolated(repo, "git checkout -b fix main; sed -i 9s/9/run/ a.txt")
+    second = isolated(repo, "echo x > c.txt", after=first)
+    second.changes.apply()
+    assert (first.paths, second.paths) == (["a.txt"], ["a.txt", "c.txt"])
+    assert sh(repo, "grep -h [a-z] a.txt wip") == "mine\nrun\nmine"
+
+
+def test_a_file_that_only_leaves_git_stays_in_the_checkout(repo):
+    first = isolated(repo, "git rm --cached a.txt; echo a.txt > .gitignore")
+    second = isolated(repo, "grep one a.txt; echo x > c.txt", after=first)
+    assert "D a.txt" in committed(repo, second.branch) and first.paths == [".gitignore"]
+    second.changes.apply()
+    assert (repo / "a.txt").read_text() == "one\n"
+
+
+def test_a_branch_that_is_being_rebased_does_not_move(repo):
+    first = isolated(repo, "echo 1 > c.txt")
+    second, tip = Work(repo, after=first), git(repo, "rev-parse", first.branch)
+    sh(repo, f"git rebase --exec false main {first.branch}", check=False)
+    assert second.finish("echo 2 > d.txt").branch != first.branch
+    with pytest.raises(co.GitError, match="checked out"):
+        first.discard()
+    assert git(repo, "rev-parse", first.branch) == tip
 
 
 def test_a_chain_of_follow_ups_stores_each_version_once(model, repo):

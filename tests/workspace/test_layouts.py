@@ -112,6 +112,37 @@ def test_a_clone_that_lacks_objects(repo, tmp_path, flags):
     assert git(tmp_path / "part", "fsck", "--no-dangling") == ""
 
 
+@pytest.mark.parametrize(
+    ("flags", "command", "is_merged"),
+    [
+        ("--depth=1", "git fetch --depth=1; git reset --hard origin/main", False),
+        ("--depth=1", "git pull --ff-only origin main", True),
+        ("--filter=blob:none", "git pull --ff-only origin main", True),
+        ("", "git pull --ff-only $(git remote get-url origin) main", True),
+    ],
+)
+def test_a_job_that_pulls_leaves_the_repository_sound(repo, tmp_path, flags, command, is_merged):
+    sh(
+        repo,
+        "git config uploadpack.allowFilter true; git config uploadpack.allowAnySHA1InWant true",
+    )
+    git(tmp_path, "clone", *flags.split(), f"file://{repo}", clone := tmp_path / "clone")
+    sh(repo, f"for n in 1 2 3; do echo $n > a.txt; {COMMIT}; done")
+    work = isolated(clone, f"{command}; echo x > c.txt")
+    assert committed(clone, work.branch) == ["M a.txt", "A c.txt"]
+    history = sh(clone, f"git fsck; git gc -q; git rev-list {work.branch}")
+    assert (git(repo, "rev-parse", "main") in history) == is_merged
+
+
+def test_odd_refs_are_no_obstacle(repo):
+    sh(repo, "git tag -am One v1; git update-ref refs/remotes/origin/tags/v1 v1")
+    work = Work(repo)
+    git(repo, "fsck")
+    (repo / ".git/refs/remotes/origin/stale").write_text("1" * 40 + "\n")
+    for done in (work.finish("echo x > c.txt"), isolated(repo, "git log --all; echo x > c.txt")):
+        assert committed(repo, done.branch) == ["A c.txt"]
+
+
 def test_a_repository_with_sha_256_and_an_awkward_path(tmp_path):
     root = tmp_path / 'a "b\\ #é:'
     git(tmp_path, "init", "--object-format=sha256", "-b", "main", root.name)
@@ -151,6 +182,9 @@ def test_git_lfs_and_git_crypt(repo, setup, stored):
     assert sh(repo, "cat *.bin") == "old\nmore\nnew"
     work.changes.revert()
     assert sh(repo, f"git switch -q {work.branch}; cat *.bin") == "old\nmore\nnew"
+    bundle = isolated(repo, "echo stashed > x.bin; git stash").kept / "uncovered.bundle"
+    sh(repo, f"git fetch {bundle} refs/stashes/0; git stash apply FETCH_HEAD")
+    assert (repo / "x.bin").read_text() == "stashed\n"
 
 
 def test_a_file_in_an_empty_submodule_is_named_and_kept(with_submodule):

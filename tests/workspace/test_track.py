@@ -72,6 +72,20 @@ def test_in_a_worktree_they_are_applied_carried_on_and_never_committed(project):
     assert files_of(project) == before
 
 
+@pytest.mark.parametrize("command", ["echo > .gitignore; git add -A", "git checkout HEAD~"])
+def test_they_are_not_committed_even_if_git_stops_ignoring_them(project, command):
+    work = isolated(project, f"{command}; echo 2 > .env", track=[".env"])
+    assert ".env" not in git(project, "ls-tree", work.branch) and ".env" in work.paths
+
+
+def test_a_run_that_is_followed_up_twice_goes_on_from_the_latest(model, project):
+    model.when("add").bash("echo x | tee -a .env a.txt").reply("ok")
+    first = co.run("add", cwd=project, worktree=True, shell=True, track=[".env"])
+    first.follow_up("add").changes.apply()
+    first.follow_up("add").changes.apply()
+    assert sh(project, "cat .env a.txt").split() == ["1", *"xxx", "one", *"xxx"]
+
+
 @pytest.mark.parametrize("track", [".env", [""], ["./.env"], ["a\nb"], ["# x"], ["!"], [1]])
 def test_a_pattern_that_can_match_nothing_is_refused(repo, track):
     with pytest.raises(co.InvalidInput, match="track"):

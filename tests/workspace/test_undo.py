@@ -31,6 +31,8 @@ def with_data(repo):
     [
         ("mv data/x.csv x.csv", "x.csv"),
         ("mv data/x.csv x.csv; echo more >> x.csv", "x.csv"),
+        ("mv data/x.csv x.csv; sed -i s/nothing// x.csv", "x.csv"),
+        ("cp data/deep/y.csv .; rm -r data/deep", "y.csv"),
         ("mkdir new; mv data/deep/y.csv new/", "new/y.csv"),
         ("mv data/deep deep; touch deep/z", "deep/y.csv"),
         ("mv ../outside.csv .", "outside.csv"),

@@ -44,7 +44,7 @@ class _Flags(Record):
 
 def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = None) -> Place[C]:
     """`after` is the run that a follow-up goes on from. For `resume`, the store is searched."""
-    job, earlier = (after, planning.worktree_of(after)) if after else earlier_job(config)
+    job, earlier = _latest_from(after, config) if after else earlier_job(config)
     follows = job.job_id if job else None
     if job and earlier and _was_discarded(job, earlier):
         if after and not config.fork:
@@ -64,7 +64,8 @@ def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = N
         return Place(config, new, follows)
     if "track" not in config.given:
         config = config.replace(track=job.read("spec", WorkspaceSpec).track)
-    plan = planning.plan_fork if config.fork else planning.plan_follow_up
+    is_taken = not after and branches.checked_out_in(root, earlier.branch)
+    plan = planning.plan_fork if config.fork or is_taken else planning.plan_follow_up
     return Place(config, plan(job, earlier, new), follows)
 
 
@@ -83,6 +84,17 @@ def earlier_job(config: ClaudeConfig) -> tuple[JobFolder | None, WorktreePlan | 
         if not config.worktree:
             return job, None
     return None, None
+
+
+def _latest_from(run: JobFolder, config: ClaudeConfig) -> tuple[JobFolder, WorktreePlan | None]:
+    """A run may be followed up twice. The conversation, and the work, go on from the latest."""
+    own = planning.worktree_of(run)
+    for job in _jobs_of(config.resume) if own and config.resume else ():
+        if job.job_id == run.job_id:
+            break
+        if (plan := planning.worktree_of(job)) and run.job_id in plan.earlier:
+            return job, plan
+    return run, own
 
 
 def _was_discarded(job: JobFolder, plan: WorktreePlan) -> bool:
