@@ -13,7 +13,7 @@ from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTi
 from claude_orchestrator.headless.run import LocalRun, start_run
 from claude_orchestrator.jobs import store
 from claude_orchestrator.workspace.branches import ref_word
-from claude_orchestrator.workspace.worktree import remove_worktree
+from claude_orchestrator.workspace.home import remove_worktree
 
 LOOK_SECONDS = 0.1
 

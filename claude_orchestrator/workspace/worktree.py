@@ -9,14 +9,14 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from claude_orchestrator.errors import GitError, StoreError
+from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs import programs, store
-from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import ancestry, commits, gitdir, outside
 from claude_orchestrator.workspace.branches import ref_word, usable_name
 from claude_orchestrator.workspace.copying import copy_ignored, copy_personal
 from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.history import refs_of
+from claude_orchestrator.workspace.home import Notes, admin_of, notes_in, remove_worktree
 from claude_orchestrator.workspace.patterns import Patterns
 from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
 from claude_orchestrator.workspace.stamps import is_folder, is_within, walk
@@ -49,31 +49,6 @@ class WorktreeState(WorktreePlan):
     is_saved: bool = False
 
 
-class _Notes(Record):
-    """What a worktree keeps in its home, for each job that uses it. All is as setup left it.
-
-    Attributes:
-        admin: Its git directory.
-        common: In an earlier release, the user's git directory, with which it is registered.
-        made_from: What it was made from and with.
-        bare: The folders that hold no file of git's, which a reset would remove.
-        beside: What is in the folder above the worktree.
-        branch: The ref of the latest job's own branch.
-        refs: All but HEAD and that branch.
-    """
-
-    admin: str | None = None
-    common: str | None = None
-    made_from: Sequence[object] = ()
-    ready: str | None = None
-    bare: Sequence[str] = ()
-    beside: Sequence[str] = ()
-    sidelined: dict[str, str] | None = None
-    branch: str = ""
-    refs: dict[str, str] | None = None
-    fingerprint: str = ""
-
-
 class Worktree:
     """Its life is `open`, setup, `mark_ready`, the work, `commit` and `remove`.
 
@@ -89,7 +64,7 @@ class Worktree:
         self._root = Path(state.root)
         self._home = Path(state.home)
         self._index = self._home / "index"
-        self._notes = _notes_in(self._home)
+        self._notes = notes_in(self._home)
         self._is_untouched = False
 
     @property
@@ -122,11 +97,12 @@ class Worktree:
         return self._spec.setup is not None
 
     def mark_ready(self, *, was_edited: bool) -> None:
+        has_submodules = (self.folder / ".gitmodules").exists()
+        submodules = commits.submodules(self.git) if has_submodules else []
         # Reading a fresh checkout again would take nearly as long as making it.
         if is_untouched := self._is_untouched and not was_edited:
             ready = self.git.text("rev-parse", f"{self.state.start}^{{tree}}")
-            has_submodules = (self.folder / ".gitmodules").exists()
-            marks = dict.fromkeys(commits.submodules(self.git) if has_submodules else (), "")
+            marks = dict.fromkeys(submodules, "")
         else:
             ready, marks = self._files_as_tree(), self._marks()
         self.state = self.state.replace(ready=ready, ready_ns=time.time_ns(), sidelined=marks)
@@ -137,6 +113,7 @@ class Worktree:
                 ready=ready,
                 bare=[] if is_untouched else self._bare_folders(),
                 beside=os.listdir(self.folder.parent),
+                submodules=submodules,
                 sidelined=marks,
                 refs=self._other_refs(),
                 fingerprint=gitdir.fingerprint(self.gitdir),
@@ -222,7 +199,7 @@ class Worktree:
 
     def is_intact(self) -> bool:
         admin = self._notes.admin
-        return admin is not None and _admin_of(self.folder) == admin and os.path.isdir(admin)
+        return admin is not None and admin_of(self.folder) == admin and os.path.isdir(admin)
 
     def move_to(self, target: Path) -> None:
         """Move the files, and with them the job's own commits and stashes."""
@@ -233,7 +210,7 @@ class Worktree:
 
     def remove(self) -> None:
         remove_worktree(self._home, self._root)
-        self._notes = _Notes()
+        self._notes = Notes()
 
     def _note(self, **facts: object) -> None:
         self._notes = self._notes.replace(**facts)
@@ -293,13 +270,14 @@ class Worktree:
         # One job at a time uses this index, so a lock on it was left by a killed git.
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         shutil.copy2(index, self._index)
-        git, sidelined = self.git, self.state.sidelined
+        # A submodule that the job turns into a plain folder is part of the work.
+        git, left_out = self.git, self.state.sidelined.keys() - set(self._notes.submodules)
         commits.reveal_edits(git, assumed_too=True)
-        if sidelined or self.track.lines:
-            self._unstage_private_files(git)
-        return commits.tree_of_files(git, lambda path: is_within(path, sidelined))
+        if left_out or self.track.lines:
+            self._unstage_private_files(git, left_out)
+        return commits.tree_of_files(git, lambda path: is_within(path, left_out))
 
-    def _unstage_private_files(self, git: Git) -> None:
+    def _unstage_private_files(self, git: Git, left_out: Collection[str]) -> None:
         """Those that `track` covers, and those that were only staged by ceasing to ignore them."""
         listing = ("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A")
         added = git.fields(*listing, "--ignore-submodules=all", self.state.start)
@@ -307,7 +285,7 @@ class Worktree:
             return
         forced = set(git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
         private = [path for path in added if path in forced and self.track.covers(path)]
-        private += [p for p in added if p not in forced and is_within(p, self.state.sidelined)]
+        private += [p for p in added if p not in forced and is_within(p, left_out)]
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(private))
 
     def _is_as_checked_out(self, path: str, old: commits.Entry, new: commits.Entry) -> bool:
@@ -332,36 +310,3 @@ class Worktree:
         tops = [path[:-1] for path in listed if path.endswith("/") and path[:-1] not in sidelined]
         stamps, _ = walk(self.folder, tops, sidelined, lambda _: True)
         return tops + [path for path, stamp in stamps.items() if is_folder(stamp)]
-
-
-def remove_worktree(home: Path, root: Path | None = None) -> None:
-    """Delete a worktree, and what the repository has for it. `root` serves if `home` is gone."""
-    if common := _notes_in(home).common:
-        for pointer in Path(common).glob("worktrees/*/gitdir"):
-            if (pointer.parent / pointer.read_text().strip()).resolve().is_relative_to(home):
-                shutil.rmtree(pointer.parent, ignore_errors=True)
-    gitdir.release(gitdir.gitdir_in(home), root)
-    shutil.rmtree(home, ignore_errors=True)
-    if home.exists():
-        # Some tools make their caches read-only.
-        for folder, subfolders, _ in os.walk(home):
-            for path in (Path(folder, name) for name in subfolders):
-                if not path.is_symlink():
-                    path.chmod(0o700)
-        shutil.rmtree(home, ignore_errors=True)
-
-
-def _notes_in(home: Path) -> _Notes:
-    """Without notes that can be read, a worktree is not used again."""
-    try:
-        return store.read_record(home / "notes.json", _Notes)
-    except StoreError:
-        return _Notes()
-
-
-def _admin_of(folder: Path) -> str | None:
-    try:
-        pointer = os.fsdecode((folder / ".git").read_bytes())
-    except OSError:
-        return None
-    return os.path.normpath(folder / pointer.removeprefix("gitdir: ").removesuffix("\n"))

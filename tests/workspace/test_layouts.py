@@ -193,6 +193,11 @@ def test_a_file_in_an_empty_submodule_is_named_and_kept(with_submodule):
     assert (work.kept / "uncovered/lib/new.txt").read_text() == "x\n"
 
 
+def test_a_submodule_may_become_a_plain_folder(with_submodule):
+    work = isolated(with_submodule, "git rm lib; mkdir -p lib; echo x > lib/new.txt")
+    assert committed(with_submodule, work.branch) == ["M .gitmodules", "D lib", "A lib/new.txt"]
+
+
 def test_a_commit_in_a_submodule_is_pointed_at_and_kept(with_submodule):
     before = files_of(with_submodule / ".git/modules")
     fill = f"{ALLOW} submodule update --init"
