@@ -16,6 +16,8 @@ pytestmark = [pytest.mark.node, pytest.mark.timeout(600)]
 # Node 20 cannot run later versions.
 INSPECTOR = "@modelcontextprotocol/inspector@0.15.0"
 PACKER = "@anthropic-ai/mcpb@2.1.2"
+# Pins what those two depend on, where a new release could otherwise break the install on any day.
+PUBLISHED_BEFORE = "2026-12-01"
 # Read before a test's fresh HOME hides them: where the package managers keep settings and caches.
 _HOME = os.path.expanduser("~")
 _MANAGERS = {
@@ -33,7 +35,7 @@ console.log(JSON.stringify(await getMcpConfigForManifest(options)));
 
 @pytest.fixture(autouse=True)
 def package_managers(model):
-    os.environ.update(_MANAGERS | dict(os.environ))
+    os.environ.update(_MANAGERS | dict(os.environ), npm_config_before=PUBLISHED_BEFORE)
 
 
 def output_of(*argv, cwd):
