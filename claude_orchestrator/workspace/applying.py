@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from claude_orchestrator.errors import Conflict, GitError, OrchestratorError, StoreError, name_some
@@ -18,7 +18,14 @@ from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.git import Git, find_root, is_bare
 from claude_orchestrator.workspace.stamps import blocker
 from claude_orchestrator.workspace.three_way import merged
-from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version, archives_of
+from claude_orchestrator.workspace.versions import (
+    Archive,
+    Edit,
+    Manifest,
+    Version,
+    archives_of,
+    by_path,
+)
 
 _APPLIED, _APPLYING = "applied", "applying"
 _NEW_FOLDER = Version(0o40755)
@@ -47,7 +54,7 @@ def revert(archive: Archive) -> None:
             code="NOT_APPLIED",
         )
     with _writing_in(manifest, "revert") as root:
-        done = _by_path([] if manifest.branch else manifest.edits) | _applied(root, archive)
+        done = by_path([] if manifest.branch else manifest.edits) | _applied(root, archive)
         rewriting.remove_drafts(root, done)
         fitted = {}
         for path, edit in done.items():
@@ -78,7 +85,7 @@ def apply(archive: Archive) -> None:
                 f"{manifest.branch} in one of its worktrees."
             )
         taken, placed = _applied_earlier(root, manifest, archive)
-        own, wanted = _applied(root, archive), _by_path(manifest.edits)
+        own, wanted = _applied(root, archive), by_path(manifest.edits)
         # A follow-up may have undone what an earlier run did.
         wanted |= {p: Edit(p, e.before, e.before) for p, e in taken.items() if p not in wanted}
         rewriting.remove_drafts(root, wanted)
@@ -180,10 +187,10 @@ def _undone(edit: Edit, current: Version | None) -> Edit | None:
 
 def _applied(root: Path, archive: Archive) -> dict[str, Edit]:
     """What the applies did to each path, with the part of the latest that took effect."""
-    applied = _by_path(archive.read(_APPLIED).edits if archive.exists(_APPLIED) else [])
+    applied = by_path(archive.read(_APPLIED).edits if archive.exists(_APPLIED) else [])
     if archive.exists(_APPLYING):
         latest = archive.read(_APPLYING)
-        rewriting.remove_drafts(root, _by_path(latest.edits))
+        rewriting.remove_drafts(root, by_path(latest.edits))
         for edit in latest.edits:
             first = applied.get(edit.path)
             if rewriting.version_at(root, edit.path, archive) == edit.before:
@@ -206,7 +213,7 @@ def _applied_earlier(
         if placed := _applied(root, earlier):
             taken = earlier.read().edits
             archive.borrow(earlier, [*taken, *placed.values()])
-            return _by_path(taken), placed
+            return by_path(taken), placed
     return {}, {}
 
 
@@ -224,7 +231,7 @@ def _check_not_sparse(root: Path, absent: list[str]) -> None:
 
 def _with_new_folders(root: Path, edits: list[Edit]) -> list[Edit]:
     """Each folder that the edits need becomes an edit too, so that it is undone with them."""
-    whole = _by_path(edits)
+    whole = by_path(edits)
     for path in {str(p) for edit in edits if edit.after for p in Path(edit.path).parents[:-1]}:
         if path in whole and whole[path].after is None:
             whole[path] = whole[path]._replace(after=_NEW_FOLDER)
@@ -235,7 +242,3 @@ def _with_new_folders(root: Path, edits: list[Edit]) -> list[Edit]:
 
 def _is_file(version: Version | None) -> bool:
     return bool(version and not version.is_folder)
-
-
-def _by_path(edits: Iterable[Edit]) -> dict[str, Edit]:
-    return {edit.path: edit for edit in edits}

@@ -15,7 +15,7 @@ from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import store
 from claude_orchestrator.workspace import commits
-from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.git import Git, git_directories
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.stamps import is_within
@@ -45,10 +45,10 @@ def branch_tip(root: Path, branch: str) -> str | None:
 
 def checked_out_in(root: Path, branch: str) -> Path | None:
     """The checkout that is on the branch, or the git directory that rebases or bisects it."""
-    git, ref = Git(root), f"refs/heads/{branch}"
-    if holder := git.text("for-each-ref", "--format=%(worktreepath)", ref):
+    ref = f"refs/heads/{branch}"
+    if holder := Git(root).text("for-each-ref", "--format=%(worktreepath)", ref):
         return Path(holder)
-    common = root / git.text("rev-parse", "--git-common-dir")
+    common, _ = git_directories(root)
     for gitdir in (common, *common.glob("worktrees/*")):
         for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
             with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ def _replayed(git: Git, plan: WorktreePlan, tip: str, onto: str) -> str | None:
     tree = commits.merged_tree(git, plan.start, onto, tip)
     if tree is None:
         return None
-    merged_in = git.text("rev-parse", f"{tip}^@").split()[1:]
+    merged_in = commits.parents_of(git, tip)[1:]
     if tree == git.text("rev-parse", f"{onto}^{{tree}}") and not merged_in:
         return onto
     return commits.commit_tree(git, tree, [onto, *merged_in], plan.message)

@@ -96,6 +96,10 @@ def tree_of_files(git: Git, is_left_out: Callable[[str], bool] = lambda _: False
     return git.text("write-tree")
 
 
+def parents_of(git: Git, commit: str) -> list[str]:
+    return git.text("rev-parse", f"{commit}^@").split()
+
+
 def submodules(git: Git) -> list[str]:
     staged = git.fields("ls-files", "-z", "--stage")
     return [line.partition("\t")[2] for line in staged if line.startswith(SUBMODULE)]

@@ -16,7 +16,7 @@ from claude_orchestrator.workspace.baseline import ignored_paths
 from claude_orchestrator.workspace.git import Git, is_bare, main_checkout
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size
 from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder
-from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, archives_of
+from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, latest_archive
 
 
 def copy_ignored(root: Path, folder: Path, track: Patterns) -> bool:
@@ -64,13 +64,13 @@ def copy_personal(root: Path, folder: Path, paths: Sequence[str]) -> None:
 
 def earlier_edits(earlier: Sequence[str], archive: Archive) -> list[Edit]:
     """The edits to tracked files that the branch's earlier jobs made."""
-    for other in filter(Archive.exists, archives_of(earlier)):
-        manifest = other.read()
-        tracked = set(manifest.tracked)
-        edits = [edit for edit in manifest.edits if edit.path in tracked]
-        archive.borrow(other, edits)
-        return edits
-    return []
+    if not (other := latest_archive(earlier)):
+        return []
+    manifest = other.read()
+    tracked = set(manifest.tracked)
+    edits = [edit for edit in manifest.edits if edit.path in tracked]
+    archive.borrow(other, edits)
+    return edits
 
 
 def carry_over(folder: Path, earlier: Sequence[str], archive: Archive) -> list[Edit]:

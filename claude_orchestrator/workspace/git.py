@@ -173,10 +173,16 @@ def find_root(folder: Path) -> Path | None:
     return None
 
 
-def main_checkout(root: Path) -> Path:
-    """For a linked worktree, the checkout or bare repository that it belongs to. Else `root`."""
+def git_directories(root: Path) -> tuple[Path, Path]:
+    """The repository's, and this checkout's own. They differ only in a linked worktree."""
     places = Git(root).text("rev-parse", "--git-common-dir", "--git-dir").split("\n")
     common, private = ((root / place).resolve() for place in places)
+    return common, private
+
+
+def main_checkout(root: Path) -> Path:
+    """For a linked worktree, the checkout or bare repository that it belongs to. Else `root`."""
+    common, private = git_directories(root)
     return root if common == private else common.parent if common.name == ".git" else common
 
 

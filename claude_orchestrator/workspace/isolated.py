@@ -17,11 +17,12 @@ from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.rewriting import version_at
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import (
-    Archive,
     Edit,
     Manifest,
     archive_of,
     archives_of,
+    by_path,
+    latest_archive,
     overlaid,
 )
 from claude_orchestrator.workspace.workspace import Workspace
@@ -133,7 +134,7 @@ class Isolated(Workspace):
         gitdir.send_large_files(worktree.gitdir)
         if tip != state.base:
             if tip != state.start:
-                parents = worktree.git.text("rev-parse", f"{tip}^@").split()
+                parents = commits.parents_of(worktree.git, tip)
                 gitdir.send_back(worktree.gitdir, Path(state.root), tip, parents)
             worktree.state, tip = branches.land(state, tip)
             self.branch = worktree.state.branch
@@ -170,7 +171,7 @@ class Isolated(Workspace):
                 git, state, tip, archive, with_filtered=with_filtered
             )
         tracked = self._uncommitted_edits(manifest.edits)
-        earlier = next(filter(Archive.exists, archives_of(state.earlier)), None)
+        earlier = latest_archive(state.earlier)
         with contextlib.suppress(StoreError):
             uncovered = [*uncovered, *(earlier.read().uncovered if earlier else ())]
         manifest = manifest._replace(
@@ -189,9 +190,9 @@ class Isolated(Workspace):
         """Those of tracked files, and of files that left git and are still there."""
         archive, worktree = self._archive, self._worktree
         if archive.exists(_TRACKED):
-            known = {edit.path: edit for edit in archive.read(_TRACKED).edits}
+            known = by_path(archive.read(_TRACKED).edits)
         else:
-            known = {e.path: e for e in copying.earlier_edits(worktree.state.earlier, archive)}
+            known = by_path(copying.earlier_edits(worktree.state.earlier, archive))
         edits = []
         for path, before, after in committed:
             tracked = known.pop(path, None)

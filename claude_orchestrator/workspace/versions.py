@@ -187,10 +187,14 @@ class Archive:
         return f"{self.blobs}/.{os.urandom(8).hex()}"
 
 
+def by_path(edits: Iterable[Edit]) -> dict[str, Edit]:
+    return {edit.path: edit for edit in edits}
+
+
 def overlaid(edits: Iterable[Edit], others: Iterable[Edit]) -> list[Edit]:
     """In order of path. Where both have an edit, that of `others` counts."""
-    by_path = {edit.path: edit for edit in (*edits, *others)}
-    return [by_path[path] for path in sorted(by_path)]
+    both = by_path(edits) | by_path(others)
+    return [both[path] for path in sorted(both)]
 
 
 def archive_of(folder: store.JobFolder) -> Archive:
@@ -200,6 +204,11 @@ def archive_of(folder: store.JobFolder) -> Archive:
 def archives_of(job_ids: Sequence[str]) -> list[Archive]:
     """Those of jobs that are given oldest first, in the reverse order. Some may not exist."""
     return [archive_of(store.JobFolder.of(job_id)) for job_id in reversed(job_ids)]
+
+
+def latest_archive(job_ids: Sequence[str]) -> Archive | None:
+    """That of the last of these jobs that has one."""
+    return next(filter(Archive.exists, archives_of(job_ids)), None)
 
 
 def _digest(source: io.BufferedIOBase) -> str:
