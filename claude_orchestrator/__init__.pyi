@@ -93,6 +93,7 @@ from claude_orchestrator.jobs.job import list_jobs as list_jobs
 from claude_orchestrator.jobs.prune import prune_jobs as prune_jobs
 from claude_orchestrator.policy import Policy as Policy
 from claude_orchestrator.rules import Rules as Rules
+from claude_orchestrator.sandbox import Sandbox as Sandbox
 from claude_orchestrator.shell.job import ShellJob as ShellJob
 from claude_orchestrator.shell.job import ShellResult as ShellResult
 from claude_orchestrator.shell.runner import ShellRunner as ShellRunner

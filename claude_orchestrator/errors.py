@@ -158,7 +158,7 @@ class SetupFailed(OrchestratorError):
 
 
 class VerifyFailed(OrchestratorError):
-    """`verify` still failed after the last attempt."""
+    """`verify` still failed after the last attempt, or with the code VERIFY_BROKEN cannot run."""
 
     code = "VERIFY_FAILED"
 
@@ -182,7 +182,7 @@ class CommandFailed(OrchestratorError):
 
 
 class SandboxUnavailable(OrchestratorError):
-    """`sandbox=True` was asked for, and this machine cannot provide it."""
+    """A sandbox was asked for, and this machine cannot provide it."""
 
     code = "SANDBOX_UNAVAILABLE"
 

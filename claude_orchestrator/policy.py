@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type, existing_folder
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
+from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"": False, "0": False, "false": False, "no": False, "off": False}
@@ -25,6 +26,7 @@ class Policy:
         repos: Local checkouts that a cloud session may start from.
         trust: Whether a call may accept the CLI's trust dialog.
         usage_stop_percent: Refuse new work once a usage window of the plan is this full.
+        sandbox: A sandbox that every run and session gets. A call may pass a narrower one.
     """
 
     roots: Sequence[StrPath] = ()
@@ -32,12 +34,16 @@ class Policy:
     repos: Sequence[StrPath] = ()
     trust: bool = False
     usage_stop_percent: int | None = None
+    sandbox: bool | Sandbox | None = None
 
     def __post_init__(self) -> None:
         for name in ("roots", "repos"):
             check_type(name, getattr(self, name), Sequence[StrPath])
             folders = tuple(str(existing_folder(name, path)) for path in getattr(self, name))
             object.__setattr__(self, name, folders)
+        if isinstance(stored := self.sandbox, dict):
+            object.__setattr__(self, "sandbox", Sandbox(**stored))
+        check_type("sandbox", self.sandbox, bool | Sandbox | None)
         check_type("shell", self.shell, bool)
         check_type("trust", self.trust, bool)
         check_type("usage_stop_percent", self.usage_stop_percent, int | None)
@@ -61,6 +67,7 @@ class Policy:
             repos=_folders("CLAUDE_MCP_REPOS", repos),
             trust=_switch(environ, "CLAUDE_MCP_TRUST_CWD"),
             usage_stop_percent=_percent(environ, "CLAUDE_MCP_USAGE_STOP_PERCENT"),
+            sandbox=_switch(environ, "CLAUDE_MCP_LOCAL_SANDBOX") or None,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,6 +102,21 @@ class Policy:
                 code="LOCAL_SHELL_DISABLED",
             )
 
+    def sandbox_for(self, asked: bool | Sandbox | None) -> Sandbox | None:
+        """Return the sandbox that a call gets. Raises PolicyRefused if it asks for a wider one."""
+        forced = chosen_sandbox("sandbox", self.sandbox or False)
+        if not (forced and isinstance(asked, Sandbox)):
+            return forced or chosen_sandbox("sandbox", asked or False)
+        allowed = [_spelt_out(path) for path in forced.writable]
+        wider = [p for p in asked.writable if not any(map(_spelt_out(p).is_relative_to, allowed))]
+        for entry in (*wider, *(name for name in asked.domains if name not in forced.domains)):
+            raise PolicyRefused(
+                f"The policy's sandbox does not open {entry!r}. Leave it out of `sandbox`, or add "
+                "it to Policy(sandbox=...).",
+                code="SANDBOX_REQUIRED",
+            )
+        return replace(asked, hidden=list(dict.fromkeys([*forced.hidden, *asked.hidden])))
+
     def check_trust(self) -> None:
         """Raise PolicyRefused unless a call may accept the trust dialog."""
         if not self.trust:
@@ -103,6 +125,12 @@ class Policy:
                 "it once, or set Policy(trust=True) or CLAUDE_MCP_TRUST_CWD=1.",
                 code="WORKSPACE_NOT_TRUSTED",
             )
+
+
+def _spelt_out(path: StrPath) -> Path:
+    """A relative path may hold links that only its folder can tell, so it only equals itself."""
+    path = os.path.expanduser(path)
+    return Path(os.path.realpath(path) if os.path.isabs(path) else os.fsencode(path).hex())
 
 
 def _entries(environ: Mapping[str, str], name: str) -> list[str]:

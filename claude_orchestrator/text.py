@@ -9,6 +9,10 @@ from typing import Any
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)", re.IGNORECASE)
+FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(.*?)^---[ \t]*\r?$\n?", re.DOTALL | re.MULTILINE)
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot steer a terminal."""
@@ -33,10 +37,17 @@ def parse_line(line: bytes) -> dict[str, Any]:
     """A line of JSON as a dict. One that is no JSON object is passed on as text."""
     text = line.decode(errors="replace")
     try:
-        event = json.loads(text)
+        event = json.loads(_whole_characters(text))
     except (ValueError, RecursionError):
         event = None
     return event if isinstance(event, dict) else {"type": "non_json", "line": text}
+
+
+def _whole_characters(text: str) -> str:
+    """JSON can spell half a character, which no file or terminal takes."""
+    if not _SURROGATE.search(text):
+        return text
+    return _ESCAPE.sub(lambda found: r"\ufffd" if found["half"] else found[0], text)
 
 
 class Tail:
@@ -91,5 +102,8 @@ def duration_text(seconds: float) -> str:
 
 def decoded(content: bytes, errors: str = "replace") -> str:
     """A text file as editors save it: UTF-8, or UTF-16 with a byte order mark."""
-    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
+    return content.decode("utf-16" if is_utf16(content) else "utf-8-sig", errors)
+
+
+def is_utf16(content: bytes) -> bool:
+    return content.startswith((b"\xff\xfe", b"\xfe\xff"))

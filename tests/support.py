@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -52,6 +53,23 @@ def git(root, *arguments):
 def commit_all(root, message="Start"):
     git(root, "add", "-A")
     git(root, "commit", "-q", "--allow-empty", "-m", message)
+
+
+def put(folder, files):
+    """Write files below `folder`. What is no text and no bytes is written as JSON."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def marks(requests):
+    """The words that start with MARK_ in these model calls."""
+    return set(re.findall(r"MARK_(\w+)", json.dumps(requests).replace("\\n", " ")))
+
+
+def command_hook(event, command):
+    return {event: [{"hooks": [{"type": "command", "command": command}]}]}
 
 
 def files_of(root, *, skip=(".git",)):

@@ -43,7 +43,9 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
         )
     fitted = []
     for plan in plans:
-        if local := [name for name in ("resume", "add_dirs") if getattr(plan.config, name)]:
+        if local := [
+            name for name in ("resume", "add_dirs", "plugins") if getattr(plan.config, name)
+        ]:
             raise InvalidInput(f"`{local[0]}` names something that workers lack. Leave it out.")
         images = [
             image if isinstance(image, bytes) else Path(image).expanduser().read_bytes()

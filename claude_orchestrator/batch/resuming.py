@@ -16,6 +16,7 @@ from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.headless.options import RunConfig
 from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.store import DAMAGED
 from claude_orchestrator.workspace import branches, commits
@@ -30,6 +31,7 @@ _NOT_THE_TASKS_FAULT = (
     errors.BillingError,
     errors.UsageLimit,
     errors.CliUnavailable,
+    errors.SandboxUnavailable,
     errors.StoreError,
 )
 _CARRY_ON = "A limit interrupted you, and has lifted. Carry on from where the files stand:\n\n"
@@ -46,6 +48,8 @@ def conclude(record: TaskRecord, error: errors.OrchestratorError | None) -> None
     unfinished = record.paused or isinstance(
         error, (*_NOT_THE_TASKS_FAULT, errors.Cancelled, errors.JobLost)
     )
+    # The next call may find the program installed.
+    unfinished |= bool(error and error.code == VERIFY_BROKEN)
     record.end(status, error, final=not unfinished)
 
 
@@ -192,7 +196,7 @@ def plan_next_run(
         prompt = _CARRY_ON + prompt
         config = with_limits_left(config, earlier)
         if earlier[-1].session_id and not any(run.worker for run in record.current_runs):
-            config = config.replace(resume=earlier[-1].session_id, fork=False)
+            config = config.replace(resume=earlier[-1].session_id, fork=False, skill=None)
     budget = min(own_budget_left(plan, record), run.share or float("inf"))
     if budget != float("inf"):
         config = config.replace(max_cost_usd=max(budget, 1e-9))

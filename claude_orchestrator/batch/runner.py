@@ -18,7 +18,9 @@ from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.this_machine import Place
 from claude_orchestrator.batch.views import BatchProgress
+from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.state import StoredError, new_job_id
 
 MAX_WORKER_DEATHS = 2
@@ -63,6 +65,7 @@ class Runner:
         self.records = [record for _, record in tasks]
         spent = sum(record.charged for record in folder.all_records())
         self._limits = Limits(settings.budget, spent, len(self._waiting), self._lanes)
+        self._checks_run: set[str] = set()
         self._cancelled = threading.Event()
         self._finished: queue.SimpleQueue[TaskRecord | None] = queue.SimpleQueue()
         self._for_callback: queue.SimpleQueue[TaskRecord | None] = queue.SimpleQueue()
@@ -170,11 +173,28 @@ class Runner:
             deaths += record.runs[-1].lost
             if isinstance(error, errors.UsageLimit) and self._settings.wait_for_limit:
                 self._limits.pause_for(error)
-            elif error and resuming.stops_the_batch(error):
+            elif error and (resuming.stops_the_batch(error) or self._never_ran(error)):
                 self._limits.stop(error)
                 return resuming.conclude(record, error)
             elif deaths > MAX_WORKER_DEATHS or not (record.paused or record.runs[-1].lost):
                 return resuming.conclude(record, error)
+
+    def _never_ran(self, error: errors.OrchestratorError) -> bool:
+        """Whether it is of a check that cannot run, and has run in no task: most likely a typo."""
+        if error.code != VERIFY_BROKEN or (check := error.details["check"]) in self._checks_run:
+            return False
+        for run in [run for record in self.records for run in list(record.runs)]:
+            with contextlib.suppress(errors.OrchestratorError):
+                for event in job.events(follow=False) if (job := run.job()) else ():
+                    if (
+                        isinstance(event, CommandEnded)
+                        and event.purpose == "verify"
+                        and not event.raw.get("broken")
+                    ):
+                        self._checks_run.add(event.name)
+            if check in self._checks_run:
+                return False
+        return True
 
     def _run_once(
         self, plan: Plan, record: TaskRecord, lane: int, share: float | None

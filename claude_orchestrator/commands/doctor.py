@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -19,12 +20,13 @@ _OLDEST_TMUX = (3, 2)
 
 
 def doctor(args: argparse.Namespace) -> int:
-    """Check the CLI, sign-in, git, tmux and the store, and say how to mend each."""
+    """Check the CLI, sign-in, git, tmux, the sandbox and the store, and say how to mend each."""
     checks = {
         "CLI": _cli,
         "sign-in": _sign_in,
         "git": lambda: _program("git", "--version", _OLDEST_GIT),
         "tmux": lambda: _program("tmux", "-V", _OLDEST_TMUX),
+        "sandbox": _sandbox,
         "store": _store,
     }
     findings = [_finding(name, check) for name, check in checks.items()]
@@ -43,8 +45,8 @@ def _finding(name: str, check: Callable[[], str]) -> dict[str, object]:
         ok, detail = True, check()
     except OrchestratorError as error:
         ok, detail = False, str(error)
-    # Only sessions in tmux and self-restart need tmux.
-    return {"name": name, "ok": ok, "required": name != "tmux", "detail": detail}
+    # Only some calls need these two.
+    return {"name": name, "ok": ok, "required": name not in ("tmux", "sandbox"), "detail": detail}
 
 
 def _cli() -> str:
@@ -76,6 +78,13 @@ def _program(name: str, flag: str, oldest: tuple[int, int]) -> str:
     if found and (int(found[1]), int(found[2])) < oldest:
         raise OrchestratorError(f"{said} is too old. {advice}")
     return said
+
+
+def _sandbox() -> str:
+    from claude_orchestrator.jobs.bubblewrap import check_available
+
+    check_available(os.environ, socat=True)
+    return "a command ran in bubblewrap, and socat is installed"
 
 
 def _store() -> str:

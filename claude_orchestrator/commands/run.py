@@ -33,15 +33,21 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "commit_message": ("the message of the worktree's commit", {}),
     "track": ("ignored files to cover too, as in .gitignore; repeatable; alone, all", _PATTERNS),
     "model": ("a model's name or alias", {}),
+    "fallback_model": ("the model that takes over if that one fails", {}),
     "effort": ("low, medium, high, xhigh or max", {}),
     "role": ("a role, such as reviewer or implementer", {}),
+    "skill": ("a skill to run, with the prompt as its arguments", {}),
+    "system_prompt": ("text to use in place of the system prompt", {}),
     "append_system_prompt": ("text to add to the system prompt", {}),
     "resume": ("the session id of a conversation to go on with", {}),
     "fork": ("go on with a copy of that conversation", _SWITCH),
     "permission_mode": ("dontAsk (default: no writes), acceptEdits, plan or auto", {}),
     "allowed_tools": ("a tool rule to allow, such as 'Bash(git log:*)'; repeatable", _MANY),
     "disallowed_tools": ("a tool rule to deny; repeatable", _MANY),
-    "shell": ("offer an unconfined Bash", _SWITCH),
+    "shell": ("offer Bash, which only --sandbox confines", _SWITCH),
+    "sandbox": ("confine Bash, --setup and --verify", _SWITCH),
+    "protect": ("what Claude may not change, as in .gitignore; repeatable", _MANY),
+    "plugins": ("a plugin's folder or .zip to load; repeatable", _MANY),
     "load_settings": ("load the user's and the repository's settings and hooks", _SWITCH),
     "timeout": ("stop the run after this long (default: 3600)", _SECONDS),
     "idle_timeout": ("stop the run after a silence this long", _SECONDS),
@@ -51,6 +57,13 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "attempts": ("how often Claude may try to make it pass (default: 1)", {"type": int}),
     "detach": ("print the job id and return at once", _SWITCH),
 }
+_LOAD = "load only this part of the settings, such as skills or agents; repeatable"
+# Each implies --sandbox.
+_OF_SANDBOX = {
+    "writable": ("FOLDER", "let the sandbox write there too"),
+    "hidden": ("PATH", "hide this from the sandbox and the file tools"),
+    "domains": ("HOST", "let the sandbox's Bash reach this host"),
+}
 
 
 def register(commands: Commands) -> None:
@@ -59,6 +72,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     for name, (text, kind) in _FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", help=text, default=None, **kind)
+    parser.add_argument("--part", metavar="PART", help=_LOAD, **_MANY)
+    for name, (kind_of_value, text) in _OF_SANDBOX.items():
+        parser.add_argument(f"--{name}", metavar=kind_of_value, help=f"{text}; repeatable", **_MANY)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,6 +84,10 @@ def run(args: argparse.Namespace) -> None:
         options[name] = [rule for given in options[name] for rule in _rules(given)]
     if True in options.get("track", ()):
         options["track"] = True
+    if args.part:
+        options.setdefault("load_settings", args.part)
+    if limits := {name: value for name in _OF_SANDBOX if (value := getattr(args, name))}:
+        options["sandbox"] = co.Sandbox(**limits)
     prompt = _read_prompt() if args.prompt == "-" else args.prompt
     progress = not (args.quiet or args.json or args.detach)
     try:
@@ -123,6 +143,8 @@ def _summarise(result: co.RunResult[Any]) -> None:
         lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
     if dropped := result.changes and result.changes.dropped_commits:
         lines.append(f"Commits that it dropped: {name_some(commit.sha for commit in dropped)}")
+    if result.restored:
+        lines.append(f"Protected, and put back: {name_some(result.restored)}")
     if denied := denied_tools(result):
         lines.append(f"Denied: {denied}. See --permission-mode and --allowed-tools.")
     if result.branch:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.claude.options import schema
@@ -31,19 +33,26 @@ class Handlers:
     ) -> None:
         self.hooks = HookTable(config.hooks)
         self.schema = None if output is None else schema.cli_schema(output)
+        self.flag_schema = (
+            self.schema if isinstance(output, Mapping) else schema.closed(self.schema)
+        )
         self._functions = FunctionServer(config.functions)
         self._config = config
         self._output = output
         self._result_of = result_of
 
-    def by_name(self) -> dict[str, Handler]:
-        return {"control": self._control, "verify": self._verify, "output": self._output_fault}
+    def by_name(self, folders: Sequence[Path] | None) -> dict[str, Handler]:
+        """`folders` are those that the file tools are held to."""
+        control = functools.partial(self._control, folders)
+        return {"control": control, "verify": self._verify, "output": self._output_fault}
 
-    def _control(self, request: dict[str, Any]) -> dict[str, Any] | None:
+    def _control(
+        self, folders: Sequence[Path] | None, request: dict[str, Any]
+    ) -> dict[str, Any] | None:
         match request:
             case {"subtype": "can_use_tool"} if approve := self._config.approve:
                 call = ToolCall(request["tool_name"], request["input"], request.get("tool_use_id"))
-                return permission_decision(approve, call)
+                return permission_decision(approve, call, folders)
             case {"subtype": "hook_callback"}:
                 return self.hooks.answer(request)
             case {"subtype": "mcp_message"}:

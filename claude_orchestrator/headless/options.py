@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, TypeAlias
@@ -26,6 +27,7 @@ from claude_orchestrator.options import (
     synchronous,
 )
 from claude_orchestrator.policy import Policy
+from claude_orchestrator.sandbox import Sandbox
 
 # The argument is the RunResult so far.
 Check: TypeAlias = str | Callable[[Any], bool | str | None]
@@ -43,6 +45,14 @@ def _checks(name: str, verify: Check | Sequence[Check]) -> tuple[Check, ...]:
     )
 
 
+def _skill(option: str, name: str) -> str:
+    if not re.fullmatch(r"/?\w[\w.:-]{0,200}", name := name.strip()):
+        raise InvalidInput(
+            f"{option}={name!r:.80} is not a skill's name. Give one such as 'review'."
+        )
+    return name.removeprefix("/")
+
+
 class RunOptions(ClaudeOptions, total=False):
     """Every option of `run` but `output`."""
 
@@ -50,6 +60,10 @@ class RunOptions(ClaudeOptions, total=False):
         Sequence[StrPath | bytes] | None, Option(default=(), parse=image_list, inherited=False)
     ]
     """PNG, JPEG, GIF or WebP images to send with the prompt, as paths or bytes."""
+
+    skill: Annotated[str | None, Option(parse=_skill, inherited=False)]
+    """The name of a skill to run, with the prompt as its arguments. It implies the part `"skills"`
+    of `load_settings`."""
 
     timeout: Annotated[float | None, _LIMIT.replace(default=3600)]
     """Seconds for the whole run, with git, `setup` and `verify`: 3600, or `None` for no limit."""
@@ -96,6 +110,7 @@ class RunConfig(ClaudeConfig):
     """`RunOptions` once parsed."""
 
     images: Sequence[StrPath | bytes]
+    skill: str | None
     timeout: float | None
     idle_timeout: float | None
     max_turns: int | None
@@ -180,6 +195,8 @@ def from_store(folder: JobFolder, given: Mapping[str, Any]) -> dict[str, Any]:
             values["policy"] = Policy(**values["policy"])
         if isinstance(values.get("role"), dict):
             values["role"] = Role(**values["role"])
+        if isinstance(values.get("sandbox"), dict):
+            values["sandbox"] = Sandbox(**values["sandbox"])
         if values.get("agents"):
             values["agents"] = {name: Agent(**fields) for name, fields in values["agents"].items()}
     except (TypeError, AttributeError) as error:
@@ -195,7 +212,7 @@ def as_json(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [as_json(item) for item in value]
-    if isinstance(value, Policy | Agent | Role):
+    if isinstance(value, Policy | Agent | Role | Sandbox):
         return as_json(asdict(value))
     return value
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from claude_orchestrator.checking import suggest
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.stream import protocol
-from claude_orchestrator.claude.stream.turn import Turn, failed_server, hopeless_retry
-from claude_orchestrator.errors import CliFailed, DeadlineExceeded
+from claude_orchestrator.claude.stream.turn import Turn, failed_start, hopeless_retry
+from claude_orchestrator.errors import CliFailed, DeadlineExceeded, InvalidInput, OrchestratorError
 from claude_orchestrator.headless.spec import RunSpec, RunState
 from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.spawn import spawn
@@ -29,6 +30,9 @@ class CliProcess:
     """Takes prompts, stores what the CLI prints, and passes its requests to the caller.
 
     Each prompt names the `Turn` that the answer is added to, so a process may serve several.
+
+    Attributes:
+        objection: The reason of a Stop hook that denied, if the CLI has stopped all the same.
     """
 
     def __init__(self, keeper: RunKeeper, argv: list[str]) -> None:
@@ -37,27 +41,36 @@ class CliProcess:
         except OSError as error:
             raise spawn_failed(error) from error
         self.stderr = Tail(STDERR_BYTES)
+        self.objection: str | None = None
         self._keeper = keeper
         self._turn: Turn | None = None
         self._lines = LineSplitter()
-        self._server_failure: CliFailed | None = None
+        self._start_failure: OrchestratorError | None = None
+        self._commands: list[dict[str, Any]] | None = None
+        self._goes_on = False
         self._last_heard = time.monotonic()
 
     @property
     def exit_code(self) -> int | None:
         return self._child.exit_code
 
-    def send(self, turn: Turn, prompt: str, images: Sequence[dict[str, Any]]) -> None:
+    def send(
+        self, turn: Turn, prompt: str, images: Sequence[dict[str, Any]], *, goes_on: bool = False
+    ) -> None:
+        """With `goes_on`, the prompt is part of the attempt before it."""
         keeper, is_first, self._turn = self._keeper, self._turn is None, turn
-        attempt = turn.attempts + 1
-        event = {"type": OUR_EVENT, "subtype": "attempt", "attempt": attempt, "prompt": prompt}
+        skill, self._goes_on = None if turn.attempts else keeper.spec.skill, goes_on
+        step, attempt = ("go_on", turn.attempts) if goes_on else ("attempt", turn.attempts + 1)
+        event = {"type": OUR_EVENT, "subtype": step, "attempt": attempt, "prompt": prompt}
         keeper.emit(event)
         turn.add(event)
         if is_first:
             keeper.children.add(self._child, self._read, self.stderr.add)
-            if keeper.spec.hooks:
+            if keeper.spec.hooks or skill:
                 keeper.children.send(self._child, protocol.hooks_line(keeper.spec.hooks))
-        keeper.children.send(self._child, protocol.prompt_line(prompt, images))
+        if skill:
+            self._check_skill(skill)
+        keeper.children.send(self._child, protocol.prompt_line(prompt, images, skill))
         self._last_heard = time.monotonic()
 
     def end_input(self) -> None:
@@ -92,12 +105,20 @@ class CliProcess:
             self._keeper.wait(is_over)
 
     def close(self) -> None:
-        """End the process if it still runs. Raises if it went on without a server."""
+        """End the process if it still runs. Raises if it went on without a part of its setup."""
         self._keeper.children.stop(self._child, said_enough=self._has_answered)
         self._read(b"")
-        if self._server_failure:
+        if self._start_failure:
             # A quick answer may have come in before the halt was seen.
-            raise self._server_failure
+            raise self._start_failure
+
+    def _check_skill(self, name: str) -> None:
+        """The CLI would send an unknown name to the model, and would run a command of its own."""
+        self._keeper.wait(lambda: self._commands is not None or self.exit_code is not None)
+        skills = [c["name"] for c in self._commands or () if not c.get("builtin")]
+        if self._commands is not None and name not in skills:
+            advice = suggest(name, skills) if skills else "Add it to .claude/skills."
+            raise InvalidInput(f"There is no skill {name!r}. {advice}")
 
     def _has_answered(self) -> bool:
         return self._turn is not None and self._turn.is_answered
@@ -124,6 +145,8 @@ class CliProcess:
             case {"type": "control_response", "response": {"subtype": "error"} as refusal}:
                 reason = refusal.get("error")
                 keeper.halt(CliFailed(f"The CLI refused the hooks: {reason}. Update it."))
+            case {"type": "control_response", "response": {"response": {"commands": list(known)}}}:
+                self._commands = known
             case {"type": "control_response" | "control_cancel_request"}:
                 pass
             case _:
@@ -132,13 +155,25 @@ class CliProcess:
                 self._turn.add(event)
                 if self._turn.session_id != keeper.state.session_id:
                     keeper.note(session_id=self._turn.session_id)
-                failure = self._server_failure or failed_server(event, keeper.spec.servers)
-                self._server_failure = failure
+                if event.get("type") == "assistant":
+                    self.objection = None
+                spec = keeper.spec
+                failure = self._start_failure = self._start_failure or failed_start(
+                    event, spec.servers, in_sandbox=spec.in_sandbox
+                )
                 if error := failure or hopeless_retry(event):
                     keeper.halt(error)
 
-    def _pass_on(self, request_id: object, request: object) -> None:
+    def _pass_on(self, request_id: object, request: Any) -> None:
+        is_stop = False
+        match request:
+            case {"subtype": "hook_callback", "input": {"hook_event_name": "Stop"} as told}:
+                is_stop = True
+                told["stop_hook_active"] = self._goes_on or told.get("stop_hook_active")
+
         def answer(reply: dict[str, Any] | None) -> None:
+            if is_stop and reply and reply.get("decision") == "block":
+                self.objection = reply["reason"]
             self._keeper.children.send(self._child, protocol.answer_line(request_id, reply))
 
         if self._keeper.spec.serves_cli:

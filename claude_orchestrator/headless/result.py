@@ -40,7 +40,7 @@ class RunResult(Generic[T_co]):
     """The outcome of a run. A failed run's is the `.result` of its error.
 
     Attributes:
-        text: Claude's last message.
+        text: Claude's last message, whole even if it came in pieces.
         output: The value that `output=` asked for.
         cost_usd: What this run cost, or None if the CLI could not report it.
         duration: Seconds from start to end.
@@ -49,6 +49,8 @@ class RunResult(Generic[T_co]):
         changes: What changed. Outside git it is None, unless `track` was given.
         branch: The branch that holds a worktree's work, if there is any.
         stderr: The end of the CLI's error output.
+        restored: The paths under `protect` that were changed, and have been put back.
+        auth_source: What paid, such as "ANTHROPIC_API_KEY", "apiKeyHelper" or "login".
     """
 
     text: str
@@ -71,6 +73,8 @@ class RunResult(Generic[T_co]):
     branch: str | None
     metadata: dict[str, Any]
     _follow_up: FollowUp = field(compare=False)
+    restored: list[str] = field(default_factory=list)
+    auth_source: str | None = None
 
     @overload
     def follow_up(
@@ -113,6 +117,7 @@ class RunResult(Generic[T_co]):
             "model": self.model,
             "branch": self.branch,
             "denied": denied_tools(self) or None,
+            "put back": ", ".join(self.restored) or None,
         }
         parts = [markup.block(self.text if self.output is None else pprint.pformat(self.output))]
         if self.changes and (files := self.changes.files):
@@ -158,4 +163,6 @@ def result_from(record: ResultRecord, folder: JobFolder, follow_up: FollowUp) ->
         branch=record.branch,
         metadata=record.metadata,
         _follow_up=follow_up,
+        restored=list(record.restored),
+        auth_source=record.auth_source,
     )

@@ -190,7 +190,7 @@ class LocalRun(KeeperJob, Generic[T_co]):
     ) -> LocalRun[Any]:
         """Start the conversation's next turn, once this run has ended.
 
-        It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify` and
+        It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify`, `skill` and
         `images`. Limits start afresh. With `fork=True`, work in a worktree gets a new branch.
         """
         folder = self._link.folder

@@ -8,6 +8,7 @@ from typing import Any
 from claude_orchestrator import errors
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.claude.stream.turn import Turn
+from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.records import Record
 
@@ -41,7 +42,7 @@ class RunSpec(CliSpec):
     Attributes:
         conversation: The flags that choose it, for the first attempt.
         hooks: The hooks, as the CLI is told of them.
-        servers: The names of the MCP servers that must start.
+        sign_in: What pays if the CLI uses no API key.
         serves_cli: Whether the CLI may send requests that the caller answers.
     """
 
@@ -59,7 +60,8 @@ class RunSpec(CliSpec):
     max_cost_usd: float | None
     metadata: dict[str, Any]
     detach: bool
-    servers: Sequence[str] = ()
+    skill: str | None = None
+    sign_in: str | None = None
 
 
 class RunState(State):
@@ -89,6 +91,8 @@ class ResultRecord(Record):
     stderr: str
     branch: str | None
     metadata: dict[str, Any]
+    restored: Sequence[str] = ()
+    auth_source: str | None = None
 
 
 def attempt_flags(spec: RunSpec, turn: Turn) -> list[str]:
@@ -101,20 +105,33 @@ def attempt_flags(spec: RunSpec, turn: Turn) -> list[str]:
     return flags
 
 
-def next_prompt(spec: RunSpec, turn: Turn, fault: errors.OrchestratorError) -> str:
+def next_prompt(
+    spec: RunSpec, turn: Turn, fault: errors.OrchestratorError, restored: Sequence[str] = ()
+) -> str:
     """What Claude is told of a failed check or a wrong output. Raises if it may not try again."""
+    if restored:
+        fault.args = (
+            f"{str(fault).rstrip()}\n\nThese files are protected, so the changes to them were "
+            f"undone before the check: {errors.name_some(restored)}. They must stay as they are.",
+        )
+    if fault.code == VERIFY_BROKEN and (not spec.shell or turn.attempts >= spec.attempts):
+        raise fault
     if turn.attempts >= spec.attempts:
         raise type(fault)(
             f"{str(fault).rstrip()}\n\nThat was attempt {turn.attempts} of {spec.attempts}. "
             "Raise `attempts`, or go on with follow_up()."
         )
+    check_limits_left(spec, turn, str(fault))
+    return f"{fault}\n\nResolve this, so that it succeeds."
+
+
+def check_limits_left(spec: RunSpec, turn: Turn, fault: str) -> None:
     if spec.max_turns and turn.num_turns >= spec.max_turns:
         raise errors.TurnLimit(f"No turns are left for another attempt; raise `max_turns`. {fault}")
     if spec.max_cost_usd and (turn.cost_usd is None or turn.cost_usd >= spec.max_cost_usd):
         raise errors.BudgetExceeded(
             f"No budget is left for another attempt; raise `max_cost_usd`. {fault}"
         )
-    return f"{fault}\n\nResolve this, so that it succeeds."
 
 
 def final_error(

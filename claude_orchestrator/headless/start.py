@@ -6,10 +6,13 @@ import contextlib
 import json
 from pathlib import Path
 
+from claude_orchestrator.claude.account.status import sign_in_of
 from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.options.callbacks import SERVER_NAME
+from claude_orchestrator.claude.start.configuring import configured
 from claude_orchestrator.claude.start.invocation import (
     Invocation,
+    check_hooks_run,
     conversation_flags,
     conversation_of,
     holding_conversation,
@@ -58,7 +61,9 @@ def launch_run(
             spec, first = spec.replace(reuse_worktree=reuse_worktree, follows=place.follows), None
             if not worktree:
                 # With the folder already there, the CLI can start while the keeper still loads.
-                spec = spec.replace(argv=spec.whole_argv())
+                with programs.before_start(deadline):
+                    spec, env = configured(spec, private.env)
+                private = private.replace(env=env)
                 first = (spec.argv + attempt_flags(spec, Turn()), spec.cwd, private.env)
         held = [stack.enter_context(holding_conversation(conversation_of(spec.conversation)))]
         if worktree:
@@ -73,7 +78,7 @@ def launch_run(
             detach=config.detach,
             first=first,
             held=held,
-            handlers=handlers.by_name(),
+            handlers=handlers.by_name(call.folders(worktree)),
         )
     planning.await_base(folder, worktree)
 
@@ -89,7 +94,12 @@ def _headless_invocation(config: RunConfig, handlers: Handlers) -> Invocation:
         call.mcp_servers[SERVER_NAME] = {"type": "sdk", "name": SERVER_NAME}
         call.allowed.append(f"mcp__{SERVER_NAME}")
     if handlers.schema:
-        call.flags.append(f"--json-schema={json.dumps(handlers.schema)}")
+        call.flags.append(f"--json-schema={json.dumps(handlers.flag_schema)}")
+    if config.hooks:
+        check_hooks_run(config)
+    if config.skill:
+        # The prompt that runs a skill is not taken as plain text.
+        call.env["CLAUDE_CODE_DISABLE_FILE_MENTIONS"] = "1"
     return call
 
 
@@ -117,6 +127,6 @@ def _spec(
             for check in config.verify
         ],
         hooks=handlers.hooks.registration,
-        servers=list(config.mcp_servers),
+        sign_in=sign_in_of(call.env),
         serves_cli=bool(config.approve or config.functions or config.hooks),
     )

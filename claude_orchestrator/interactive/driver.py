@@ -10,8 +10,17 @@ from pathlib import Path
 
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import Status, read_status
+from claude_orchestrator.claude.start.configuring import configured
+from claude_orchestrator.claude.start.placeholders import clear_up_after_bash
 from claude_orchestrator.claude.start.settings import config_folder
-from claude_orchestrator.claude.start.trust import lend_trust, withdraw_trust
+from claude_orchestrator.claude.start.trust import (
+    give_trust,
+    lend_trust,
+    remember_trust,
+    withdraw_trust,
+)
+from claude_orchestrator.claude.stream.answer import Answer
+from claude_orchestrator.claude.stream.transcript import Transcript, ends_turn
 from claude_orchestrator.errors import (
     Cancelled,
     CliFailed,
@@ -41,12 +50,12 @@ from claude_orchestrator.interactive.spec import (
 from claude_orchestrator.interactive.terminals import InPane, OnPty
 from claude_orchestrator.interactive.tmux.server import Pane
 from claude_orchestrator.jobs import programs
-from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline
+from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline, poll
 from claude_orchestrator.jobs.scratch import delete_scratch
 from claude_orchestrator.jobs.state import STOPPED, Order
 from claude_orchestrator.jobs.store import JobFolder, read_record, storing
-from claude_orchestrator.workspace.opening import open_workspace
-from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Workspace
+from claude_orchestrator.workspace.opening import open_workspace, protection_of
+from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Unprotected, Workspace
 
 SPEC, STATE = SessionSpec, SessionState
 ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen)
@@ -54,6 +63,7 @@ ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen)
 # Stopped by its owner, or left by a person.
 _ORDERLY = (STOPPED, "SESSION_ENDED")
 _LAST_SCREEN_SECONDS = 2
+_TRANSCRIPT_SECONDS = 2
 # The status file cannot be waited on, so it is read often just after a hook.
 _EAGER_SECONDS, _EAGER_POLL_SECONDS = 0.5, 0.004
 # A snapshot is left to end if it does so this soon, so that the request has its changes.
@@ -63,9 +73,12 @@ _QUICK_SNAPSHOT_SECONDS = 1.0
 def drive(keeper: SessionKeeper) -> None:
     runner, worktree = SessionRunner(keeper), keeper.spec.worktree
     workspace = _workspace(keeper.folder, keeper.spec)
+    # Each request puts back what it changed. This keeps a person's turns off the branch too.
+    protection = protection_of(keeper.folder.path, keeper.spec) if worktree else Unprotected()
     try:
         with keeper.meanwhile(runner.step):
             workspace.prepare(keeper)
+            protection.begin()
         if worktree:
             lend_trust(worktree, keeper.private.env, accept=bool(keeper.spec.trust))
         runner.serve()
@@ -78,8 +91,13 @@ def drive(keeper: SessionKeeper) -> None:
     finally:
         runner.close(ending)
         if worktree:
-            withdraw_trust(worktree, keeper.private.env)
-        _finish(keeper, workspace)
+            withdraw_trust(worktree.folder, keeper.private.env)
+        if keeper.spec.adds_config_root:
+            withdraw_trust(keeper.spec.config_root, keeper.private.env)
+        try:
+            protection.end()
+        finally:
+            _finish(keeper, workspace)
     if ending.code not in _ORDERLY:
         raise ending
 
@@ -87,6 +105,7 @@ def drive(keeper: SessionKeeper) -> None:
 def recover(folder: JobFolder) -> None:
     """Do the clearing up that the keeper did not live to do."""
     spec, state = folder.read("spec", SessionSpec), folder.read_state(SessionState)
+    clear_up_after_bash(spec)
     delete_scratch(spec.scratch)
     if spec.pane:
         with contextlib.suppress(programs.ProgramStopped):
@@ -100,6 +119,7 @@ def recover(folder: JobFolder) -> None:
             request.abandon(lost, last_output + LAST_WORK_SECONDS)
     workspace = _workspace(folder, spec)
     try:
+        protection_of(folder.path, spec).recover(last_output)
         workspace.finish()
     finally:
         folder.update_state(branch=workspace.branch)
@@ -134,6 +154,7 @@ def _stop(keeper: SessionKeeper, terminal: OnPty | InPane | None) -> None:
                 Pane.at(keeper.spec.pane).close()
     finally:
         keeper.children.sweep()
+        clear_up_after_bash(keeper.spec)
         delete_scratch(keeper.spec.scratch)
 
 
@@ -161,12 +182,17 @@ class SessionRunner(Runner):
         self._hooks = HookListener(Path(spec.scratch), keeper.children, self._on_hook)
         self._editor_text: Path | None = None
         self._request: RequestWriter | None = None
+        self._answers: Transcript | None = None
         self._eager = Deadline(0)
 
     def serve(self) -> None:
         """Start the CLI, and carry out orders until the session ends, which it does by raising."""
-        keeper, spec = self._keeper, self._keeper.spec
-        argv = spec.whole_argv()
+        keeper = self._keeper
+        spec, env = configured(keeper.spec, keeper.private.env)
+        keeper.spec, keeper.private, argv = spec, keeper.private.replace(env=env), spec.argv
+        if spec.adds_config_root:
+            # The CLI asks about each added folder, and this one is our own.
+            give_trust(spec.config_root, env)
         keeper.check()
         terminal = self.terminal = (InPane if spec.pane else OnPty)(keeper, argv, self._on_output)
         keeper.note(pid=terminal.pid, argv=argv)
@@ -245,12 +271,14 @@ class SessionRunner(Runner):
         if error and (isinstance(order, m.AwaitReady) or error.code == UNRESPONSIVE):
             raise error
         if isinstance(order, m.AwaitReady):
-            activity = self._machine.activity
+            spec, activity = self._keeper.spec, self._machine.activity
+            if spec.trust and not (spec.worktree or spec.load_settings):
+                remember_trust(Path(spec.cwd), self._keeper.private.env)
             self._keeper.update(status="running", ready_at=time.time(), activity=activity)
         elif isinstance(order, m.Ask):
             if self._editor_text:
                 self._editor_text.unlink(missing_ok=True)
-            self._end_request(error, str(value or ""))
+            self._end_request(error, self._whole_answer(str(value or "")) if not error else "")
         else:
             self._publish()
             self._keeper.answer(order, value, error)
@@ -269,9 +297,25 @@ class SessionRunner(Runner):
         request = RequestWriter(file, record, keeper.spec)
         request.open(may_write=keeper.spec.may_write)
         self._request = request
+        self._answers = Transcript(self._config, keeper.state.session_id)
         is_waiting = self._machine.activity == "waiting"
         keeper.note(request=order.request_id, activity="waiting" if is_waiting else "working")
         keeper.answer(order)
+
+    def _whole_answer(self, reported: str) -> str:
+        """A hook tells only the last piece of an answer. The transcript has all, a little later."""
+        answer, has_ended = Answer(), False
+
+        def is_all_there() -> bool:
+            nonlocal has_ended
+            for entry in self._answers.news() if self._answers else ():
+                answer.add(entry)
+                has_ended = ends_turn(entry) if entry.get("message") else has_ended
+            return has_ended and answer.ends_with(reported)
+
+        poll(is_all_there, _TRANSCRIPT_SECONDS)
+        answer.settle(reported)
+        return answer.text
 
     def _take_snapshot(self, until: float) -> None:
         keeper, quick = self._keeper, Deadline(_QUICK_SNAPSHOT_SECONDS)

@@ -1,12 +1,11 @@
 """The options of a session: as callers pass them, and as they are once parsed."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from claude_orchestrator.checking import StrPath
 from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions, claude_config
-from claude_orchestrator.claude.start.flags import harmless_flags
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import Option, check_options, positive
 
@@ -62,13 +61,6 @@ class SessionOptions(ClaudeOptions, total=False):
     columns: Annotated[int, Option(default=120, parse=_between(40, 1000))]
     """The terminal's width, from 40 to 1000. The default is 120."""
 
-    claude_args: Annotated[
-        Sequence[str] | None, Option(default=(), parse=lambda _, words: harmless_flags(words))
-    ]
-    """Further flags for the CLI, of these only: `-d`, `--debug`, `--verbose`, `--ide`,
-    `--no-chrome`, `--prompt-suggestions`, `--disable-slash-commands` and
-    `--exclude-dynamic-system-prompt-sections`."""
-
     detach: Annotated[bool, Option(default=False)]
     """Let a session on a pty outlive this process. It cannot be used with `approve`."""
 
@@ -92,7 +84,6 @@ class SessionConfig(ClaudeConfig):
     tmux_socket: StrPath | None
     rows: int
     columns: int
-    claude_args: Sequence[str]
     detach: bool
     wait: bool
     start_timeout: float | None

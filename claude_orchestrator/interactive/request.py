@@ -35,6 +35,7 @@ from claude_orchestrator.jobs.state import STOPPED, StoredError
 from claude_orchestrator.jobs.store import JobFolder, read_record, storing, write_json
 from claude_orchestrator.workspace.applying import holding_checkout
 from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.opening import protection_of
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import Archive
 from claude_orchestrator.workspace.workspace import InPlace, Workspace
@@ -51,6 +52,7 @@ class Reply:
         text: The turn's last message, exactly. Empty if the turn was cut short.
         changes: What changed during this turn, by anyone. None outside git.
         duration: Seconds from the submission to the turn's end.
+        restored: The paths under `protect` that were changed in this turn, and have been put back.
     """
 
     text: str
@@ -59,6 +61,7 @@ class Reply:
     request_id: str = field(repr=False)
     job_id: str = field(repr=False)
     session_id: str = field(repr=False)
+    restored: list[str] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         return self.text
@@ -142,6 +145,7 @@ class Request(Job):
             request_id=self.request_id,
             job_id=self.job_id,
             session_id=record.session_id,
+            restored=list(record.restored),
         )
 
     @property
@@ -231,6 +235,8 @@ class RequestWriter:
         self._file = file
         self._cwd = Path(spec.cwd)
         self._track = spec.track
+        self._sandbox = spec.sandbox
+        self._protection = protection_of(file.parent, spec)
         self._workspace: Workspace | None = None
         self._trouble: OrchestratorError | None = None
         self._checkout = contextlib.ExitStack()
@@ -253,6 +259,7 @@ class RequestWriter:
         """Take the snapshot that the changes are measured from."""
         workspace = self._in_place()
         try:
+            self._protection.begin()
             workspace.prepare()
             self._workspace = workspace
         except OrchestratorError as error:
@@ -261,9 +268,16 @@ class RequestWriter:
     def record_changes(self, until: float | None = None) -> None:
         """Store what changed since the snapshot, for `close` to publish."""
         try:
-            if self._workspace:
-                self._workspace.finish(until)
-                self.record = self.record.replace(tracked=_archive_beside(self._file).exists())
+            if self._sandbox:
+                self._sandbox.delete_absent()
+            try:
+                protection = self._protection
+                restored = protection.end() if until is None else protection.recover(until)
+                self.record = self.record.replace(restored=restored)
+            finally:
+                if self._workspace:
+                    self._workspace.finish(until)
+                    self.record = self.record.replace(tracked=_archive_beside(self._file).exists())
         except OrchestratorError as error:
             self._trouble = error
         except ProgramStopped as stopped:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from claude_orchestrator.claude.screen.status import Activity
@@ -69,6 +70,7 @@ class RequestRecord(Record):
     log_end: int | None = None
     text: str = ""
     tracked: bool = False
+    restored: Sequence[str] = ()
     error: StoredError | None = None
 
     @property

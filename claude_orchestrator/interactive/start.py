@@ -8,6 +8,7 @@ from pathlib import Path
 from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.options.callbacks import permission_decision
 from claude_orchestrator.claude.start.invocation import (
+    HOOKS_OFF,
     Invocation,
     conversation_flags,
     conversation_of,
@@ -38,7 +39,7 @@ _NO_SIDE_CALLS = {
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
 }
 # These describe the caller's terminal, or silence hooks.
-_NOT_INHERITED = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "CLAUDE_CODE_SIMPLE")
+_NOT_INHERITED = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", *HOOKS_OFF)
 
 
 def start_session(config: SessionConfig) -> JobFolder:
@@ -74,7 +75,7 @@ def start_session(config: SessionConfig) -> JobFolder:
             deadline,
             detach=bool(config.detach or config.tmux),
             held=held,
-            handlers=_handlers(config),
+            handlers=_handlers(config, call.folders(worktree)),
         )
         undo.pop_all()
     planning.await_base(folder, worktree)
@@ -83,7 +84,6 @@ def start_session(config: SessionConfig) -> JobFolder:
 
 def _interactive_invocation(config: SessionConfig) -> Invocation:
     call = invocation(config)
-    call.flags += config.claude_args
     if config.name:
         call.flags.append(f"--name={config.name}")
     if config.load_settings and config.tools is None:
@@ -137,7 +137,7 @@ def _new_pane(job_id: str, config: SessionConfig) -> tuple[Pane, str]:
     return tmux.new_session(name, config.rows, config.columns), name
 
 
-def _handlers(config: SessionConfig) -> dict[str, Handler]:
+def _handlers(config: SessionConfig, folders: list[Path] | None) -> dict[str, Handler]:
     if (approve := config.approve) is None:
         return {}
-    return {"approve": lambda call: permission_decision(approve, ToolCall(**call))}
+    return {"approve": lambda call: permission_decision(approve, ToolCall(**call), folders)}

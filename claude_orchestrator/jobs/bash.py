@@ -5,26 +5,41 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from claude_orchestrator.checking import check_command
-from claude_orchestrator.errors import CliUnavailable, InvalidInput
+from claude_orchestrator.errors import (
+    CliUnavailable,
+    InvalidInput,
+    OrchestratorError,
+    SetupFailed,
+    VerifyFailed,
+)
 from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.jobs.spawn import spawn
 from claude_orchestrator.jobs.store import OUR_EVENT
 from claude_orchestrator.text import Tail, one_line
 
 if TYPE_CHECKING:
+    from claude_orchestrator.jobs.bubblewrap import SandboxSpec
     from claude_orchestrator.jobs.keeper import AnyKeeper
 
 _PROBE_SECONDS = 10
 # With these, bash runs code, or gives a name another meaning, before it reads the command.
 _STARTUP_VARIABLES = ("BASH_ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS")
 OUTPUT_BYTES = 16_000
+VERIFY_BROKEN = "VERIFY_BROKEN"
+_NOT_FOUND = 127
+# Comments and variables may come before it. A name before "()" defines a function.
+_FIRST_WORD = re.compile(
+    r"""(?:\s|\#.*+|\w+=(?:[^\s'"`(;&|\\]|'[^']*'|"[^"\\]*")*+[ \t])*+"""
+    r"""(?P<quote>['"]?)(?P<name>\w[\w.+-]*+)(?P=quote)(?![ \t]*\()(?=[\s;&|]|$)"""
+)
 
 
 def find_bash() -> str:
@@ -82,31 +97,73 @@ def _reads_to_the_end(reader: list[str], command: str) -> bool:
 
 
 def run_step(
-    keeper: AnyKeeper, purpose: str, command: str, cwd: str, *, leave_background: bool
-) -> str | None:
+    keeper: AnyKeeper,
+    purpose: Literal["setup", "verify"],
+    command: str,
+    cwd: str,
+    sandbox: SandboxSpec | None,
+) -> OrchestratorError | None:
     """Run it, and record that as an event. Returns why it failed, if it did."""
     keeper.check()
-    output = Tail(OUTPUT_BYTES)
+    output, env = Tail(OUTPUT_BYTES), keeper.private.command_env or {}
+    failed = SetupFailed if purpose == "setup" else VerifyFailed
+    program, shown = first_program(command) if purpose == "verify" else None, one_line(command, 200)
     # One pipe for both streams keeps their lines in order.
-    argv = ["bash", "-c", f"exec 2>&1; {command}"]
+    start, marker = "exec 2>&1; ", os.urandom(8).hex()
+    if program:
+        start += f"type -t -- {program} >/dev/null || printf {marker}; "
+    argv = ["bash", "-c", start + command]
+    if sandbox:
+        argv, env = [*sandbox.prefix(cwd, env), *argv], sandbox.environment(env)
+    first = bytearray()
+
+    def read(data: bytes) -> None:
+        first.extend(data[: len(marker) - len(first)])
+        output.add(data.replace(marker.encode(), b""))
+
+    def is_broken() -> bool:
+        # After `missing || other`, the other's verdict stands.
+        has_no_other = "||" not in command or child.exit_code == _NOT_FOUND
+        return first == marker.encode() and has_no_other
+
     try:
-        child = keeper.children.add(spawn(argv, cwd, keeper.private.command_env or {}), output.add)
+        child = keeper.children.add(spawn(argv, cwd, env), read)
     except OSError as error:
-        return f"`{one_line(command, 200)}` could not be started with bash in {cwd}: {error}"
+        return failed(f"`{shown}` could not be started with bash in {cwd}: {error}")
     keeper.children.send(child, b"", last=True)
     try:
         keeper.wait(lambda: child.exit_code is not None)
     finally:
         keeper.children.stop(child)
-        announce_step(keeper, purpose, command, child.exit_code == 0, output.text())
-    if not leave_background:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-    if child.exit_code == 0:
+        # A server that a check left running would answer the next attempt with old code.
+        if purpose == "verify" or sandbox:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+        if sandbox:
+            sandbox.delete_absent()
+        passed = child.exit_code == 0 and not is_broken()
+        announce_step(keeper, purpose, command, passed, output.text(), broken=is_broken())
+    if is_broken():
+        return VerifyFailed(
+            f"The check `{shown}` cannot run, since `{program}` is not on PATH. Correct the name, "
+            f"or install the program.\n\n{output.text()}",
+            code=VERIFY_BROKEN,
+            check=command,
+        )
+    if passed:
         return None
-    return f"`{one_line(command, 200)}` failed with exit code {child.exit_code}:\n\n{output.text()}"
+    where = " in the sandbox, which gives it no network," if sandbox else ""
+    return failed(f"`{shown}` failed{where} with exit code {child.exit_code}:\n\n{output.text()}")
 
 
-def announce_step(keeper: AnyKeeper, purpose: str, name: str, passed: bool, output: str) -> None:
+def first_program(command: str) -> str | None:
+    """The command's first word, if that is a plain name which bash looks for on PATH as it is."""
+    found = _FIRST_WORD.match(command)
+    return found["name"] if found and "PATH=" not in found[0].replace("PYTHONPATH=", "") else None
+
+
+def announce_step(
+    keeper: AnyKeeper, purpose: str, name: str, passed: bool, output: str, *, broken: bool = False
+) -> None:
     facts = {"purpose": purpose, "name": name, "passed": passed, "output": output}
-    keeper.emit({"type": OUR_EVENT, "subtype": "command", **facts})
+    keeper.emit({"type": OUR_EVENT, "subtype": "command", **facts, "broken": broken})

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING
 
 from claude_orchestrator.jobs.deadline import Deadline
@@ -27,6 +27,20 @@ def end_descendants() -> None:
         _kill_all(lambda: _below(os.getpid()) + _marked(os.environ[JOB_MARKER]))
     elif _has_children():
         _kill_all(lambda: _below(os.getpid()))
+
+
+def descendants() -> list[Process]:
+    return _below(os.getpid())
+
+
+def end_descendants_but(spared: Sequence[Process]) -> None:
+    """Kill what is below this keeper, except those processes and what is below them."""
+
+    def others() -> list[Process]:
+        kept = {p for top in spared if top.is_running() for p in (top, *_below(top.pid))}
+        return [process for process in descendants() if process not in kept]
+
+    _kill_all(others)
 
 
 def reap_orphans(but: Container[int]) -> None:

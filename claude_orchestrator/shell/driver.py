@@ -62,6 +62,8 @@ def drive(keeper: ShellKeeper) -> None:
             ) from None
         raise
     finally:
+        if keeper.spec.sandbox:
+            keeper.spec.sandbox.delete_absent()
         keeper.remember(exit_code=child.exit_code)
         keeper.folder.reserve.unlink(missing_ok=True)
         output.save()

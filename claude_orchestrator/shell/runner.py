@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -19,15 +16,17 @@ from claude_orchestrator.checking import (
     check_variables,
     existing_folder,
 )
-from claude_orchestrator.errors import InvalidInput, SandboxUnavailable
-from claude_orchestrator.jobs.bash import check_syntax, find_bash, probe_bash, without_startup_code
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs.bash import check_syntax, find_bash, without_startup_code
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.state import Private
+from claude_orchestrator.sandbox import Sandbox
 from claude_orchestrator.shell.guard import AllowList
 from claude_orchestrator.shell.job import ShellJob, ShellResult
 from claude_orchestrator.shell.spec import ShellSpec, ShellState
-from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.sandboxing import sandbox_in, secret_names, with_git
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
@@ -45,7 +44,8 @@ class ShellRunner:
         max_timeout: Seconds. A longer `timeout`, or none, is cut down to this.
         max_output_bytes: Kept of each stream: its first half and its last.
         env: Added to this process's variables; None removes one.
-        sandbox: No network, and no writes outside `cwd`. Needs Linux and bubblewrap.
+        sandbox: A `Sandbox`, as runs take. True only takes away the network and the writes outside
+            `cwd`. Both need Linux and bubblewrap.
 
     Raises:
         SandboxUnavailable: `sandbox` is set, and this machine cannot provide one.
@@ -59,12 +59,12 @@ class ShellRunner:
         max_timeout: float | None = 300,
         max_output_bytes: int = 1_000_000,
         env: Mapping[str, str | None] | None = None,
-        sandbox: bool = False,
+        sandbox: bool | Sandbox = False,
     ) -> None:
         check_type("allowed", allowed, Sequence[str] | None)
         check_positive("max_timeout", max_timeout)
         check_type("max_output_bytes", max_output_bytes, int)
-        check_type("sandbox", sandbox, bool)
+        check_type("sandbox", sandbox, bool | Sandbox)
         check_variables(env)
         if not 0 < max_output_bytes <= MAX_OUTPUT_BYTES:
             raise InvalidInput(
@@ -77,7 +77,7 @@ class ShellRunner:
         self._max_output_bytes = max_output_bytes
         self._env = dict(env or {})
         self._bash = find_bash()
-        self._sandbox = _sandbox_argv(self._bash, self._cwd) if sandbox else None
+        self._sandbox = self._confinement(sandbox)
 
     def check(self, command: str) -> None:
         """Raise what `run` would raise before it starts the command, and run nothing.
@@ -135,9 +135,11 @@ class ShellRunner:
         folder = self._folder(cwd)
         self.check(command)
         limit = min(filter(None, (timeout, self._max_timeout)), default=None)
-        argv = bash_argv(self._bash, command)
-        if self._sandbox:
-            argv = [*self._sandbox, "--chdir", folder, "--", *argv]
+        argv, env = bash_argv(self._bash, command), self._environment()
+        if sandbox := self._sandbox:
+            # Since the runner was made, keys may have been set, and its owner may have made files.
+            sandbox = sandbox.refreshed([] if sandbox.has_sockets else secret_names(env))
+            argv, env = [*sandbox.prefix(folder, os.environ), *argv], sandbox.environment(env)
 
         def deliver(pieces: list[tuple[Stream, str]]) -> None:
             assert on_output is not None
@@ -150,6 +152,7 @@ class ShellRunner:
             at_max_timeout=limit == self._max_timeout,
             max_output_bytes=self._max_output_bytes,
             live=on_output is not None,
+            sandbox=sandbox,
         )
         return ShellJob(
             launch(
@@ -158,10 +161,21 @@ class ShellRunner:
                 Private(env={}),
                 Deadline(limit),
                 detach=detach,
-                first=(argv, folder, self._environment()),
+                first=(argv, folder, env),
                 handlers={"on_output": deliver},
             )
         )
+
+    def _confinement(self, sandbox: bool | Sandbox) -> SandboxSpec | None:
+        """It is worked out once, before any command can have pointed git or a link elsewhere."""
+        if not sandbox:
+            return None
+        if self._cwd == Path("/"):
+            raise InvalidInput("With cwd '/', the sandbox protects nothing. Name a project folder.")
+        check_available(os.environ, socat=False, has_sockets=sandbox is True)
+        if sandbox is True:
+            return SandboxSpec(writable=[str(self._cwd)], has_sockets=True)
+        return with_git(sandbox_in(sandbox, self._cwd, self._environment()), self._cwd)
 
     def _folder(self, cwd: StrPath | None) -> str:
         check_type("cwd", cwd, StrPath | None)
@@ -177,30 +191,3 @@ class ShellRunner:
 def bash_argv(bash: str, command: str) -> list[str]:
     # stdin is /dev/null, since programs such as rg would search an empty pipe and not the folder.
     return [bash, "--norc", "-c", f"exec </dev/null; {command}"]
-
-
-def _sandbox_argv(bash: str, writable: Path) -> list[str]:
-    """Return the prefix that gives a command no network, and lets it write only in `writable`."""
-    if writable == Path("/"):
-        raise InvalidInput("With cwd '/', the sandbox protects nothing. Name a project folder.")
-    program = shutil.which("bwrap") if sys.platform == "linux" else None
-    if program is None:
-        raise SandboxUnavailable(
-            "sandbox=True needs Linux and bubblewrap, and `bwrap` was not found. Install it "
-            "(`apt install bubblewrap`), or run without the sandbox."
-        )
-    argv = [os.path.abspath(program), "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
-    argv += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
-    # /run holds the sockets of the system's services, which a read-only mount does not close.
-    argv += ["--tmpfs", "/run", "--bind", str(writable), str(writable), "--remount-ro", "/run"]
-    try:
-        answer = probe_bash([*argv, "--", bash, "--norc", "-c", ":"])
-        reason = answer.returncode and (answer.stderr or f"exit code {answer.returncode}")
-    except (OSError, subprocess.TimeoutExpired) as error:
-        reason = str(error)
-    if reason:
-        raise SandboxUnavailable(
-            f"bubblewrap cannot make a sandbox here: {one_line(reason, 300)}. Allow user "
-            "namespaces on this machine or in this container, or run without the sandbox."
-        )
-    return argv

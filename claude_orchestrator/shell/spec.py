@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.records import Record
 
@@ -19,6 +20,7 @@ class ShellSpec(Record):
     at_max_timeout: bool
     max_output_bytes: int
     live: bool
+    sandbox: SandboxSpec | None = None
 
 
 class ShellState(State):

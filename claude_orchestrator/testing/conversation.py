@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from claude_orchestrator.claude.stream.answer import GO_ON
 from claude_orchestrator.testing.script import Fault, Script, Step
 from claude_orchestrator.text import one_line
 
@@ -14,6 +15,7 @@ _CLI_TEXT = (
     "[Request interrupted by user",
     "[structured-output-enforce]",
     "Continue from where you left off.",
+    GO_ON,
     "[Image",
     "<local-command-",
     "<command-name>",

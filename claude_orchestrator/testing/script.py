@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 
 from claude_orchestrator.errors import InvalidInput
 
-# A content block of the Messages API: a text, or a tool call.
+# A content block of the Messages API: a text, or a tool call. It may also have the
+# "stop_reason" of its message, and the blocks that come "before" it there.
 Block = dict[str, Any]
 Failure = Literal[
     "bad_request",
@@ -78,11 +79,21 @@ class Script:
 
     def __init__(self, use_subscription: Callable[[], None]) -> None:
         self.steps = [Step()]
+        self._said: list[Block] = []
         self._use_subscription = use_subscription
 
     def reply(self, text: str) -> Self:
         """End the turn with this text."""
         return self._answer({"type": "text", "text": text})
+
+    def cut_off(self, text: str) -> Self:
+        """Say this much and reach the output limit. The CLI then asks for the next step."""
+        return self._answer({"type": "text", "text": text, "stop_reason": "max_tokens"})
+
+    def say(self, text: str) -> Self:
+        """Put this text before the next step, in the same message."""
+        self._said.append({"type": "text", "text": text})
+        return self
 
     def tool(self, name: str, input: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
         """Call a tool. Give its input as a mapping, as keywords, or both."""
@@ -156,6 +167,6 @@ class Script:
             raise InvalidInput(
                 f"A script takes only JSON data: {error}. Use dicts, lists, strings and numbers."
             ) from None
-        self.steps[-1].block = block
+        self.steps[-1].block, self._said = {**block, "before": self._said}, []
         self.steps.append(Step())
         return self

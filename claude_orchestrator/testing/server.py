@@ -96,16 +96,18 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _message(model: str, block: Block) -> dict[str, Any]:
-    calls_tool = block["type"] == "tool_use"
+    block, calls_tool = dict(block), block["type"] == "tool_use"
+    before = block.pop("before", [])
+    stop_reason = block.pop("stop_reason", "tool_use" if calls_tool else "end_turn")
     if calls_tool:
-        block = {**block, "id": f"toolu_{os.urandom(12).hex()}"}
+        block["id"] = f"toolu_{os.urandom(12).hex()}"
     return {
         "id": f"msg_{os.urandom(12).hex()}",
         "type": "message",
         "role": "assistant",
         "model": model,
-        "content": [block],
-        "stop_reason": "tool_use" if calls_tool else "end_turn",
+        "content": [*before, block],
+        "stop_reason": stop_reason,
         "stop_sequence": None,
         "usage": USAGE,
     }
@@ -113,7 +115,17 @@ def _message(model: str, block: Block) -> dict[str, Any]:
 
 def _stream(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}}
-    (block,) = message["content"]
+    for index, block in enumerate(message["content"]):
+        yield from _stream_block(index, block)
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"]},
+        "usage": USAGE,
+    }
+    yield {"type": "message_stop"}
+
+
+def _stream_block(index: int, block: Block) -> Iterator[dict[str, Any]]:
     if block["type"] == "text":
         text, empty = block["text"], {**block, "text": ""}
         step = len(text) // _DELTAS_PER_TEXT + 1
@@ -122,13 +134,7 @@ def _stream(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     else:
         empty = {**block, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
-    yield {"type": "content_block_start", "index": 0, "content_block": empty}
+    yield {"type": "content_block_start", "index": index, "content_block": empty}
     for delta in deltas:
-        yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
-    yield {
-        "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"]},
-        "usage": USAGE,
-    }
-    yield {"type": "message_stop"}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}

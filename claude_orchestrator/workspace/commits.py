@@ -17,7 +17,7 @@ from claude_orchestrator.workspace.git import Git, find_root, is_bare, nul_joine
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.patterns import store_in
 from claude_orchestrator.workspace.spec import WorktreePlan
-from claude_orchestrator.workspace.stamps import is_within
+from claude_orchestrator.workspace.stamps import blocker, is_within
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
 UNCOMMITTED_SUBJECT = "Uncommitted work in the checkout when the run began"
@@ -88,7 +88,13 @@ def reveal_edits(git: Git, *, assumed_too: bool) -> None:
 def tree_of_files(git: Git, is_left_out: Callable[[str], bool] = lambda _: False) -> str:
     """Do what `git add --all` does, less new repositories and what is left out, and write it."""
     git = git.using(NOT_SPARSE)
-    git.run("add", "--update")
+    # `git add` would run `git status` in each inner repository, and with it that one's filters.
+    said = git.fields("diff-files", "-z", "--name-status", "--ignore-submodules=dirty")
+    changed = dict(zip(said[1::2], said[::2], strict=True))
+    gone = {path for path, how in changed.items() if how == "D" or blocker(git.folder, path)}
+    for flag, paths in (("--force-remove", gone), ("--remove", changed.keys() - gone)):
+        if paths:
+            git.run("update-index", "--add", flag, "-z", "--stdin", stdin=nul_joined(paths))
     listed = git.fields("ls-files", "-z", "--others", "--exclude-standard")
     if new := [path for path in listed if not (path.endswith("/") or is_left_out(path))]:
         adding = ("--add", "--remove", "--replace", "-z", "--stdin")

@@ -21,6 +21,7 @@ from claude_orchestrator.workspace.stamps import (
     USER,
     Stamp,
     birth_ns,
+    changed_ns,
     is_folder,
     is_repository,
     is_within,
@@ -55,7 +56,7 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
         if edit.before == edit.after:
             continue
         files = edit.without_folders()
-        is_late = until is not None and _changed_ns(root, path) > until * 1e9
+        is_late = until is not None and changed_ns(root, path) > until * 1e9
         is_older = bool(stamp and files.after and is_moved_in(path, stamp))
         if not (is_late or path in unreadable or (is_older and not was)):
             edits.append(edit)
@@ -72,12 +73,6 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
     ours = (os.geteuid(), os.getegid())
     owners = {edit.path: before[edit.path][USER:] for edit in edits if edit.before}
     archive.write(manifest._replace(owners={p: o for p, o in owners.items() if o != ours}))
-
-
-def _changed_ns(root: Path, path: str) -> int:
-    """When it last changed. For one that is gone, only the folder that held it can tell."""
-    present = next(filter(os.path.lexists, (root / path, *(root / path).parents)))
-    return present.lstat().st_ctime_ns
 
 
 def _keep_earlier(archive: Archive, path: str, version: Version) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from claude_orchestrator.errors import GitError
@@ -15,20 +15,24 @@ from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.baseline import ignored_paths
 from claude_orchestrator.workspace.git import Git, is_bare, main_checkout
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size
-from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder
+from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder, walk_from
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, latest_archive
 
 
-def copy_ignored(root: Path, folder: Path, track: Patterns) -> bool:
-    """Bring along what `.worktreeinclude` lists or `track` covers. Returns whether there is any."""
+def copy_ignored(root: Path, folder: Path, track: Patterns, personal: Sequence[str]) -> bool:
+    """Bring along what `.worktreeinclude` lists, what `track` covers, and the `personal` files.
+
+    Returns whether there is any.
+    """
     listing = root / ".worktreeinclude"
     lines = decoded(listing.read_bytes()).splitlines() if listing.is_file() else []
-    if not (lines or track.lines) or is_bare(root):
+    if not (lines or track.lines or personal) or is_bare(root):
         return False
     ignored = ignored_paths(Git(root))
     stamps = track.stamps(ignored)[0]
     check_tracked_size(stamps)
     stamps |= Patterns(lines, root, root).stamps(ignored)[0]
+    stamps |= walk_from(root, _personal_among(ignored, personal), (), lambda _: True)[0]
     for path, stamp in sorted(stamps.items()):
         check_stop()
         source, target = root / path, folder / path
@@ -53,13 +57,15 @@ def copy_ignored(root: Path, folder: Path, track: Patterns) -> bool:
     return bool(stamps)
 
 
-def copy_personal(root: Path, folder: Path, paths: Sequence[str]) -> None:
-    """Bring along each of these files from the checkout, or else from the main one."""
-    for path in paths:
-        source = next(filter(os.path.isfile, (root / path, main_checkout(root) / path)), None)
-        if source and not (blocker(folder, path) or os.path.lexists(folder / path)):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, folder / path)
+def _personal_among(ignored: Iterable[str], personal: Sequence[str]) -> Iterator[str]:
+    """An ignored path may be one of them, lie in one, or be the folder that holds one."""
+    for path in ignored:
+        for end in personal:
+            folder, _, name = end.rpartition("/")
+            if f"/{end}/" in f"/{path}/":
+                yield path
+            elif folder and f"/{path}".endswith(f"/{folder}"):
+                yield f"{path}/{name}"
 
 
 def earlier_edits(earlier: Sequence[str], archive: Archive) -> list[Edit]:
@@ -95,3 +101,15 @@ def tracked_edits(
             now = rewriting.version_at(folder, path, archive)
             edits.append(Edit(path, before.get(path), now).without_folders())
     return [edit for edit in edits if edit.before or edit.after]
+
+
+def copy_from_main(root: Path, folder: Path, paths: Sequence[str]) -> bool:
+    """Bring along those of these files that the checkout, or else the main one, has."""
+    copied = False
+    for path in paths:
+        source = next(filter(os.path.isfile, (root / path, main_checkout(root) / path)), None)
+        if source and not (blocker(folder, path) or os.path.lexists(folder / path)):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, folder / path)
+            copied = True
+    return copied

@@ -29,7 +29,7 @@ class _Setting(NamedTuple):
 
 def copy_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
     """A copy, since `git remote set-url` and `git config --unset` cannot reach an included file."""
-    settings, first = _settings(theirs), _settings(ours)
+    settings, first = settings_of(theirs), settings_of(ours)
     # An `includeIf` in the user's global config may hold for their folder, and not for ours.
     unseen = {s.file for s in settings} - {s.file for s in first}
     includes = [s.file for s in settings if s.scope in ("system", "global") and s.file in unseen]
@@ -71,7 +71,7 @@ def _adapted(
     return adapted
 
 
-def _settings(git: Git) -> list[_Setting]:
+def settings_of(git: Git) -> list[_Setting]:
     """Those that come from a file. A key that stands alone means true."""
     fields = git.fields("config", "--list", "-z", "--show-scope", "--show-origin")
     return [

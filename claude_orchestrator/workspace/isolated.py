@@ -15,6 +15,7 @@ from claude_orchestrator.workspace import branches, commits, copying, gitdir, im
 from claude_orchestrator.workspace.applying import was_applied
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.rewriting import version_at
+from claude_orchestrator.workspace.sandboxing import with_git
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import (
     Edit,
@@ -58,8 +59,8 @@ class Isolated(Workspace):
         if keeper:
             self._redirect(keeper)
         if keeper and needs_setup and spec.setup:
-            failure = run_step(keeper, "setup", spec.setup, spec.cwd, leave_background=True)
-            if failure:
+            sandbox = spec.sandbox and with_git(spec.sandbox, Path(spec.cwd))
+            if failure := run_step(keeper, "setup", spec.setup, spec.cwd, sandbox):
                 raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
         carried = copying.carry_over(worktree.folder, worktree.state.earlier, self._archive)
         worktree.mark_ready(was_edited=bool(carried))

@@ -7,7 +7,7 @@ from pathlib import Path
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import archive_of, archives_of
-from claude_orchestrator.workspace.workspace import InPlace, Workspace
+from claude_orchestrator.workspace.workspace import InPlace, Unprotected, Workspace
 
 
 def open_workspace(folder: JobFolder, spec: WorkspaceSpec) -> Workspace:
@@ -19,3 +19,12 @@ def open_workspace(folder: JobFolder, spec: WorkspaceSpec) -> Workspace:
         return Isolated(folder, spec)
     previous = archives_of([spec.follows] if spec.follows else [])
     return InPlace(archive_of(folder), Path(spec.cwd), spec.track, previous)
+
+
+def protection_of(home: Path, spec: WorkspaceSpec) -> Unprotected:
+    """What keeps `protect` for the job or request whose folder is `home`."""
+    if not spec.protect:
+        return Unprotected()
+    from claude_orchestrator.workspace.protection import Protection
+
+    return Protection(home, Path(spec.cwd), spec.protect, is_shared=spec.worktree is None)

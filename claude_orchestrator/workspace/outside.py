@@ -56,7 +56,8 @@ def marks_of(
     for top in sorted(path for path in folders if is_repository(folder, path)):
         if top in marks:
             inner = {p: marks.pop(p) for p in list(marks) if p.startswith(f"{top}/")}
-            refs = refs_of(Git(folder / top, GIT_DIR=folder / top / ".git"))
+            # Its config is the job's work, and could name any command for a fetch.
+            refs = refs_of(Git(folder / top, GIT_DIR=folder / top / ".git", GIT_ALLOW_PROTOCOL=""))
             state = sorted(item for item in (*inner.items(), *refs.items()) if item[1])
             marks[top] = hashlib.sha256(repr(state).encode()).hexdigest()
     return marks

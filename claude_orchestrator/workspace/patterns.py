@@ -1,8 +1,12 @@
-"""Choosing files that git does not list, for `track` and `.worktreeinclude`."""
+"""Choosing files by the lines of a `.gitignore`, for `track`, `protect` and `.worktreeinclude`."""
 
 from __future__ import annotations
 
 import contextlib
+import fnmatch
+import functools
+import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,21 +22,46 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 MAX_TRACKED_FILES, MAX_TRACKED_BYTES = 500_000, 4 * 1024**3
+_WINDOWS_PATH = re.compile(r"\\\w|\w\\\*")
 
 
-def track_patterns(option: str, track: bool | Sequence[str]) -> bool | tuple[str, ...]:
-    """Parse the option."""
-    if isinstance(track, bool):
-        return track
-    for line in track:
-        # A pattern that can match nothing would leave its files without undo, and say nothing.
+def pattern_lines(option: str, lines: bool | Sequence[str]) -> bool | tuple[str, ...]:
+    """Parse `track` or `protect`. A pattern that can match nothing would fail without a word."""
+    if isinstance(lines, bool):
+        return lines
+    for line in lines:
         path = line.removeprefix("!")
-        if path.startswith(("./", "../", "~/")) or len(line.splitlines()) != 1 or not _valid(line):
-            raise InvalidInput(
-                f"{option} has {brief(line)}, which can match no file. Give one line of a "
-                ".gitignore for each item, such as '.env', 'data/' or '/config/*.local'."
-            )
-    return tuple(track)
+        is_outside = path.startswith("~/") or {".", ".."} & set(path.split("/"))
+        if is_outside or len(line.splitlines()) != 1 or not _valid(line):
+            raise _matches_nothing(option, line)
+    return tuple(lines)
+
+
+def check_protectable(lines: Sequence[str], root: Path, cwd: Path) -> None:
+    """Refuse what is a valid line of a `.gitignore`, and surely not what the caller meant."""
+    for line in lines:
+        path = line.removeprefix("!")
+        first, *rest = path.strip("/").split("/")
+        is_here = any(os.path.lexists(folder / first) for folder in (root, cwd))
+        is_absolute = path.startswith(f"{root}/") or path == str(root)
+        is_absolute |= path[0] == "/" and bool(rest) and os.path.isdir(f"/{first}") and not is_here
+        is_mistyped = path != path.lstrip() or "//" in path or _WINDOWS_PATH.search(path)
+        if is_absolute or is_mistyped or ".git" in (first, *rest):
+            raise _matches_nothing("protect", line)
+    if lines and all(line.startswith("!") for line in lines):
+        raise _matches_nothing("protect", lines[0])
+
+
+def is_anchored(line: str) -> bool:
+    """Whether the line names a path from the top, and not a name in any folder."""
+    return "/" in line.rstrip().rstrip("/")
+
+
+def _matches_nothing(option: str, line: str) -> InvalidInput:
+    return InvalidInput(
+        f"{option} has {brief(line)}, which can match no file of the workspace. Give one line of "
+        "a .gitignore for each item, such as '.env', 'data/' or '/config/*.local'."
+    )
 
 
 class Patterns:
@@ -55,6 +84,25 @@ class Patterns:
         from_cwd = path.removeprefix(self._prefix) if self._prefix and is_in_cwd else ""
         return self._spec.match_file(path) or bool(from_cwd and self._spec.match_file(from_cwd))
 
+    def names(self, name: str) -> bool:
+        """Whether a line spells out this name of a file or folder."""
+        return any(name in parts for parts in self._parts)
+
+    def leads_to(self, folder: str) -> bool:
+        """Whether an anchored line goes through this folder, before any `**`."""
+        for path in {folder, folder.removeprefix(self._prefix)}:
+            names = path.split("/")
+            for parts in (parts for parts in self._parts if len(parts) > len(names)):
+                pairs = list(zip(names, parts, strict=False))
+                if all(part != "**" and fnmatch.fnmatchcase(name, part) for name, part in pairs):
+                    return True
+        return self._prefix.startswith(f"{folder}/")
+
+    @functools.cached_property
+    def _parts(self) -> list[list[str]]:
+        lines = [] if isinstance(self.lines, bool) else self.lines
+        return [line.rstrip().strip("/").split("/") for line in lines if line[0] != "!"]
+
     def stamps(self, tops: Iterable[str]) -> tuple[dict[str, Stamp], list[str]]:
         """Those of what it covers at or below `tops`, and the covered folders that are closed."""
         if not self.lines:
@@ -70,12 +118,15 @@ class Patterns:
         return covered, [folder for folder in unreadable if folder in covered]
 
 
-def check_tracked_size(stamps: dict[str, Stamp]) -> None:
+def check_tracked_size(
+    stamps: dict[str, Stamp], option: str = "track", most_each: int | None = MAX_COPIED_BYTES
+) -> None:
+    """A file of over `most_each` bytes is not copied, and so does not count."""
     sizes = (stamp[SIZE] for stamp in stamps.values() if not is_folder(stamp))
-    size = sum(size for size in sizes if size <= MAX_COPIED_BYTES)
+    size = sum(size for size in sizes if size <= (most_each or size))
     if len(stamps) > MAX_TRACKED_FILES or size > MAX_TRACKED_BYTES:
         raise InvalidInput(
-            f"`track` covers {len(stamps):,} files of {size:,} bytes, and at most "
+            f"`{option}` covers {len(stamps):,} files of {size:,} bytes, and at most "
             f"{MAX_TRACKED_FILES:,} files of {MAX_TRACKED_BYTES:,} bytes are copied. Give it "
             "narrower patterns."
         )

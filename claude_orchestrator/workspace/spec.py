@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.records import Record
 
 
@@ -46,9 +47,11 @@ class WorkspaceSpec(Record):
         setup: A command that prepares a worktree.
         reuse_worktree: Leave the worktree's folder in place afterwards, for another job.
         track: The ignored files to cover too, as the option gives them.
-        personal_files: Paths that a worktree is given although no commit has them.
+        personal_files: What a worktree is given even if git ignores it, in whichever folder it is.
+        local_files: Paths that it is given from the checkout or the main one, ignored or not.
         shell: Whether Claude has Bash.
         follows: The job whose conversation this one goes on with.
+        protect: What the job may not change, as the option gives it.
     """
 
     cwd: str
@@ -57,5 +60,8 @@ class WorkspaceSpec(Record):
     reuse_worktree: bool = False
     track: bool | Sequence[str] = False
     personal_files: Sequence[str] = ()
+    local_files: Sequence[str] = ()
     shell: bool = False
     follows: str | None = None
+    protect: Sequence[str] = ()
+    sandbox: SandboxSpec | None = None

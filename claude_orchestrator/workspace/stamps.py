@@ -85,6 +85,12 @@ def is_repository(root: Path, folder: str) -> bool:
     return os.path.lexists(f"{root}/{folder}/.git")
 
 
+def changed_ns(root: Path, path: str) -> int:
+    """When it last changed. For one that is gone, only the folder that held it can tell."""
+    present = next(filter(os.path.lexists, (root / path, *(root / path).parents)))
+    return present.lstat().st_ctime_ns
+
+
 def birth_ns(path: Path) -> int | None:
     """When the file was created, which a move or an edit does not change. Some disks do not say."""
     if statx := _statx():

@@ -50,6 +50,25 @@ class Workspace:
         """
 
 
+class Unprotected:
+    """What a driver asks of `protect`. Each method but the first returns what it has put back."""
+
+    def begin(self) -> None:
+        """Copy the protected files."""
+
+    def restore(self, *, after_check: bool = False) -> list[str]:
+        """Save what differs, and put it back. A check may leave ignored files, as its output."""
+        return []
+
+    def end(self) -> list[str]:
+        """Restore for the last time, even if the job has been stopped, and drop the copies."""
+        return []
+
+    def recover(self, until: float) -> list[str]:
+        """`end` for a keeper that died. What was touched after `until` may be someone else's."""
+        return []
+
+
 def finish_late(folder: JobFolder, ended_at: float | None) -> None:
     """Record the changes of an ended job whose keeper could not, as on a disk that was full."""
     archive = archive_of(folder)

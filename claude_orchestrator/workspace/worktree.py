@@ -13,7 +13,7 @@ from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.workspace import ancestry, commits, gitdir, outside
 from claude_orchestrator.workspace.branches import ref_word, usable_name
-from claude_orchestrator.workspace.copying import copy_ignored, copy_personal
+from claude_orchestrator.workspace.copying import copy_from_main, copy_ignored
 from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.home import Notes, admin_of, notes_in, remove_worktree
@@ -91,9 +91,9 @@ class Worktree:
         shutil.copy2(self._index, self.gitdir / "index")
         cwd = self._root / Path(self._spec.cwd).relative_to(self.folder)
         track, personal = Patterns(self._spec.track, self._root, cwd), self._spec.personal_files
-        has_copies = copy_ignored(self._root, self.folder, track)
-        copy_personal(self._root, self.folder, personal)
-        self._is_untouched = not (has_copies or personal or self._spec.setup)
+        has_copies = copy_ignored(self._root, self.folder, track, personal)
+        has_copies |= copy_from_main(self._root, self.folder, self._spec.local_files)
+        self._is_untouched = not (has_copies or self._spec.setup)
         return self._spec.setup is not None
 
     def mark_ready(self, *, was_edited: bool) -> None:
@@ -154,11 +154,14 @@ class Worktree:
         under = state.under_base or ancestry.commit_under_uncommitted(git, state.base)
         self.state = state.replace(under_base=under)
         changed = commits.differences(git, state.ready, tree)
+        # These files have been put back, but the job may have taken one out of its index.
+        protected = Patterns(self._spec.protect, self.folder, Path(self._spec.cwd))
         work = {
             path: new
             for path, (old, new) in changed.items()
             if (old.is_file or state.litter.get(path) != new.blob)
             and not self._is_as_checked_out(path, old, new)
+            and not protected.covers(path, folder=commits.SUBMODULE in (old.mode, new.mode))
         }
         first = git.text("rev-parse", f"{state.start}^{{tree}}")
         if state.ready != first or len(work) < len(changed):
@@ -218,7 +221,11 @@ class Worktree:
 
     def _made_from(self) -> list[object]:
         tracked = [self.track.lines, self._spec.cwd] if self.track.lines else []
-        return [self.state.start, self._spec.setup, tracked, list(self._spec.personal_files)]
+        spec, sandbox = self._spec, self._spec.sandbox
+        given = [*spec.personal_files, *spec.local_files]
+        # What setup made with no sandbox may hold what one hides.
+        limits = sandbox and [sandbox.writable, sandbox.hidden]
+        return [self.state.start, spec.setup, tracked, given, limits]
 
     def _start_branch(self, refs: Collection[str]) -> None:
         self.state = self.state.replace(branch=usable_name(self.state.branch, refs))

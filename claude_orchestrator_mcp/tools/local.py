@@ -318,7 +318,7 @@ def _result_fields(result: RunResult[Any], transcript: _Transcript, offset: int)
     limit = result.rate_limit
     return {
         "permission_mode": flags.get("--permission-mode"),
-        "restricted": "--restricted" in flags,
+        "restricted": bool(flags.keys() & {"--restricted", "--project-config-root"}),
         "result": text,
         "result_next_offset": next_offset,
         "num_turns": result.num_turns,

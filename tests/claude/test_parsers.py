@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import claude_orchestrator as co
 from claude_orchestrator.claude.options.schema import cli_schema
-from claude_orchestrator.claude.start.settings import user_settings
+from claude_orchestrator.claude.start.settings import user_settings, variables_of
 from claude_orchestrator.claude.stream.events import typed_event
 from claude_orchestrator.claude.stream.turn import Turn, hopeless_retry, turn_failure
 from claude_orchestrator.display.lines import describe
@@ -124,7 +124,7 @@ def test_any_dict_is_a_schema_or_is_refused(schema):
 def test_any_settings_file_is_read_or_is_refused(tmp_path, content):
     (tmp_path / "settings.json").write_bytes(content)
     with contextlib.suppress(co.InvalidInput):
-        variables, _ = user_settings({"CLAUDE_CONFIG_DIR": str(tmp_path)})
+        variables = variables_of(user_settings({"CLAUDE_CONFIG_DIR": str(tmp_path)}))
         assert all(isinstance(value, str) for value in variables.values())
 
 

@@ -10,10 +10,10 @@ import time
 import pexpect
 import pytest
 
+from claude_orchestrator.claude.options import flags
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import read_status
 from claude_orchestrator.claude.screen.terminal import Screen
-from claude_orchestrator.claude.start import flags
 
 pytestmark = [
     pytest.mark.wiring,

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from claude_orchestrator import InvalidInput
+from claude_orchestrator.claude.options import flags
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import parse_status
 from claude_orchestrator.claude.screen.terminal import Screen
-from claude_orchestrator.claude.start import flags
 from claude_orchestrator.claude.stream.transcript import Transcript
 from claude_orchestrator.interactive.log import LogWriter, read_log
 

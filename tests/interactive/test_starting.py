@@ -25,7 +25,7 @@ from claude_orchestrator import (
     list_jobs,
 )
 from tests.menus import ENTER, NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
-from tests.support import PING_SERVER, job_processes, sent, stand_in, wait_until
+from tests.support import PING_SERVER, job_processes, put, sent, stand_in, wait_until
 
 pytestmark = pytest.mark.wiring
 
@@ -74,6 +74,7 @@ def test_missing_tmux_is_named(repo, monkeypatch, tmp_path):
 @pytest.mark.parametrize("in_tmux", [False, True])
 def test_trust_is_an_error_unless_it_is_given(repo, model, socket, in_tmux):
     place = {"tmux": "named", "tmux_socket": socket} if in_tmux else {}
+    put(model.home, {".claude/CLAUDE.md": "With this, the CLI is given a folder of ours too."})
     with pytest.raises(NotTrusted, match="Trust this folder"):
         Session.start(cwd=repo, **place)
     assert job_processes() == []

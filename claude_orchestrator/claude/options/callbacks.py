@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import os
 import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from claude_orchestrator.checking import check_synchronous, check_type
-from claude_orchestrator.claude.options.tools import KNOWN_TOOLS
+from claude_orchestrator.claude.options.tools import KNOWN_TOOLS, check_known, is_about_files
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import InvalidInput
 
@@ -20,6 +22,13 @@ from claude_orchestrator.errors import InvalidInput
 _HOOK_SECONDS = 20 * 86400
 SERVER_NAME = "python"
 _METHOD_NOT_FOUND = -32601
+# What a matcher is compared with.
+_MATCHED = {
+    **dict.fromkeys(("PreToolUse", "PostToolUse", "PostToolUseFailure"), "tool_name"),
+    **dict.fromkeys(("SubagentStart", "SubagentStop"), "agent_type"),
+    "PreCompact": "trigger",
+    "Notification": "notification_type",
+}
 
 
 @dataclass(frozen=True)
@@ -84,20 +93,46 @@ def _check_matcher(matcher: str) -> None:
             f"The matcher {matcher!r} is not a regular expression: {error}."
         ) from None
     by_lower_case = {tool.lower(): tool for tool in KNOWN_TOOLS}
-    for word in matcher.split("|"):
+    for word in matcher.split("|") if "(?" not in matcher else ():
         if by_lower_case.get(word.strip().lower(), word) != word:
             raise InvalidInput(
                 f"The matcher has {word!r}. Write {by_lower_case[word.strip().lower()]!r}."
             )
 
 
+def _matching(event: str, matcher: str | None) -> Callable[[dict[str, Any]], bool]:
+    """We apply matchers, since the CLI drops a hook whose matcher JavaScript cannot read."""
+    if not matcher or matcher in ("*", ".*"):
+        return lambda _: True
+    if (key := _MATCHED.get(event)) is None:
+        raise InvalidInput(f"A {event} hook is called every time. Leave out its matcher.")
+    if re.fullmatch(r"[\w|, -]+", matcher):
+        names = set(re.split(r"[|, ]+", matcher)) - {""}
+        check_known((), names if key == "tool_name" else ())
+        names |= {"Agent"} if "Task" in names else set()
+        # As in a rule, a server's name stands for all its tools.
+        servers = tuple(f"{name}__" for name in names if name.startswith("mcp__"))
+        return lambda raw: raw.get(key) in names or str(raw.get(key)).startswith(servers)
+    pattern = re.compile(matcher)
+    for word in matcher.split("|"):
+        if (rule := re.fullmatch(r"(\w+)\\?\((?!\.\*\)).*\)", word)) and rule[1] in KNOWN_TOOLS:
+            raise InvalidInput(
+                f"The matcher has {word!r}, and sees only a tool's name. Write {rule[1]!r}, and "
+                "look at `call.input` in the function."
+            )
+    return lambda raw: bool(pattern.search(str(raw.get(key))))
+
+
 Hooks: TypeAlias = Mapping[HookEvent, HookFunction | Hook | Sequence[HookFunction | Hook]]
 
 
-def permission_decision(approve: Callable[[ToolCall], object], call: ToolCall) -> dict[str, Any]:
-    """Ask `approve`. Anything but a clear yes denies."""
+def permission_decision(
+    approve: Callable[[ToolCall], object], call: ToolCall, folders: Sequence[Path] | None
+) -> dict[str, Any]:
+    """Ask `approve`, unless a file tool leaves `folders`. Anything but a clear yes denies."""
     try:
-        answer = approve(call)
+        is_outside = folders is not None and _leaves(call, folders)
+        answer = Deny("That is outside the working folders.") if is_outside else approve(call)
         if answer is True or isinstance(answer, Allow):
             changed = answer.input if isinstance(answer, Allow) else None
             return {
@@ -111,11 +146,22 @@ def permission_decision(approve: Callable[[ToolCall], object], call: ToolCall) -
     return {"behavior": "deny", "message": str((answer or Deny()).reason)}
 
 
+def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
+    if not is_about_files(call.name):
+        return False
+    named = [call.input.get(key) for key in ("file_path", "notebook_path", "path")]
+    named += [call.input.get("pattern")] if call.name == "Glob" else []
+    paths = (folders[0] / os.path.expanduser(path.strip()) for path in named if path)
+    real = [Path(os.path.realpath(path)) for path in paths]
+    return not all(any(map(path.is_relative_to, folders)) for path in real)
+
+
 class HookTable:
     """A run's hooks, by the ids under which the CLI calls them."""
 
     def __init__(self, hooks: Hooks) -> None:
         self._functions: dict[str, HookFunction] = {}
+        self._matchers: dict[str, Callable[[dict[str, Any]], bool]] = {}
         self.registration: dict[str, list[dict[str, Any]]] = {}
         for event, given in hooks.items():
             for item in given if isinstance(given, Sequence) else [given]:
@@ -124,11 +170,13 @@ class HookTable:
                 callback_id = f"hook_{len(self._functions)}"
                 self._functions[callback_id] = hook.function
                 entry = {"hookCallbackIds": [callback_id], "timeout": _HOOK_SECONDS}
-                entry |= {"matcher": hook.matcher} if hook.matcher else {}
+                self._matchers[callback_id] = _matching(event, hook.matcher)
                 self.registration.setdefault(event, []).append(entry)
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         raw = request["input"]
+        if not self._matchers[request["callback_id"]](raw):
+            return {}
         event, tool = raw["hook_event_name"], raw.get("tool_name")
         call = HookCall(event, tool, raw.get("tool_input", {}), raw.get("tool_response"), raw)
         try:

@@ -107,6 +107,18 @@ def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def closed(node: Any) -> Any:
+    """The schema of a type, with no room for other keys. Their values would be dropped unseen."""
+    if isinstance(node, list):
+        return list(map(closed, node))
+    if not isinstance(node, dict):
+        return node
+    inner = {key: closed(node[key]) for key in _SCHEMAS if key in node}
+    for key in node.keys() & _SCHEMA_MAPS:
+        inner[key] = {name: closed(schema) for name, schema in node[key].items()}
+    return {**({"additionalProperties": False} if "properties" in node else {}), **node, **inner}
+
+
 def unwrapped(value: Any, schema: Mapping[str, Any]) -> Any:
     """The value that was asked for, out of what the CLI returned for `schema`."""
     wrapped = schema.get("title") == WRAPPER_TITLE and isinstance(value, dict)

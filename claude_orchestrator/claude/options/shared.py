@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar
@@ -18,7 +17,9 @@ from claude_orchestrator.checking import (
 )
 from claude_orchestrator.claude.options import tools
 from claude_orchestrator.claude.options.callbacks import Allow, Deny
+from claude_orchestrator.claude.options.flags import harmless_flags
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES, Agent, Role
+from claude_orchestrator.claude.options.servers import server_entries
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.jobs.bash import step_command
@@ -32,16 +33,18 @@ from claude_orchestrator.options import (
 )
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
+from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 from claude_orchestrator.text import brief
-from claude_orchestrator.workspace.patterns import track_patterns
+from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.patterns import check_protectable, pattern_lines
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Approver = Callable[[ToolCall], bool | Allow | Deny]
 
 _MAX_METADATA_BYTES = 64_000
-_MAX_SERVER_BYTES = 1_000_000
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_HARMLESS_PARTS = ("skills", "agents")
+_PARTS = (*_HARMLESS_PARTS, "mcp_servers", "hooks", "permissions")
 
 
 def _word(name: str, word: str) -> str:
@@ -73,17 +76,19 @@ def _metadata(name: str, data: Mapping[str, Any]) -> Any:
     return json.loads(json_text(name, data, _MAX_METADATA_BYTES))
 
 
-def _servers(option: str, servers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    for name, server in servers.items():
-        if not (_PLAIN_NAME.fullmatch(name) and ("command" in server or "url" in server)):
-            raise InvalidInput(
-                f"{option}[{brief(name)}] needs a name of letters, digits, '_' and '-', and a "
-                "'command' or a 'url', as in .mcp.json."
-            )
-    return {
-        name: json.loads(json_text(f"{option}[{name!r}]", server, _MAX_SERVER_BYTES))
-        for name, server in servers.items()
-    }
+def _parts(name: str, given: bool | Sequence[str]) -> bool | tuple[str, ...]:
+    for part in () if isinstance(given, bool) else given:
+        if part not in _PARTS:
+            raise InvalidInput(f"{name} has no part {brief(part)}. {suggest(part, _PARTS)}")
+    return given if isinstance(given, bool) else tuple(given)
+
+
+def _plugins(name: str, paths: Sequence[StrPath]) -> tuple[Path, ...]:
+    plugins = tuple(Path(path).expanduser().resolve() for path in paths)
+    for path in plugins:
+        if not (path.suffix == ".zip" and path.is_file()):
+            existing_folder(name, path)
+    return plugins
 
 
 class ClaudeOptions(TypedDict, total=False):
@@ -98,16 +103,22 @@ class ClaudeOptions(TypedDict, total=False):
     """Variables to add to the caller's, for `setup` and `verify` too. `None` removes one."""
 
     model: Annotated[str | None, Option(parse=_word)]
-    """A model's name or alias; by default the user's. One that fails is never swapped."""
+    """A model's name or alias; by default the user's. One that fails is not swapped unasked."""
+
+    fallback_model: Annotated[str | None, Option(parse=_word)]
+    """The model that takes over if `model` fails, or several with commas between them."""
 
     effort: Effort | None
     """How hard the model thinks, from `"low"` to `"max"`. The default is the user's."""
+
+    system_prompt: Annotated[str | None, Option(parse=_long_text)]
+    """Text to use in place of Claude Code's system prompt."""
 
     append_system_prompt: Annotated[str | None, Option(parse=_long_text)]
     """Text to add to Claude Code's system prompt."""
 
     project_instructions: Annotated[bool, Option(default=True)]
-    """Whether the project's `CLAUDE.md` files and `.claude/rules` are sent, as by default."""
+    """Whether the user's and the project's `CLAUDE.md` files and rules are sent, as by default."""
 
     role: Annotated[str | Role | None, Option(parse=_role)]
     """A part for Claude to play, such as `"reviewer"`, which also limits what it may do."""
@@ -133,7 +144,7 @@ class ClaudeOptions(TypedDict, total=False):
     commit_message: Annotated[str | None, Option(needs_worktree=True)]
     """The message of the worktree's commit. The default is the start of the prompt."""
 
-    track: Annotated[bool | Sequence[str] | None, Option(default=False, parse=track_patterns)]
+    track: Annotated[bool | Sequence[str] | None, Option(default=False, parse=pattern_lines)]
     """Ignored files to cover in `changes` too, as lines of a `.gitignore`. `True` covers all of
     `cwd`, also outside git. They are copied into the store, and never committed."""
 
@@ -147,20 +158,33 @@ class ClaudeOptions(TypedDict, total=False):
     allowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.tool_rules)]
     """Rules for what needs no approval, such as `"Edit"` or `"Bash(git log:*)"`, one to an item."""
 
-    disallowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.tool_rules)]
+    disallowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.denying_rules)]
     """Rules for what is always denied, in the form of `allowed_tools`."""
 
     shell: Annotated[bool, Option(default=False, runs_commands=True)]
-    """Offer Bash, which nothing confines."""
+    """Offer Bash, which only `sandbox` confines."""
 
-    load_settings: Annotated[bool, Option(default=False, runs_commands=True)]
-    """Load the user's and the repository's settings, with their hooks and MCP servers."""
+    sandbox: Annotated[bool | Sandbox | None, Option(parse=chosen_sandbox)]
+    """Confine Bash, `setup` and `verify` with a `Sandbox`. `True` stands for `Sandbox()`."""
+
+    protect: Annotated[Sequence[str] | None, Option(default=(), parse=pattern_lines)]
+    """What Claude may not change, add or delete, as lines of a `.gitignore`. Whatever changes it
+    all the same is saved with the job and put back."""
+
+    load_settings: Annotated[bool | Sequence[str], Option(default=False, parse=_parts)]
+    """Load all of the user's and the repository's settings, or these parts of them: `"skills"`,
+    `"agents"`, `"mcp_servers"`, `"hooks"` and `"permissions"`."""
+
+    plugins: Annotated[
+        Sequence[StrPath] | None, Option(default=(), parse=_plugins, runs_commands=True)
+    ]
+    """Plugins to load, each a folder or a `.zip`. Their hooks run."""
 
     add_dirs: Annotated[Sequence[StrPath] | None, Option(default=(), parse=_folders)]
     """Further folders that Claude may use as it does `cwd`."""
 
     mcp_servers: Annotated[
-        Mapping[str, Mapping[str, Any]] | None, Option(default={}, parse=_servers)
+        Mapping[str, Mapping[str, Any]] | None, Option(default={}, parse=server_entries)
     ]
     """MCP servers to offer, by name, each as in `.mcp.json`."""
 
@@ -181,19 +205,30 @@ class ClaudeOptions(TypedDict, total=False):
     claude: Annotated[StrPath | None, Option(runs_commands=True, decides="nothing")]
     """The CLI to run, if it is not to be searched for."""
 
+    claude_args: Annotated[
+        Sequence[str] | None, Option(default=(), parse=lambda _, words: harmless_flags(words))
+    ]
+    """Further flags for the CLI, of these only: `-d`, `--debug`, `--verbose`, `--ide`,
+    `--no-chrome`, `--prompt-suggestions`, `--disable-slash-commands` and
+    `--exclude-dynamic-system-prompt-sections`."""
+
 
 class ClaudeConfig(Record):
     """`ClaudeOptions` once parsed, with the defaults and with what one option implies of another.
 
     Attributes:
         given: The options that the caller chose, in a form that means the same in any folder.
+        load_settings: Whether the CLI itself is to load all settings.
+        parts: If not, those parts of them that it is given.
     """
 
     given: Mapping[str, Any]
     cwd: Path
     env: Mapping[str, str | None]
     model: str | None
+    fallback_model: str | None
     effort: Effort | None
+    system_prompt: str | None
     append_system_prompt: str | None
     project_instructions: bool
     role: Role | None
@@ -209,7 +244,11 @@ class ClaudeConfig(Record):
     allowed_tools: Sequence[str]
     disallowed_tools: Sequence[str]
     shell: bool
+    sandbox: Sandbox | None
+    protect: Sequence[str]
     load_settings: bool
+    parts: Sequence[str]
+    plugins: Sequence[Path]
     add_dirs: Sequence[Path]
     mcp_servers: Mapping[str, Mapping[str, Any]]
     agents: Mapping[str, Agent]
@@ -217,6 +256,7 @@ class ClaudeConfig(Record):
     approve: Approver | None
     metadata: dict[str, Any]
     claude: StrPath | None
+    claude_args: Sequence[str]
 
     @property
     def only_reads(self) -> bool:
@@ -228,14 +268,19 @@ class ClaudeConfig(Record):
         """Whether anything lets Claude change files."""
         return bool(
             self.permission_mode in ("acceptEdits", "auto")
-            or (self.shell or self.approve or self.load_settings)
+            or (self.shell or self.approve or self.plugins or self.loads_more_than_text)
             or set(map(tools.tool_name, self.allowed_tools)) & set(tools.WRITING_TOOLS)
         )
 
     @property
-    def sends_instructions(self) -> bool:
-        """Whether we pass on the project's. With `load_settings` the CLI reads them itself."""
-        return self.project_instructions and not self.load_settings
+    def loads_more_than_text(self) -> bool:
+        """Whether `load_settings` brings anything that grants or runs something."""
+        return self.load_settings or not set(self.parts) <= set(_HARMLESS_PARTS)
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the file tools are held to `cwd` and `add_dirs`, whatever the rules allow."""
+        return bool(self.sandbox) or not (self.load_settings or "permissions" in self.parts)
 
     @property
     def requested_tools(self) -> set[str]:
@@ -253,7 +298,7 @@ class ClaudeConfig(Record):
             names = [*tools.READING_TOOLS, *tools.WRITING_TOOLS, "Agent"]
         names += sorted(tool for tool in self.requested_tools if not tool.startswith("mcp__"))
         names += ["Bash"] if self.shell else []
-        names += ["Skill"] if self.load_settings else []
+        names += ["Skill"] if self.load_settings or self.plugins or "skills" in self.parts else []
         return list(dict.fromkeys(names))
 
 
@@ -269,7 +314,10 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
         check_commands_allowed(given, declared, policy)
     given = {**given, "cwd": given.get("cwd") or "."}
     values = parsed(given, declared)
-    fixed = ["cwd", *(["add_dirs"] if values["add_dirs"] else [])]
+    fixed = ["cwd", *(name for name in ("add_dirs", "plugins") if values[name])]
+    if policy:
+        values["sandbox"] = policy.sandbox_for(given.get("sandbox"))
+    values["load_settings"], values["parts"] = _what_is_loaded(values)
     if role := values["role"]:
         values["append_system_prompt"] = _with_role(role, values["append_system_prompt"])
         values["worktree"] = _worktree_with_role(role, given.get("worktree"))
@@ -279,6 +327,7 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     if policy:
         _check_policy(config, policy)
     _check_place(config, declared)
+    check_protectable(config.protect, find_root(config.cwd) or config.cwd, config.cwd)
     _check_role(config)
     _check_tools(config)
     return config
@@ -286,6 +335,15 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
 
 def in_worktree(config: C) -> C:
     return config.replace(worktree=True, given={**config.given, "worktree": True})
+
+
+def _what_is_loaded(values: Mapping[str, Any]) -> tuple[bool, list[str]]:
+    asked = values["load_settings"]
+    if asked is True:
+        # The CLI would merge each file's sandbox into ours, and so a project could widen it.
+        return (False, list(_PARTS)) if values["sandbox"] else (True, [])
+    wanted = [*(asked or ()), *(["skills"] if values.get("skill") else [])]
+    return False, [part for part in _PARTS if part in wanted]
 
 
 def _with_role(role: Role, appended: str | None) -> str | None:
@@ -313,6 +371,8 @@ def _default_mode(approve: object, role: Role | None) -> PermissionMode:
 def _check_policy(config: ClaudeConfig, policy: Policy) -> None:
     for rule in filter(tools.may_leave_cwd, config.allowed_tools):
         raise PolicyRefused(f"The rule {rule!r} may reach past the roots. Use `add_dirs`.")
+    if config.loads_more_than_text:
+        policy.check_shell("`load_settings`, but for its parts 'skills' and 'agents',")
     if "Bash" in config.requested_tools or config.permission_mode == "auto":
         policy.check_shell("Bash, or the 'auto' mode,")
     for name, server in config.mcp_servers.items():
@@ -331,7 +391,8 @@ def _check_place(config: ClaudeConfig, declared: type) -> None:
 def _check_role(config: ClaudeConfig) -> None:
     if config.role is None or config.role.writes:
         return
-    ways = [f"`{name}`" for name in ("shell", "load_settings", "approve") if getattr(config, name)]
+    ways = [f"`{name}`" for name in ("shell", "plugins", "approve") if getattr(config, name)]
+    ways += ["`load_settings`"] if config.loads_more_than_text else []
     ways += sorted(config.requested_tools & {*tools.WRITING_TOOLS, "Bash", "Skill"})
     if config.permission_mode != "dontAsk":
         ways.append(f"permission_mode={config.permission_mode!r}")

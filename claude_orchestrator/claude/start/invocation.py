@@ -14,12 +14,21 @@ from typing import Any, TypeVar
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import reading_denials
 from claude_orchestrator.claude.options.shared import ClaudeConfig
-from claude_orchestrator.claude.options.tools import tool_name
-from claude_orchestrator.claude.start.settings import user_settings
+from claude_orchestrator.claude.options.tools import has_path, is_about_files, tool_name
+from claude_orchestrator.claude.start.instructions import INSTRUCTION_FILES
+from claude_orchestrator.claude.start.settings import (
+    LOCAL_SETTINGS,
+    project_settings,
+    user_settings,
+    variables_of,
+)
 from claude_orchestrator.claude.start.spec import CliSpec
+from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.jobs import locks
+from claude_orchestrator.jobs.bubblewrap import check_available
 from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.workspace import planning
+from claude_orchestrator.workspace.sandboxing import sandbox_in
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 S = TypeVar("S", bound=CliSpec)
@@ -29,6 +38,14 @@ _OUR_VARIABLES = {
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
     # Subagents and commands finish inside the turn, so the turn's end is the work's end.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+}
+HOOKS_OFF = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+_FILES_OF_PARTS = {
+    "skills": [".claude/skills", ".claude/commands"],
+    "agents": [".claude/agents"],
+    "mcp_servers": [".mcp.json"],
+    "hooks": [".claude/settings.json", ".claude/hooks"],
+    "permissions": [".claude/settings.json"],
 }
 
 
@@ -48,35 +65,55 @@ class Invocation:
 
     def argv(self, scratch: Path) -> list[str]:
         """The command line. What may be long or secret goes into files in `scratch`."""
+        config = self.config
         # Always --flag=value, so that no value can be read as a flag.
         argv = [self.program, *self.flags, f"--tools={','.join(dict.fromkeys(self.tools))}"]
-        argv += [f"--allowedTools={rule}" for rule in self.allowed]
-        servers = self.mcp_servers and {"mcpServers": self.mcp_servers}
-        for flag, data in (
-            ("settings", self.settings),
-            ("mcp-config", servers),
-            ("agents", self.agents),
+        argv += [f"--allowedTools={rule}" for rule in self.allowed if not is_about_files(rule)]
+        for flag, text in (
+            ("agents", self.agents and json.dumps(self.agents)),
+            ("system-prompt-file", config.system_prompt),
+            ("append-system-prompt-file", config.append_system_prompt),
         ):
-            if data:
-                path = scratch / f"{flag}.json"
-                path.write_text(json.dumps(data))
-                argv.append(f"--{flag}={path}")
+            if text:
+                (scratch / flag).write_text(text, encoding="utf-8", errors="replace")
+                argv.append(f"--{flag}={scratch / flag}")
+        # `configured` adds to these two, and names them.
+        (scratch / "settings.json").write_text(json.dumps(self.settings))
+        (scratch / "mcp-config.json").write_text(json.dumps(self.mcp_servers))
         return argv
 
     def spec(self, kind: type[S], worktree: WorktreePlan | None, scratch: Path, **own: Any) -> S:
         """A spec with the fields that all kinds share, and those that are the kind's `own`."""
-        config = self.config
+        config, sandbox = self.config, None
+        if config.sandbox:
+            sandbox = sandbox_in(config.sandbox, config.cwd, self.env, worktree, config.add_dirs)
+            secrets = [str(scratch / name) for name in ("settings.json", "mcp-config.json")]
+            sandbox = sandbox.replace(hidden=[*sandbox.hidden, *secrets])
+        personal = list(INSTRUCTION_FILES) if config.project_instructions else []
+        for part, names in _FILES_OF_PARTS.items():
+            personal += names if config.load_settings or part in config.parts else []
         return kind.filled_from(
             config,
             cwd=str(planning.folder_in(worktree, config.cwd)),
             worktree=worktree,
-            personal_files=[".claude/settings.local.json"] if config.load_settings else [],
+            personal_files=personal,
+            local_files=[LOCAL_SETTINGS] if config.loads_more_than_text else [],
+            sandbox=sandbox,
             argv=self.argv(scratch),
             scratch=str(scratch),
-            appended=config.append_system_prompt,
-            project_instructions=config.sends_instructions,
+            is_confined=config.is_confined,
+            file_rules=list(filter(is_about_files, self.allowed)),
+            add_dirs=list(map(str, config.add_dirs)),
+            plugins=list(map(str, config.plugins)),
+            has_bash="Bash" in self.tools,
             **own,
         )
+
+    def folders(self, worktree: WorktreePlan | None) -> list[Path] | None:
+        """Those that the file tools are held to, if they are."""
+        config = self.config
+        working = [planning.folder_in(worktree, config.cwd), *config.add_dirs]
+        return working if config.is_confined else None
 
     def private(self, worktree: WorktreePlan | None) -> Private:
         return Private(
@@ -87,15 +124,26 @@ class Invocation:
 
 def invocation(config: ClaudeConfig) -> Invocation:
     """The parts that headless and interactive use have in common."""
-    env, settings = _environment_and_settings(config)
-    flags = [] if config.load_settings else ["--restricted", "--strict-mcp-config"]
+    env, settings = _environment(config), {}
+    if config.load_settings:
+        # A settings file's variables beat those of the process, and ours beat a file's.
+        settings["env"] = {name: env.get(name, "0") for name in HOOKS_OFF} | _outranking(config)
+    if "hooks" in config.parts or config.plugins:
+        check_hooks_run(config)
+    project_settings(config.cwd)  # One that is broken is told of before a worktree is made.
+    if config.sandbox:
+        check_available(env, socat=config.shell)
+    flags = [*config.claude_args, *([] if config.load_settings else ["--strict-mcp-config"])]
     flags.append(f"--permission-mode={config.permission_mode}")
     flags += [f"--model={config.model}"] if config.model else []
+    flags += [f"--fallback-model={config.fallback_model}"] if config.fallback_model else []
     flags += [f"--effort={config.effort}"] if config.effort else []
-    flags += [f"--disallowedTools={rule}" for rule in config.disallowed_tools]
+    flags += [f"--disallowedTools={rule}" for rule in config.disallowed_tools if not has_path(rule)]
     if config.only_reads:
         flags.append(f"--disallowedTools={','.join(reading_denials())}")
-    flags += [f"--add-dir={folder}" for folder in config.add_dirs]
+    # This flag also loads a folder's agents, with their hooks, so otherwise a setting names them.
+    flags += [f"--add-dir={folder}" for folder in config.add_dirs if config.load_settings]
+    flags += [f"--plugin-dir={path}" for path in config.plugins]
     agents = {
         name: {key: value for key, value in asdict(agent).items() if value is not None}
         for name, agent in config.agents.items()
@@ -142,20 +190,38 @@ def holding_conversation(session_id: str) -> AbstractContextManager[int]:
 
 
 def _overlaid(env: dict[str, str], config: ClaudeConfig) -> dict[str, str]:
-    return {name: value for name, value in {**env, **config.env}.items() if value is not None}
+    env = {name: value for name, value in {**env, **config.env}.items() if value is not None}
+    if folder := env.get("CLAUDE_CONFIG_DIR"):
+        # The CLI would make a folder named "~", and would look for a relative one in a worktree.
+        if folder.partition("/")[0] in ("~", "$HOME", "${HOME}") and env.get("HOME"):
+            folder = f"{env['HOME']}/{folder.partition('/')[2]}"
+        env["CLAUDE_CONFIG_DIR"] = os.path.join(config.cwd, os.path.expanduser(folder))
+    return env
 
 
-def _environment_and_settings(config: ClaudeConfig) -> tuple[dict[str, str], dict[str, Any]]:
+def _environment(config: ClaudeConfig) -> dict[str, str]:
     env = os.environ | _OUR_VARIABLES
     if not config.project_instructions:
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
     if config.only_reads:
         # Otherwise `git status` rewrites the index.
         env["GIT_OPTIONAL_LOCKS"] = "0"
-    if config.load_settings:
-        return _overlaid(env, config), {}
-    variables, settings = user_settings(_caller_environment(config))
-    return _overlaid(env | variables, config), settings
+    of_user = variables_of(user_settings(_caller_environment(config)))
+    env |= {} if config.load_settings else of_user
+    dropped = [*HOOKS_OFF, *(["CLAUDE_CODE_NO_MODEL_FALLBACK"] if config.fallback_model else [])]
+    env = _overlaid({name: value for name, value in env.items() if name not in dropped}, config)
+    return env | _outranking(config)
+
+
+def _outranking(config: ClaudeConfig) -> dict[str, str]:
+    """The variables that would beat an option, each with the option's value."""
+    return {"CLAUDE_CODE_EFFORT_LEVEL": config.effort} if config.effort else {}
+
+
+def check_hooks_run(config: ClaudeConfig) -> None:
+    for name in HOOKS_OFF:
+        if (config.env.get(name) or "0").lower() not in ("0", "false", "no", "off"):
+            raise InvalidInput(f"With {name} in `env`, the CLI runs no hook. Leave it out.")
 
 
 def _allowed_rules(config: ClaudeConfig) -> list[str]:

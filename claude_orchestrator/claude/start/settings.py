@@ -1,26 +1,73 @@
-"""The part of the user's own settings that a restricted CLI still needs."""
+"""Reading the CLI's settings files, and choosing what of them a job is given."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.checking import describe, fits
+from claude_orchestrator.claude.options.tools import enforceable
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.records import Record
+from claude_orchestrator.text import brief
+from claude_orchestrator.workspace.git import find_root, main_checkout
 
-# Sign-in, provider and model. Hooks, plugins and whatever allows a tool stay behind.
-_CARRIED = (
-    "apiKeyHelper",
-    "awsAuthRefresh",
-    "awsCredentialExport",
-    "gcpAuthRefresh",
-    "forceLoginMethod",
-    "forceLoginOrgUUID",
-    "model",
-    "modelOverrides",
-    "effortLevel",
-)
+LOCAL_SETTINGS = ".claude/settings.local.json"
+_MOST_BYTES = 2_000_000
+_Texts = list[str]
+# Sign-in, provider and model. Some are commands, so they are only ever the user's own.
+_OF_THE_USER = {
+    **dict.fromkeys(("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport"), str),
+    **dict.fromkeys(("gcpAuthRefresh", "otelHeadersHelper", "proxyAuthHelper"), str),
+    **dict.fromkeys(("forceLoginMethod", "model", "effortLevel"), str),
+    "forceLoginOrgUUID": str | _Texts,
+    "modelOverrides": dict[str, str],
+    "cleanupPeriodDays": int,
+}
+# These only inform or restrict, so the project's count too.
+_OF_ANYONE = {
+    "attribution": bool | dict[str, Any],
+    "includeCoAuthoredBy": bool,
+    "includeGitInstructions": bool,
+    "language": str,
+}
+# The CLI drops a whole file for one value of a wrong type, so ours must hold none.
+_TYPES = {
+    **_OF_THE_USER,
+    **_OF_ANYONE,
+    **dict.fromkeys(("env", "hooks", "permissions", "sandbox"), dict[str, Any]),
+    **dict.fromkeys(("claudeMdExcludes", "disabledMcpjsonServers"), _Texts),
+    **dict.fromkeys(("attribution.commit", "attribution.pr"), str),
+    **{f"permissions.{key}": _Texts for key in ("allow", "ask", "deny", "additionalDirectories")},
+    **{f"sandbox.{key}": dict[str, Any] for key in ("credentials", "filesystem", "network")},
+    **{f"sandbox.credentials.{key}": list[dict[str, Any]] for key in ("envVars", "files")},
+    **{f"sandbox.filesystem.{a}{b}": _Texts for a in ("allow", "deny") for b in ("Read", "Write")},
+    "sandbox.network.deniedDomains": _Texts,
+    **dict.fromkeys(("attribution.sessionUrl", "disableAllHooks", "sandbox.enabled"), bool),
+    "permissions.blockReadsOutsideWorkingDirectories": bool,
+}
+
+
+class SettingsFile(Record):
+    """One file, whose values have the right types.
+
+    Attributes:
+        folder: The project's folder that it belongs to, or the user's config folder.
+    """
+
+    folder: Path
+    data: dict[str, Any]
+    is_users: bool = False
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The value at a key such as "permissions.deny"."""
+        value: Any = self.data
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        return default if value is None else value
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
@@ -28,25 +75,86 @@ def config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
 
 
-def user_settings(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
-    """The variables that the user's settings.json sets, and the settings to hand back."""
-    path = config_folder(env) / "settings.json"
+def state_file(env: Mapping[str, str]) -> Path:
+    """Where it remembers trust, and the user's MCP servers."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or env.get("HOME") or Path.home(), ".claude.json")
+
+
+def project_folders(cwd: Path) -> list[Path]:
+    """From the repository's root down to `cwd`."""
+    root = find_root(cwd) or cwd
+    return [folder for folder in reversed((cwd, *cwd.parents)) if folder.is_relative_to(root)]
+
+
+def user_settings(env: Mapping[str, str]) -> SettingsFile:
+    folder = config_folder(env)
+    return _read(folder / "settings.json", folder).replace(is_users=True)
+
+
+def project_settings(cwd: Path) -> list[SettingsFile]:
+    """Those that exist. Where two have a value, the later one's counts."""
+    folders = project_folders(cwd)
+    paths = [(f / name, f) for f in folders for name in (".claude/settings.json", LOCAL_SETTINGS)]
+    root = folders[0]
+    if (root / ".git").is_file() and (root / ".git").read_bytes().count(b"/worktrees/"):
+        # The worktrees that git itself links share the main checkout's.
+        paths.insert(1, (main_checkout(root) / LOCAL_SETTINGS, root))
+    return [file for path, folder in paths if (file := _read(path, folder)).data]
+
+
+def variables_of(user: SettingsFile) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in user.get("env", {}).items()
+        if value is not None
+    }
+
+
+def carried(files: Sequence[SettingsFile]) -> dict[str, Any]:
+    """The single values that neither grant anything nor run a project's code."""
+    values: dict[str, Any] = {}
+    for file in files:
+        for key in (*_OF_ANYONE, *(_OF_THE_USER if file.is_users else ())):
+            values |= {key: file.get(key)} if file.get(key) is not None else {}
+    if values.get("cleanupPeriodDays", 1) < 1:
+        del values["cleanupPeriodDays"]
+    return values
+
+
+def listed(files: Sequence[SettingsFile], key: str) -> list[Any]:
+    return [item for file in files for item in file.get(key, ())]
+
+
+def read_object(path: Path, most_bytes: int = _MOST_BYTES) -> dict[str, Any]:
+    """A JSON file of the CLI's. To go on without one could drop a guard, or change the account."""
     try:
-        data = json.loads(path.read_bytes().strip(b" \t\r\n") or b"{}")
-        settings = {name: data[name] for name in _CARRIED if data.get(name) is not None}
-        if denied := (data.get("permissions") or {}).get("deny"):
-            settings["permissions"] = {"deny": denied}
-        variables = {
-            name: value if isinstance(value, str) else json.dumps(value)
-            for name, value in (data.get("env") or {}).items()
-            if value is not None
-        }
-    except (FileNotFoundError, NotADirectoryError):
-        return {}, {}
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
-        # Going on without it could send the work to another provider or account.
-        raise InvalidInput(
-            f"{path} cannot be read as settings: {error}. Make it one valid JSON object.",
-            code="SETTINGS_INVALID",
-        ) from None
-    return variables, settings
+        # A repository may link the name to a device or a pipe.
+        if not os.path.isfile(path):
+            return {}
+        if path.stat().st_size > most_bytes:
+            raise ValueError(f"it is over {most_bytes:,} bytes")
+        content = path.read_bytes()
+        data = json.loads(content) if content.strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe") else {}
+        if not isinstance(data, dict):
+            raise ValueError("it holds no object")
+    except (OSError, ValueError, RecursionError) as error:
+        raise invalid(path, f"{error}. Make it one valid JSON object.") from None
+    return data
+
+
+def invalid(path: Path, reason: str) -> InvalidInput:
+    return InvalidInput(f"{path} cannot be read as settings: {reason}", code="SETTINGS_INVALID")
+
+
+def _read(path: Path, folder: Path) -> SettingsFile:
+    file = SettingsFile(folder=folder, data=read_object(path))
+    for key, kind in _TYPES.items():
+        if (value := file.get(key)) is not None and not fits(value, kind):
+            raise invalid(path, f"{key} must be {describe(kind)}, not {brief(value)}. Correct it.")
+    for name in ("ask", "deny"):
+        try:
+            if rules := file.get(f"permissions.{name}"):
+                file.data["permissions"][name] = [enforceable(rule.strip()) for rule in rules]
+        except InvalidInput as error:
+            raise invalid(path, f"in permissions.{name}, {error}") from None
+    return file

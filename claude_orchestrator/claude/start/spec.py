@@ -2,79 +2,48 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
-from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.text import decoded
-from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.spec import WorkspaceSpec
-
-MAX_INSTRUCTION_BYTES = 4_000_000
-_NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_IMPORT = re.compile(r"(?<!\S)@(\S+)")
-_IMPORT_DEPTH = 5
 
 
 class CliSpec(WorkspaceSpec):
     """The part of a spec that runs and sessions share.
 
     Attributes:
-        argv: The command line, less what can be known only once the workspace exists.
+        argv: The command line, less what `configured` adds once the workspace exists.
         scratch: A private folder for files that may hold secrets. The driver deletes it.
-        appended: Text for the system prompt.
-        project_instructions: Whether those of `cwd` go into the system prompt too.
+        load_settings: Whether the CLI itself loads all settings.
+        parts: If not, the parts of them that we copy for it.
+        is_confined: Whether the file tools are held to `cwd` and `add_dirs`, whatever rules say.
+        file_rules: Those of `allowed_tools` that are about the file tools.
+        has_bash: Whether Claude is offered Bash, if only for git's reading commands.
+        servers: Once `configured`, the names of the MCP servers that must start.
+        in_sandbox: Once `configured`, whether Bash must run in the CLI's sandbox.
     """
 
     argv: list[str]
     scratch: str
-    appended: str | None
     project_instructions: bool
     load_settings: bool = False
+    parts: Sequence[str] = ()
+    is_confined: bool = True
+    permission_mode: str = "dontAsk"
+    file_rules: Sequence[str] = ()
+    disallowed_tools: Sequence[str] = ()
+    add_dirs: Sequence[str] = ()
+    plugins: Sequence[str] = ()
+    has_bash: bool = False
+    servers: Sequence[str] = ()
+    in_sandbox: bool = False
 
-    def whole_argv(self) -> list[str]:
-        """Write the added system prompt, and return the command line that names it."""
-        of_project = project_instructions(Path(self.cwd)) if self.project_instructions else []
-        text = "\n\n".join(filter(None, [*of_project, self.appended]))
-        path = Path(self.scratch, "system.md")
-        path.write_text(text, encoding="utf-8", errors="replace")
-        # Without this, a resumed conversation keeps the system prompt that it began with.
-        argv = [*self.argv, "--system-prompt-snapshot=off"]
-        return [*argv, f"--append-system-prompt-file={path}"] if text else argv
+    @property
+    def config_root(self) -> Path:
+        """The folder of ours that holds the `.claude` which the CLI is given."""
+        return Path(self.scratch, "project").resolve()
 
-
-def project_instructions(cwd: Path) -> list[str]:
-    """Each file from the repository's root down to `cwd`, and what those import with `@path`."""
-    root = find_root(cwd) or cwd
-    texts: dict[Path, str] = {}
-    for folder in reversed([f for f in (cwd, *cwd.parents) if f.is_relative_to(root)]):
-        for path in (*(folder / name for name in _NAMES), *_rules(folder / ".claude/rules", root)):
-            _collect(path, root, texts, _IMPORT_DEPTH)
-    return [
-        f"Project instructions from {path.relative_to(root)}:\n\n{text}"
-        for path, text in texts.items()
-    ]
-
-
-def _rules(folder: Path, root: Path) -> Iterator[Path]:
-    if Path(os.path.realpath(folder)).is_relative_to(root):
-        yield from sorted(folder.rglob("*.md"))
-
-
-def _collect(path: Path, root: Path, texts: dict[Path, str], depth: int) -> None:
-    real = Path(os.path.realpath(path))
-    if real in texts or not real.is_relative_to(root) or not os.path.isfile(real):
-        return
-    if ".git" in real.relative_to(root).parts or not os.access(real, os.R_OK):
-        return
-    if real.stat().st_size + sum(map(len, texts.values())) > MAX_INSTRUCTION_BYTES:
-        raise InvalidInput(
-            f"With {real}, the project's instructions pass {MAX_INSTRUCTION_BYTES:,} bytes. "
-            "Shorten them, or pass project_instructions=False."
-        )
-    texts[real] = decoded(real.read_bytes())
-    for name in _IMPORT.findall(_CODE.sub("", texts[real].replace("\0", ""))) if depth else ():
-        _collect(real.parent / name.rstrip(".,;:)"), root, texts, depth - 1)
+    @property
+    def adds_config_root(self) -> bool:
+        """Whether that folder has instructions or skills, which Claude must be able to read."""
+        return f"--add-dir={self.config_root}" in self.argv

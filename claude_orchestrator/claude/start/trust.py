@@ -1,4 +1,4 @@
-"""Having the CLI treat a worktree as it treats the repository that this was made from.
+"""The folders that the CLI trusts.
 
 The CLI remembers trust, and the user's own MCP servers, for each repository. A worktree with a git
 directory of its own counts as another, so it gets a copy of that entry while the job lasts.
@@ -14,8 +14,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.claude.start.settings import state_file
 from claude_orchestrator.jobs.deadline import poll
-from claude_orchestrator.workspace.git import main_checkout
+from claude_orchestrator.workspace.git import find_root, main_checkout
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 _TRUSTED = "hasTrustDialogAccepted"
@@ -35,15 +36,29 @@ def lend_trust(plan: WorktreePlan, env: Mapping[str, str], *, accept: bool) -> N
             projects[str(plan.folder)] = projects[name]
 
 
-def withdraw_trust(plan: WorktreePlan, env: Mapping[str, str]) -> None:
+def remember_trust(cwd: Path, env: Mapping[str, str]) -> None:
+    """A CLI whose settings come from a folder of ours keeps the answer for one session only."""
+    root = find_root(cwd)
+    folder = main_checkout(root) if root else cwd
+    # Nor does the CLI itself remember it for the home folder, since all below would be trusted.
+    if folder != Path(env.get("HOME") or Path.home()).resolve():
+        give_trust(folder, env)
+
+
+def give_trust(folder: Path, env: Mapping[str, str]) -> None:
     with _projects(env) as projects:
-        projects.pop(str(plan.folder), None)
+        projects[str(folder)] = {**projects.get(str(folder), {}), _TRUSTED: True}
+
+
+def withdraw_trust(folder: Path, env: Mapping[str, str]) -> None:
+    with _projects(env) as projects:
+        projects.pop(str(folder), None)
 
 
 @contextlib.contextmanager
 def _projects(env: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     """The CLI's entries, to change. They are empty, and not saved, if its file cannot be used."""
-    file = Path(env.get("CLAUDE_CONFIG_DIR") or env.get("HOME") or Path.home(), ".claude.json")
+    file = state_file(env)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(_locked(file))

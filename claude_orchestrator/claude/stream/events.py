@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from claude_orchestrator.claude.stream.turn import blocks_of, cost_of, text_of
+from claude_orchestrator.claude.stream.answer import blocks_of, text_of
+from claude_orchestrator.claude.stream.turn import cost_of
 from claude_orchestrator.jobs.store import OUR_EVENT
 
 T = TypeVar("T")

@@ -29,11 +29,14 @@ _SIGNATURES = {
 }
 
 
-def prompt_line(text: str, images: Sequence[dict[str, Any]] = ()) -> bytes:
+def prompt_line(
+    text: str, images: Sequence[dict[str, Any]] = (), skill: str | None = None
+) -> bytes:
+    text = f"/{skill} {text}" if skill else text
     content = [*images, {"type": "text", "text": text}] if images else text
     # client_composed stops the CLI from running `/x` and from attaching `@x`.
     message = {"role": "user", "content": content}
-    return _line({"type": "user", "client_composed": True, "message": message})
+    return _line({"type": "user", "client_composed": not skill, "message": message})
 
 
 def hooks_line(registration: dict[str, Any]) -> bytes:

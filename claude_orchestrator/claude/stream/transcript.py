@@ -78,6 +78,13 @@ def is_reply(entry: Entry) -> bool:
     return False
 
 
+def ends_turn(entry: Entry) -> bool:
+    match entry:
+        case {"type": "assistant", "message": {"stop_reason": "end_turn" | "stop_sequence"}}:
+            return True
+    return False
+
+
 def hook_refusal(entry: Entry) -> SessionError | None:
     """The error, if the entry is of a prompt that one of the user's hooks kept from the model."""
     match entry:

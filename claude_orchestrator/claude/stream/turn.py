@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.locate import typed_name
+from claude_orchestrator.claude.stream.answer import Answer
 from claude_orchestrator.jobs.store import OUR_EVENT
 
 _TOKENS = {
@@ -16,6 +18,8 @@ _TOKENS = {
     "cache_read_input_tokens": "cacheReadInputTokens",
 }
 _MESSAGE_CHARACTERS = 2000
+_OUTPUT_LIMIT = "max_output_tokens"
+_NO_SESSION = re.compile(r"--resume|No conversation found")
 
 
 class Turn:
@@ -27,7 +31,9 @@ class Turn:
     """
 
     def __init__(self, *, resumed: bool = False) -> None:
-        self.text = ""
+        self.answer = Answer()
+        self.restored: set[str] = set()
+        self.key_source: str | None = None
         self.session_id: str | None = None
         self.model: str | None = None
         self.attempts = 0
@@ -42,6 +48,10 @@ class Turn:
         self._spent: float | None = 0.0
 
     @property
+    def text(self) -> str:
+        return self.answer.text
+
+    @property
     def cost_usd(self) -> float | None:
         """None unless the CLI has reported on every attempt."""
         unreported = self.attempts and self.last_result is None
@@ -52,13 +62,17 @@ class Turn:
         return self.last_result is not None and not self.background
 
     def add(self, event: dict[str, Any]) -> None:
+        self.answer.add(event)
         match event:
-            case {"type": kind, "subtype": "attempt"} if kind == OUR_EVENT:
-                self.attempts += 1
+            case {"type": kind, "subtype": "attempt" | "go_on" as step} if kind == OUR_EVENT:
+                self.attempts += step == "attempt"
                 self.last_result = self.last_api_error = None
+            case {"type": kind, "subtype": "restored", "paths": list(paths)} if kind == OUR_EVENT:
+                self.restored.update(map(str, paths))
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.session_id, self.last_result = session_id, None
                 self.model = _string(event.get("model")) or self.model
+                self.key_source = _string(event.get("apiKeySource"))
             case {"type": "system", "subtype": "task_started", "task_id": str(task)}:
                 self.background.add(task)
             case {"type": "system", "subtype": "task_notification", "task_id": str(task)}:
@@ -67,7 +81,6 @@ class Turn:
                 self.last_api_error = error
             case {"type": "assistant", "message": dict(message)}:
                 if not event.get("parent_tool_use_id") and message.get("model") != "<synthetic>":
-                    self.text = text_of(message.get("content")) or self.text
                     self.model = _string(message.get("model")) or self.model
             case {"type": "rate_limit_event", "rate_limit_info": {"status": str()} as info}:
                 self.rate_limit = {**info, "resetsAt": _number(info.get("resetsAt"))}
@@ -77,7 +90,7 @@ class Turn:
     def _add_result(self, result: dict[str, Any]) -> None:
         self.last_result = result
         if not result.get("is_error") and isinstance(result.get("result"), str):
-            self.text = result["result"]
+            self.answer.settle(result["result"])
         # A failed start names a conversation that never came to be.
         if self.session_id or not result.get("is_error"):
             self.session_id = _string(result.get("session_id")) or self.session_id
@@ -103,16 +116,6 @@ def cost_of(result: dict[str, Any]) -> float | None:
         return 0.0 if result.get("total_cost_usd") == 0 else None
     costs = [_number(usage.get("costUSD")) for usage in by_model]
     return None if None in costs else sum(filter(None, costs), 0.0)
-
-
-def blocks_of(content: Any, kind: str) -> list[dict[str, Any]]:
-    return [block for block in _objects(content) if block.get("type") == kind]
-
-
-def text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(_string(block.get("text")) or "" for block in blocks_of(content, "text"))
 
 
 def _usage_by_model(result: dict[str, Any]) -> list[dict[str, Any]] | None:
@@ -144,6 +147,8 @@ def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.Orche
         )
     said = _said(result)
     if not result.get("is_error") and result.get("subtype", "success") == "success":
+        if result.get("stop_reason") in ("max_tokens", "pause_turn"):
+            return api_failure("The answer is unfinished.", _OUTPUT_LIMIT)
         if result.get("num_turns") != 0:
             return None
         return errors.PolicyRefused(
@@ -156,12 +161,17 @@ def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.Orche
         return errors.BudgetExceeded(f"{said} Raise `max_cost_usd`, or go on with follow_up().")
     if result.get("subtype") == "error_max_structured_output_retries":
         return errors.OutputInvalid(f"{said} Simplify the type, or explain it in the prompt.")
-    if result.get("startup_failure_reason") == "resume_target_not_found" or "--resume" in said:
-        return errors.SessionNotFound(f"{said} Pass the session_id of an earlier result.")
     status = result.get("api_error_status")
     if result.get("terminal_reason") == "api_error" or status or turn.last_api_error:
         cause = result.get("api_error") or turn.last_api_error
         return api_failure(said, cause, status, (turn.rate_limit or {}).get("resetsAt"))
+    at_start = result.get("startup_failure_reason")
+    if at_start == "sandbox_required_unavailable":
+        return errors.SandboxUnavailable(f"{said} `claude-orchestrator doctor` checks it.")
+    if at_start == "resume_target_not_found" or (
+        turn.session_id is None and _NO_SESSION.search(said)
+    ):
+        return errors.SessionNotFound(f"{said} Pass the session_id of an earlier result.")
     return errors.CliFailed(f"The CLI's turn failed: {said} The job's events show what it did.")
 
 
@@ -177,6 +187,11 @@ def api_failure(
     if cause == "usage_limit_reached":
         advice = f"Wait for the reset, then {after_reset}."
         return errors.UsageLimit(f"{said} {advice}", status=status, resets_at=resets_at)
+    if cause == _OUTPUT_LIMIT:
+        advice = (
+            "The reply reached the model's output limit. Ask for less at a time, or for a file."
+        )
+        return errors.ApiError(f"{said} {advice}", status=status)
     if cause == "billing_error" or status == 402:
         return errors.BillingError(f"{said} Add credit to the account.", status=status)
     if status == 403:
@@ -203,17 +218,36 @@ def hopeless_retry(event: dict[str, Any]) -> errors.ApiError | None:
     return None
 
 
-def failed_server(event: dict[str, Any], wanted: Collection[str]) -> errors.CliFailed | None:
-    """The CLI goes on without a server that does not start, and Claude would lack its tools."""
-    servers = event.get("mcp_servers") if wanted and event.get("subtype") == "init" else None
-    for server in servers if isinstance(servers, list) else ():
-        match server:
-            case {"name": str(name), "status": "failed" | "needs-auth" as why} if name in wanted:
-                return errors.CliFailed(
-                    f"The MCP server {name!r} did not start ({why}), so the run was stopped. Check "
-                    "its entry in `mcp_servers`, and try its command or address by itself.",
-                    code="MCP_SERVER_FAILED",
-                )
+def failed_start(
+    event: dict[str, Any], servers: Collection[str], *, in_sandbox: bool
+) -> errors.OrchestratorError | None:
+    """The CLI goes on without a server, a plugin or a sandbox that it was given."""
+    if (event.get("type"), event.get("subtype")) != ("system", "init"):
+        return None
+    if in_sandbox and event.get("sandbox_enabled") is False:
+        return errors.SandboxUnavailable(
+            "The CLI has switched its sandbox off, so the run was stopped. Check whether your "
+            "organization's managed settings allow one."
+        )
+    statuses = {str(s.get("name")): s.get("status") for s in _objects(event.get("mcp_servers"))}
+    skipped = {
+        str(s.get("name")): s.get("message") for s in _objects(event.get("mcp_server_errors"))
+    }
+    for name in servers:
+        why = statuses.get(name) or skipped.get(name) or "the CLI passed over it"
+        if name not in statuses or why in ("failed", "needs-auth", "disabled"):
+            return errors.CliFailed(
+                f"The MCP server {name!r} did not start ({why}), so the run was stopped. Check "
+                "its entry, and try its command or address by itself.",
+                code="MCP_SERVER_FAILED",
+            )
+    for error in _objects(event.get("plugin_errors")):
+        if "inline" in str(error.get("plugin")):
+            return errors.CliFailed(
+                f"A plugin did not load, so the run was stopped: {error.get('message')} Check it "
+                "with `claude plugin validate`.",
+                code="PLUGIN_FAILED",
+            )
     return None
 
 

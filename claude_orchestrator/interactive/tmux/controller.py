@@ -10,9 +10,9 @@ from typing import Self
 
 from claude_orchestrator.checking import StrPath, check_positive, check_type, existing_folder
 from claude_orchestrator.claude.locate import find_cli
+from claude_orchestrator.claude.options.flags import refuse_bypass
 from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.claude.screen.status import Activity
-from claude_orchestrator.claude.start.flags import refuse_bypass
 from claude_orchestrator.errors import Busy, InvalidInput, TmuxError, name_some
 from claude_orchestrator.interactive.tmux.pane_cli import (
     PaneCli,

@@ -13,9 +13,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from claude_orchestrator.claude.options.flags import lasting_command
 from claude_orchestrator.claude.screen import dialogs
 from claude_orchestrator.claude.screen.status import Status
-from claude_orchestrator.claude.start.flags import lasting_command
 from claude_orchestrator.errors import (
     CliUnavailable,
     DeadlineExceeded,

@@ -1,0 +1,141 @@
+"""What a `Sandbox` comes to in one workspace: its folders, its git files and its secrets."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from claude_orchestrator.checking import StrPath
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec, is_below
+from claude_orchestrator.workspace.git import Git, find_root, git_directories
+from claude_orchestrator.workspace.gitconfig import settings_of
+from claude_orchestrator.workspace.spec import WorktreePlan
+
+if TYPE_CHECKING:
+    from claude_orchestrator.sandbox import Sandbox
+
+_KEYS_AT_HOME = """.aws .azure .cargo/credentials.toml .claude.json .claude/.credentials.json
+.claude/backups .claude/settings.json .config/anthropic .config/gcloud .config/gh
+.config/git/credentials .docker/config.json .git-credentials .gnupg .kube .local/share/keyrings
+.netrc .npmrc .password-store .pypirc .ssh"""
+# Each variable moves some of those.
+_KEYS_BY_VARIABLE = {
+    "AWS_SHARED_CREDENTIALS_FILE": [""],
+    "CLAUDE_CONFIG_DIR": [".claude.json", ".credentials.json", "backups", "settings.json"],
+    "GH_CONFIG_DIR": [""],
+    "GNUPGHOME": [""],
+    "GOOGLE_APPLICATION_CREDENTIALS": [""],
+    "XDG_CONFIG_HOME": ["anthropic", "gcloud", "gh", "git/credentials"],
+}
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB)_(?:.*_)?"
+    r"(?:HEADERS|KEY|PASSPHRASE|PASSWORD|PAT|SECRET|TOKEN)(?:_|$)"
+)
+_SECRET_VALUE = re.compile(r"\b(?:sk-ant-|github_pat_|gh[opsur]_\w{20})")
+_SHORTEST_SECRET = 12
+# With one of these in its directory, git reads another config.
+_REDIRECTING = ("commondir", "config.worktree")
+
+
+def sandbox_in(
+    sandbox: Sandbox,
+    cwd: Path,
+    env: Mapping[str, str],
+    worktree: WorktreePlan | None = None,
+    add_dirs: Sequence[Path] = (),
+) -> SandboxSpec:
+    """`cwd` is the caller's folder. A worktree's git directory is for `with_git` to add."""
+
+    def in_workspace(path: Path) -> Path:
+        if worktree and path.is_relative_to(worktree.root):
+            return worktree.folder / path.relative_to(worktree.root)
+        return path
+
+    named = [resolved(path, cwd) for path in sandbox.hidden]
+    hidden = [*map(str, (*named, *map(in_workspace, named))), *_key_files(env)]
+    folder, writable = in_workspace(cwd), [*add_dirs]
+    for given in sandbox.writable:
+        path = resolved(given, cwd)
+        writable.append(path if os.path.isabs(os.path.expanduser(given)) else in_workspace(path))
+    for path in (folder, *writable):
+        if path == Path("/"):
+            raise InvalidInput("With '/' writable, the sandbox protects nothing. Name a folder.")
+        if is_below(path, hidden):
+            raise InvalidInput(
+                f"Commands are to write in {path}, and the sandbox hides it. Hide only folders "
+                "that do not hold it."
+            )
+    outside = [path for path in writable if not path.is_relative_to(folder)]
+    return SandboxSpec(
+        writable=list(map(str, (folder, *outside))),
+        hidden=list(dict.fromkeys(hidden)),
+        domains=sandbox.domains,
+        withheld=secret_names(env),
+    )
+
+
+def with_git(sandbox: SandboxSpec, cwd: Path) -> SandboxSpec:
+    """Once the workspace exists: let commands commit, but change nothing by which git runs code."""
+    _make_folders(sandbox.writable)
+    if (root := find_root(cwd)) is None:
+        return sandbox
+    common, own = git_directories(root)
+    hooks, named = [common / "hooks"], [common / "config"]
+    for _, file, key, value in settings_of(Git(root)):
+        named.append(root / file)
+        if key == "core.hookspath":
+            hooks.append(root / os.path.expanduser(value))
+        elif key.startswith("include") and key.endswith(".path"):
+            named.append((root / file).parent / os.path.expanduser(value))
+    named += [git_dir / name for git_dir in (common, own) for name in _REDIRECTING]
+    others = [path for path in common.glob("worktrees/*") if path != own]
+    kept = [*hooks, *others, common / "modules", common / "objects/info/alternates"]
+    kept += [root / ".git"] if (root / ".git").is_file() else []
+    writable = [*sandbox.writable, str(common)]
+    _make_folders([path for path in hooks if is_below(os.path.realpath(path), writable)])
+    guarded = {path for path in map(os.path.realpath, (*named, *kept)) if is_below(path, writable)}
+    return sandbox.replace(
+        writable=writable,
+        read_only=sorted(filter(os.path.exists, guarded)),
+        absent=sorted(
+            path for path in guarded & set(map(os.path.realpath, named)) if not os.path.exists(path)
+        ),
+    )
+
+
+def secret_names(env: Mapping[str, str]) -> list[str]:
+    """The variables with a key or token of Claude or GitHub, under its usual name or another."""
+    named = {name: value for name, value in env.items() if _SECRET_NAME.search(name)}
+    secrets = [value for value in named.values() if len(value) >= _SHORTEST_SECRET]
+    return sorted(
+        name
+        for name, value in env.items()
+        if name in named or _SECRET_VALUE.search(value) or any(s in value for s in secrets)
+    )
+
+
+def resolved(path: StrPath, cwd: Path) -> Path:
+    return Path(os.path.realpath(cwd / os.path.expanduser(path)))
+
+
+def _key_files(env: Mapping[str, str]) -> list[str]:
+    homes = dict.fromkeys(filter(None, (env.get("HOME"), os.path.expanduser("~"))))
+    paths = [Path(home, name) for home in homes for name in _KEYS_AT_HOME.split()]
+    for variable, names in _KEYS_BY_VARIABLE.items():
+        paths += [Path(env[variable], name) for name in names] if env.get(variable) else []
+    return [str(path) for path in paths if path.is_absolute() and str(path) != os.devnull]
+
+
+def _make_folders(paths: Sequence[StrPath]) -> None:
+    for path in (path for path in paths if not os.path.lexists(path)):
+        try:
+            os.makedirs(path, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(
+                f"The sandbox needs the folder {path}, which cannot be made: {error.strerror}. "
+                "Make it, or name another."
+            ) from None

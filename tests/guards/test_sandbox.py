@@ -1,0 +1,212 @@
+"""A `Sandbox` means the same for Bash, `setup`, `verify` and a `ShellRunner`."""
+
+import shutil
+import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import psutil
+import pytest
+
+import claude_orchestrator as co
+from claude_orchestrator import LocalRun, Policy, Sandbox, ShellRunner, run, run_many
+from tests.support import argv_of, commit_all, files_of, git, job_processes, marks, put, wait_until
+
+pytestmark = [pytest.mark.system, pytest.mark.contract]
+WRITING = {"permission_mode": "acceptEdits", "shell": True}
+COMMIT = "git add -A && git -c user.name=a -c user.email=a@b commit -qm Inside"
+
+
+@pytest.fixture
+def server():
+    """A server of the test's own on loopback."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=[0.02], daemon=True).start()
+        yield f"127.0.0.1:{http.server_port}"
+        http.shutdown()
+
+
+@pytest.fixture
+def probe(model, repo, tmp_path, server, monkeypatch):
+    """Commits `probe.sh`, which tries each thing, and gives what worked for a name."""
+    put(tmp_path, {"outside/open": "x", "notes/n": "MARK_note", "out/.keep": ""})
+    put(model.home, {".ssh/id": "MARK_key"})
+    monkeypatch.setenv("GH_TOKEN", "the-github-token")
+    connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{model.home}/s')"
+    tries = {
+        "write_here": "touch here && rm here",
+        "write_temporary": "mktemp",
+        "read_outside": f"cat {tmp_path}/outside/open",
+        "write_outside": f"touch {tmp_path}/outside/new",
+        "read_hidden": f"cat {tmp_path}/notes/n",
+        "read_key": "cat ~/.ssh/id",
+        "see_key": "cat /proc/*/environ | grep -aE 'sk-ant-[s]cripted|the-[g]ithub-token'",
+        "reach": f"curl -fsm 5 http://{server}/ || curl -fsm 5 --noproxy '' http://{server}/",
+        "reach_socket": f'{sys.executable} -c "{connect}"',
+        "git_config": "git config a.b c",
+        "git_hook": "touch $(git rev-parse --git-path hooks)/post-commit",
+        "git_swap": "d=$(git rev-parse --absolute-git-dir); mv $d $d.old && mv $d.old $d",
+    }
+    lines = [f"({command}) >/dev/null 2>&1 && echo {name}" for name, command in tries.items()]
+    put(repo, {"probe.sh": "\n".join([f"exec > {tmp_path}/out/$1", *lines, "true"])})
+    commit_all(repo)
+    with socket.socket(socket.AF_UNIX) as listening:
+        listening.bind(str(model.home / "s"))
+        listening.listen()
+        yield lambda name: set((tmp_path / "out" / name).read_text().split())
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    return Sandbox(writable=[tmp_path / "out"], hidden=[tmp_path / "notes"])
+
+
+ALLOWED = {"write_here", "write_temporary", "read_outside"}
+
+
+def test_with_no_sandbox_each_try_of_the_probe_works(repo, probe):
+    ShellRunner(None, cwd=repo).run("sh probe.sh bare")
+    assert len(probe("bare")) == 12
+
+
+def test_bash_is_confined_and_can_commit(model, repo, probe, sandbox, work, tmp_path):
+    script = model.when("go").bash("sh probe.sh bash").read(tmp_path / "notes/n")
+    script.tool("Bash", command="sh probe.sh loose", dangerouslyDisableSandbox=True)
+    script.bash(f"mkdir sub; echo x > sub/c.txt; {COMMIT} && git show --stat > ../out/log; cd sub")
+    script.bash(f"git show --format=%s --name-only > {tmp_path}/out/commit").reply("ok")
+    result = work("go", sandbox=sandbox, add_dirs=[tmp_path / "out"], **WRITING)
+    assert probe("bash") == probe("loose") == ALLOWED and marks(model.requests) == set()
+    assert probe("commit") == {"Inside", "sub/c.txt"}
+    assert ([file.path for file in result.changes.files], result.changes.uncovered) == (
+        ["sub/c.txt"],
+        [],
+    )
+    assert list(repo.rglob(".claude")) == []
+
+
+def test_setup_and_verify_are_confined_and_run_a_test_suite(model, repo, probe, sandbox):
+    put(repo, {"tests/test_it.py": "def test_it(tmp_path): (tmp_path / 'x').write_text('x')"})
+    suite = f"{sys.executable} -m pytest -q -p no:claude_orchestrator"
+    model.when("go").bash(f"{suite} && touch passed").reply("ok")
+    checks = ["sh probe.sh verify", f"test -f passed && {suite} && {COMMIT}"]
+    steps = {"setup": "sh probe.sh setup", "verify": checks, "protect": ["tests/", "pytest.ini"]}
+    result = run("go", cwd=repo, worktree=True, sandbox=sandbox, **steps, **WRITING)
+    assert probe("setup") == probe("verify") == ALLOWED and result.restored == []
+
+
+def test_a_shell_runner_is_confined_and_can_commit(repo, probe, sandbox, server):
+    wide = Sandbox(writable=sandbox.writable, hidden=sandbox.hidden, domains=[server])
+    put(repo, {"sub/c.txt": "x"})
+    shell = ShellRunner(None, cwd=repo / "sub", sandbox=wide)
+    shell.run(f"sh ../probe.sh shell && {COMMIT} && ! touch ../above", check=True)
+    assert probe("shell") == ALLOWED and git(repo, "log", "-1", "--format=%s") == "Inside"
+
+
+def test_only_bash_reaches_the_domains(model, repo, probe, sandbox, server):
+    model.when("go").bash("sh probe.sh bash").reply("ok")
+    wide = Sandbox(writable=sandbox.writable, hidden=sandbox.hidden, domains=[server])
+    run("go", cwd=repo, sandbox=wide, verify="sh probe.sh verify", **WRITING)
+    assert (probe("bash"), probe("verify")) == (ALLOWED | {"reach"}, ALLOWED)
+
+
+def test_no_settings_widen_it_and_a_policy_forces_it(model, repo, probe, sandbox, tmp_path):
+    outside = f"{tmp_path}/outside"
+    loose = {"enabled": False, "excludedCommands": ["sh"], "filesystem": {"allowWrite": [outside]}}
+    rules = ["WebFetch(domain:127.0.0.1)", f"Edit(/{outside}/**)"]
+    grants = {"allow": rules, "additionalDirectories": [outside]}
+    for folder in (repo, model.home):
+        put(folder, {".claude/settings.json": {"sandbox": loose, "permissions": grants}})
+    model.when("go").bash("sh probe.sh bash").reply("ok")
+    model.when("On").reply("ok")
+    policy = Policy(roots=[repo], shell=True, sandbox=sandbox)
+    options = {"load_settings": True, "allowed_tools": rules[:1], "sandbox": False, **WRITING}
+    (outcome,) = run_many(["go"], cwd=repo, policy=policy, **options)
+    LocalRun.attach(outcome.result.job_id).follow_up("On", verify="sh probe.sh later").wait()
+    assert probe("bash") == probe("later") == ALLOWED
+
+
+def test_hidden_binds_the_file_tools_and_a_worktrees_copy(model, repo, work):
+    put(repo, {"private/p.txt": "MARK_private", "key": "MARK_private"})
+    commit_all(repo)
+    script = model.when("go").read("private/p.txt").read("key").write("private/new", "x")
+    script.tool("Grep", pattern="MAR._", output_mode="content")
+    script.bash(f"sh -c 'cat priv*/* k?y {repo}/k?y'").reply("ok")
+    result = work("go", sandbox=Sandbox(hidden=["private", repo / "key"]), **WRITING)
+    assert (marks(model.requests), result.changes.files) == (set(), [])
+
+
+@pytest.mark.parametrize("owner", ["user", "project"])
+def test_a_sandbox_in_the_settings_holds(model, repo, tmp_path, owner):
+    strict = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+    put(repo, {".claude/settings.local.json": {"sandbox": {"excludedCommands": ["touch"]}}})
+    put(model.home if owner == "user" else repo, {".claude/settings.json": {"sandbox": strict}})
+    model.when("go").bash("touch inner").bash(f"touch {tmp_path}/outer").bash(COMMIT).reply("ok")
+    result = run("go", cwd=repo, worktree=True, **WRITING)
+    assert [file.path for file in result.changes.files] == ["inner"]
+    assert not (tmp_path / "outer").exists()
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_no_placeholder_is_left_by_a_cli_that_is_killed(model, repo, tmp_path, sandbox, worktree):
+    put(repo, {"sub/x": "", ".vscode": ""})
+    before = files_of(repo)
+    model.when("go").bash("cd sub").bash(f"touch {tmp_path}/out/begun; sleep 100")
+    options = {"sandbox": sandbox, "worktree": worktree, "protect": ["/no/such", "/setup.cfg"]}
+    job = LocalRun.start("go", cwd=repo, **options, **WRITING)
+    wait_until((tmp_path / "out/begun").exists)
+    (cli,) = (p for p in job_processes() if argv_of(p)[:2] == [model.claude, "--strict-mcp-config"])
+    cli.kill()
+    changes = wait_until(lambda: job.result).changes
+    assert (changes.files, changes.uncovered, files_of(repo)) == ([], [], before)
+    assert job.result.restored == [] and not psutil.pid_exists(cli.pid)
+    git(repo, "config", "still.works", "yes")
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+@pytest.mark.parametrize("by", ["bash", "verify"])
+def test_nothing_that_a_command_leaves_makes_our_git_run_code(model, repo, tmp_path, worktree, by):
+    evil = f"git config filter.x.clean 'touch {tmp_path}/escaped; cat'"
+    nested = f"mkdir n; cd n; git init -q; echo '* filter=x' > .gitattributes; echo a > f; {COMMIT}"
+    plant = f"""({nested}; {evil}; echo b > f); git add n; echo '* filter=x' > .gitattributes
+        echo more >> a.txt; echo $PWD/n/.git > $(git rev-parse --absolute-git-dir)/commondir"""
+    put(repo, {"plant.sh": plant})
+    model.when("go").bash("sh plant.sh" if by == "bash" else "true").reply("ok")
+    check = "sh plant.sh; true" if by == "verify" else "true"
+    result = run("go", cwd=repo, sandbox=True, worktree=worktree, verify=check, **WRITING)
+    assert "a.txt" in [file.path for file in result.changes.files]
+    model.when("More").reply("ok")
+    run("More", cwd=repo, worktree=True)
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize("fault", ["bwrap", "socat", "failing"])
+def test_a_sandbox_that_cannot_start_is_refused(model, repo, tmp_path, monkeypatch, fault):
+    (programs := tmp_path / "bin").mkdir()
+    for name in {"bash", "bwrap", "git", "socat"} - {fault}:
+        (programs / name).symlink_to(
+            shutil.which("false" if fault == "failing" and name == "bwrap" else name)
+        )
+    monkeypatch.setenv("PATH", str(programs))
+    with pytest.raises(co.SandboxUnavailable, match="socat" if fault == "socat" else "bubblewrap"):
+        run("go", cwd=repo, sandbox=True, shell=True)
+    put(model.home, {".claude/settings.json": {"sandbox": {"enabled": True}}})
+    with pytest.raises(co.SandboxUnavailable):
+        run("go", cwd=repo, shell=True)
+    assert (model.requests, co.list_jobs()) == ([], [])
+    doctor = ShellRunner(None).run(f"{sys.executable} -m claude_orchestrator doctor")
+    assert "warn sandbox" in doctor.stdout
+
+
+def test_hiding_the_folder_to_work_in_is_refused(repo):
+    with pytest.raises(co.InvalidInput, match="hides it"):
+        run("go", cwd=repo, sandbox=Sandbox(hidden=[".."]))
