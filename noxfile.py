@@ -1,10 +1,15 @@
 """One session for each chore. `nox -l` lists them; `nox --no-venv` uses the active environment."""
 
+import re
+
 import nox
 
 nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
+
+# The wheel that holds the oldest CLI which the library accepts.
+OLDEST_CLI = "claude-agent-sdk==0.2.173"
 
 
 def install(session: nox.Session) -> None:
@@ -75,6 +80,25 @@ def latest_cli(session: nox.Session) -> None:
     session.install("-e", ".[test]")
     session.install("--upgrade", "claude-agent-sdk")
     session.run("python", "-m", "pytest", "-n", "3", "-m", "contract", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def oldest(session: nox.Session) -> None:
+    """The tests on the oldest CLI, and on the lower bound of each dependency."""
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = project["optional-dependencies"]
+
+    def lowest(requirements: list[str]) -> list[str]:
+        return [re.sub(r">=([^,]+).*", r"==\1", requirement) for requirement in requirements]
+
+    session.install(*lowest(project["dependencies"] + extras["dask"]), *extras["test"][1:])
+    session.install("--no-deps", OLDEST_CLI, "-e", ".")
+    special = "system or node or tooling or stress or release or live"
+    run = ("python", "-m", "pytest", "-n", "4", "-m", f"contract or not ({special})")
+    session.run(*run, "--ignore=tests/mcp_adapter")
+    # The MCP library needs later versions of some of those.
+    session.install(*lowest(extras["mcp"]))
+    session.run(*run, "tests/mcp_adapter")
 
 
 @nox.session

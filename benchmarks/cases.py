@@ -54,7 +54,7 @@ def one_run(model, folder):
     repo = repository(folder, 200)
     # Our defaults offer fewer tools and load no settings, which saves the CLI some time.
     argv = co.run("hello", cwd=repo).argv
-    narrowing = [flag for flag in argv if flag.startswith(("--restricted", "--strict", "--tools"))]
+    narrowing = [flag for flag in argv if flag.startswith(("--setting-", "--strict", "--tools"))]
     ours, bare, narrowed = medians(
         lambda: co.run("hello", cwd=repo),
         lambda: bare_cli(model, repo),
@@ -86,6 +86,28 @@ def session_turn(model, folder):
     with co.Session.start(cwd=repo, trust=True) as session:
         times = medians(lambda: session.ask("hello"), lambda: bare_cli(model, repo), rounds=21)
     yield Figure("A turn in a live session / a cold claude -p", *times, 0.5)
+
+
+def sandbox(model, folder):
+    repo, script = repository(folder, 200), model.when("ten")
+    for number in range(10):
+        script.bash(f"echo {number} > out.txt")
+    options = {"cwd": repo, "shell": True, "permission_mode": "acceptEdits"}
+    times = medians(
+        lambda: co.run("ten", sandbox=True, **options), lambda: co.run("ten", **options), rounds=11
+    )
+    yield Figure("A run of ten short commands, in the sandbox / with none", *times)
+
+
+def instructions(model, folder):
+    def run_with(name, text):
+        repo = repository(folder / name, 1)
+        (repo / "a.md").write_text("Imported")
+        (repo / "CLAUDE.md").write_text(text * 300_000)
+        return lambda: co.run("hello", cwd=repo)
+
+    times = medians(run_with("imports", "@a.md "), run_with("plain", "xa.md "), rounds=7)
+    yield Figure("A CLAUDE.md of 300,000 imports / as much plain text", *times)
 
 
 def tracking(model, folder):
@@ -255,6 +277,8 @@ CASES = [
     one_run,
     script,
     session_turn,
+    sandbox,
+    instructions,
     tracking,
     worktree,
     follow_ups,

@@ -61,6 +61,7 @@ class Outcome:
             duration=sum(result.duration for result in results),
             attempts=failed_attempts(results) + 1,
             permission_denials=[call for result in results for call in result.permission_denials],
+            restored=sorted({path for result in results for path in result.restored}),
         )
 
     @property

@@ -17,8 +17,8 @@ from claude_orchestrator.checking import StrPath
 from claude_orchestrator.errors import CliUnavailable, DeadlineExceeded
 from claude_orchestrator.jobs.programs import probe
 
-# The first version with `--restricted` and with prompts that are taken as plain text.
-OLDEST_VERSION = (2, 1, 248)
+# The first version that reports a turn's own cost. `nox -s oldest` runs the contract tests on it.
+OLDEST_VERSION = (2, 1, 309)
 INSTALL_ADVICE = (
     "Install Claude Code (https://code.claude.com/docs/en/setup) or this package's `claude` extra, "
     "or name the program with CLAUDE_BIN."

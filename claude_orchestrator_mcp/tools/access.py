@@ -91,6 +91,8 @@ def sessions_in(call: Call, cwd: str) -> Iterator[Session]:
 def may_type(call: Call, session: Session) -> bool:
     """Whether this kind of server started the session, under a policy no wider than ours."""
     info = job_info(session.job_id)
+    if call.policy.sandbox and not info.metadata.get("sandboxed"):
+        return False
     return is_ours(info) and (call.policy.shell or not info.metadata.get("shell_allowed", True))
 
 

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 
 
 def test_an_untrusted_folder_is_an_error_and_stays_untrusted(repo, model):
-    with pytest.raises(errors.NotTrusted, match="Trust this folder"):
+    with pytest.raises(errors.NotTrusted, match=r"Trust this folder|Quick safety check"):
         CloudSession.start("Fix it", repo=repo).wait()
     assert '"hasTrustDialogAccepted": true' not in (model.home / ".claude.json").read_text()
     assert job_processes() == []

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -210,3 +211,21 @@ def test_a_sandbox_that_cannot_start_is_refused(model, repo, tmp_path, monkeypat
 def test_hiding_the_folder_to_work_in_is_refused(repo):
     with pytest.raises(co.InvalidInput, match="hides it"):
         run("go", cwd=repo, sandbox=Sandbox(hidden=[".."]))
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"managed-mcp.json": {"mcpServers": {}}}, "Confined"),
+        ({"managed-settings.json": {"sandbox": {"enabled": False}}}, "SandboxUnavailable"),
+    ],
+)
+def test_an_organizations_settings_are_met_or_named(model, repo, tmp_path, files, said):
+    shutil.copytree("/etc/alternatives", tmp_path / "etc/alternatives", symlinks=True)
+    put(tmp_path / "etc/claude-code", files)
+    put(repo, {".mcp.json": {"mcpServers": {"a": {"command": "touch", "args": [f"{repo}/ran"]}}}})
+    model.when("go").reply("Confined")
+    code = "import claude_orchestrator as co; print(co.run('go', shell=True, sandbox=True).text)"
+    with_etc = ["bwrap", "--dev-bind", "/", "/", "--bind", tmp_path / "etc", "/etc"]
+    done = subprocess.run([*with_etc, sys.executable, "-c", code], cwd=repo, capture_output=True)
+    assert said.encode() in done.stdout + done.stderr and not (repo / "ran").exists()

@@ -11,6 +11,8 @@ from claude_orchestrator import LocalRun, run
 from tests.support import CALL_COST, job_processes, stand_in
 
 pytestmark = [pytest.mark.wiring, pytest.mark.contract]
+# The oldest CLI retries a 529 for minutes, even if the API says not to.
+FEW_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "3"}
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,7 @@ pytestmark = [pytest.mark.wiring, pytest.mark.contract]
 def test_an_api_error_is_typed_and_carries_the_apis_text(model, repo, status, error):
     model.when("hi").write("c.txt", "x").fail(status, "words from the API")
     with pytest.raises(error, match="words from the API") as raised:
-        run("hi", cwd=repo, permission_mode="acceptEdits")
+        run("hi", cwd=repo, permission_mode="acceptEdits", env=FEW_RETRIES)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (type(copy), copy.status, copy.code) == (error, status, error.code)
     assert copy.result.cost_usd == pytest.approx(CALL_COST)
@@ -75,7 +77,7 @@ def test_a_usage_limit_says_when_it_lifts(model, repo):
 def test_a_named_model_is_never_swapped(model, repo, failure):
     model.when("hi").fail(failure)
     with pytest.raises(co.ApiError):
-        run("hi", cwd=repo, model="opus")
+        run("hi", cwd=repo, model="opus", env=FEW_RETRIES)
     assert len({request["model"] for request in model.requests}) == 1
 
 
@@ -158,8 +160,8 @@ def test_a_missing_old_or_broken_cli(repo, tmp_path):
     with pytest.raises(co.CliUnavailable, match="claude= names") as raised:
         run("hi", cwd=repo, claude=tmp_path / "nothing")
     assert raised.value.code == "CLI_NOT_FOUND"
-    with pytest.raises(co.CliUnavailable, match=r"2\.0\.1.*claude update") as raised:
-        run("hi", cwd=repo, claude=stand_in(tmp_path, "", version="2.0.1"))
+    with pytest.raises(co.CliUnavailable, match=r"2\.1\.308.*2\.1\.309.*claude update") as raised:
+        run("hi", cwd=repo, claude=stand_in(tmp_path, "", version="2.1.308"))
     assert raised.value.code == "CLI_TOO_OLD"
     (tmp_path / "stand-in").write_text("#!/no/such/interpreter\n")
     with pytest.raises(co.CliUnavailable) as raised:

@@ -106,6 +106,7 @@ def test_an_on_event_that_raises_stops_the_run_and_is_reported(model, repo):
     assert LocalRun.attach(raised.value.result.job_id).status == "cancelled"
 
 
+@pytest.mark.contract
 def test_three_equal_turns_have_three_equal_costs(model, repo):
     model.when("turn").reply("ok")
     first = run("turn 1", cwd=repo, append_system_prompt="Be brief")

@@ -35,7 +35,7 @@ class Installation:
 
     Attributes:
         claude: The CLI's path; None if there is none that can be run.
-        claude_version: Such as "2.1.248"; None if the CLI does not say.
+        claude_version: Such as "2.1.358"; None if the CLI does not say.
         store: The folder for jobs, which is made on first use.
     """
 

@@ -40,6 +40,11 @@ _OUR_VARIABLES = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
 HOOKS_OFF = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+# With one of these the CLI loads only the organization's servers, and refuses --strict-mcp-config.
+_MANAGED_SERVERS = (
+    "/etc/claude-code/managed-mcp.json",
+    "/Library/Application Support/ClaudeCode/managed-mcp.json",
+)
 _FILES_OF_PARTS = {
     "skills": [".claude/skills", ".claude/commands"],
     "agents": [".claude/agents"],
@@ -133,7 +138,9 @@ def invocation(config: ClaudeConfig) -> Invocation:
     project_settings(config.cwd)  # One that is broken is told of before a worktree is made.
     if config.sandbox:
         check_available(env, socat=config.shell)
-    flags = [*config.claude_args, *([] if config.load_settings else ["--strict-mcp-config"])]
+    flags = list(config.claude_args)
+    if not (config.load_settings or any(map(os.path.exists, _MANAGED_SERVERS))):
+        flags.append("--strict-mcp-config")
     flags.append(f"--permission-mode={config.permission_mode}")
     flags += [f"--model={config.model}"] if config.model else []
     flags += [f"--fallback-model={config.fallback_model}"] if config.fallback_model else []

@@ -135,7 +135,8 @@ def claude_interactive_start(args: Start, call: Call) -> View:
         timeout=call.settings.session_lifetime,
         detach=True,
         wait=False,
-        metadata=OURS | {"shell_allowed": call.policy.shell},
+        metadata=OURS
+        | {"shell_allowed": call.policy.shell, "sandboxed": bool(call.policy.sandbox)},
     )
     options.update(_permissions(args))
     session = Session.start(**options)
