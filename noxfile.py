@@ -10,6 +10,11 @@ nox.options.error_on_missing_interpreters = True
 
 # The wheel that holds the oldest CLI which the library accepts.
 OLDEST_CLI = "claude-agent-sdk==0.2.173"
+USING_DEPENDENCIES = (
+    *("tests/batch/test_cluster.py", "tests/display", "tests/guards/test_protect.py"),
+    *("tests/headless/test_python_in_the_loop.py", "tests/interactive/test_contract.py"),
+    *("tests/shell", "tests/workspace/test_worktrees.py"),
+)
 
 
 def install(session: nox.Session) -> None:
@@ -84,7 +89,7 @@ def latest_cli(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=False)
 def oldest(session: nox.Session) -> None:
-    """The tests on the oldest CLI, and on the lower bound of each dependency."""
+    """The contract tests on the oldest CLI, and others on each dependency's lower bound."""
     project = nox.project.load_toml("pyproject.toml")["project"]
     extras = project["optional-dependencies"]
 
@@ -93,12 +98,12 @@ def oldest(session: nox.Session) -> None:
 
     session.install(*lowest(project["dependencies"] + extras["dask"]), *extras["test"][1:])
     session.install("--no-deps", OLDEST_CLI, "-e", ".")
-    special = "system or node or tooling or stress or release or live"
-    run = ("python", "-m", "pytest", "-n", "4", "-m", f"contract or not ({special})")
-    session.run(*run, "--ignore=tests/mcp_adapter")
+    run = ("python", "-m", "pytest", "-n", "4")
+    session.run(*run, "--ignore=tests/mcp_adapter", "--ignore=tests/stress")
+    session.run(*run, *USING_DEPENDENCIES, "-k", "not mcp")
     # The MCP library needs later versions of some of those.
     session.install(*lowest(extras["mcp"]))
-    session.run(*run, "tests/mcp_adapter")
+    session.run(*run, "-m", "contract and not node")
 
 
 @nox.session

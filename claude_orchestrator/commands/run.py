@@ -85,7 +85,9 @@ def run(args: argparse.Namespace) -> None:
     if True in options.get("track", ()):
         options["track"] = True
     if args.part:
-        options.setdefault("load_settings", args.part)
+        if args.load_settings:
+            raise InvalidInput("--load-settings loads every part. Leave out it or --part.")
+        options["load_settings"] = args.part
     if limits := {name: value for name in _OF_SANDBOX if (value := getattr(args, name))}:
         options["sandbox"] = co.Sandbox(**limits)
     prompt = _read_prompt() if args.prompt == "-" else args.prompt

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.options.schema import unwrapped
@@ -39,6 +40,8 @@ _MOST_OBJECTIONS = 8
 def drive(keeper: RunKeeper) -> None:
     spec, workspace = keeper.spec, open_workspace(keeper.folder, keeper.spec)
     runner = TurnRunner(keeper, workspace)
+    if spec.sandbox:
+        os.environ["PATH"] = spec.sandbox.safe_path(os.environ)
     of_work = of_saving = trusted = None
     try:
         workspace.prepare(keeper)
@@ -112,7 +115,7 @@ class TurnRunner:
         self._protection.begin()
         while True:
             self._attempt(prompt)
-            clear_up_after_bash(spec)
+            clear_up_after_bash(spec, for_good=False)
             if spec.protect:
                 # What Claude left running could change the files again behind the check.
                 tree.end_descendants_but(of_setup)

@@ -46,7 +46,7 @@ class CliProcess:
         self._turn: Turn | None = None
         self._lines = LineSplitter()
         self._start_failure: OrchestratorError | None = None
-        self._commands: list[dict[str, Any]] | None = None
+        self._replies: dict[str, dict[str, Any]] = {}
         self._goes_on = False
         self._last_heard = time.monotonic()
 
@@ -68,6 +68,8 @@ class CliProcess:
             keeper.children.add(self._child, self._read, self.stderr.add)
             if keeper.spec.hooks or skill:
                 keeper.children.send(self._child, protocol.hooks_line(keeper.spec.hooks))
+            if keeper.spec.has_others_settings:
+                self._check_settings()
         if skill:
             self._check_skill(skill)
         keeper.children.send(self._child, protocol.prompt_line(prompt, images, skill))
@@ -112,13 +114,30 @@ class CliProcess:
             # A quick answer may have come in before the halt was seen.
             raise self._start_failure
 
+    def _check_settings(self) -> None:
+        """For one value that it does not take, the CLI drops a whole file, with all its guards."""
+        self._keeper.children.send(self._child, protocol.settings_line())
+        for error in (self._reply_to("settings") or {}).get("errors") or ():
+            file = str(error.get("file"))
+            is_ours = file.startswith(self._keeper.spec.scratch)
+            raise InvalidInput(
+                f"The CLI does not take the setting {error.get('path')} ({error.get('message')}). "
+                f"Correct it in {'your or the project settings.json' if is_ours else file}.",
+                code="SETTINGS_INVALID",
+            )
+
     def _check_skill(self, name: str) -> None:
         """The CLI would send an unknown name to the model, and would run a command of its own."""
-        self._keeper.wait(lambda: self._commands is not None or self.exit_code is not None)
-        skills = [c["name"] for c in self._commands or () if not c.get("builtin")]
-        if self._commands is not None and name not in skills:
+        reply = self._reply_to("initialize")
+        skills = [c["name"] for c in (reply or {}).get("commands", ()) if not c.get("builtin")]
+        if reply is not None and name not in skills:
             advice = suggest(name, skills) if skills else "Add it to .claude/skills."
             raise InvalidInput(f"There is no skill {name!r}. {advice}")
+
+    def _reply_to(self, request_id: str) -> dict[str, Any] | None:
+        """None if the CLI has exited, which then says why."""
+        self._keeper.wait(lambda: request_id in self._replies or self.exit_code is not None)
+        return self._replies.get(request_id)
 
     def _has_answered(self) -> bool:
         return self._turn is not None and self._turn.is_answered
@@ -144,9 +163,9 @@ class CliProcess:
                 self._pass_on(request_id, request)
             case {"type": "control_response", "response": {"subtype": "error"} as refusal}:
                 reason = refusal.get("error")
-                keeper.halt(CliFailed(f"The CLI refused the hooks: {reason}. Update it."))
-            case {"type": "control_response", "response": {"response": {"commands": list(known)}}}:
-                self._commands = known
+                keeper.halt(CliFailed(f"The CLI refused its setup: {reason}. Update it."))
+            case {"type": "control_response", "response": {"request_id": str(name)} as reply}:
+                self._replies[name] = reply.get("response") or {}
             case {"type": "control_response" | "control_cancel_request"}:
                 pass
             case _:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -72,6 +73,8 @@ _QUICK_SNAPSHOT_SECONDS = 1.0
 
 def drive(keeper: SessionKeeper) -> None:
     runner, worktree = SessionRunner(keeper), keeper.spec.worktree
+    if keeper.spec.sandbox:
+        os.environ["PATH"] = keeper.spec.sandbox.safe_path(os.environ)
     workspace = _workspace(keeper.folder, keeper.spec)
     # Each request puts back what it changed. This keeps a person's turns off the branch too.
     protection = protection_of(keeper.folder.path, keeper.spec) if worktree else Unprotected()

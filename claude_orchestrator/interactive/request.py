@@ -269,7 +269,7 @@ class RequestWriter:
         """Store what changed since the snapshot, for `close` to publish."""
         try:
             if self._sandbox:
-                self._sandbox.delete_absent()
+                self._sandbox.set_aside_absent()
             try:
                 protection = self._protection
                 restored = protection.end() if until is None else protection.recover(until)

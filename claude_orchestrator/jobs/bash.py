@@ -113,7 +113,7 @@ def run_step(
     if program:
         start += f"type -t -- {program} >/dev/null || printf {marker}; "
     argv = ["bash", "-c", start + command]
-    if sandbox:
+    if sandbox := sandbox and sandbox.refreshed():
         argv, env = [*sandbox.prefix(cwd, env), *argv], sandbox.environment(env)
     first = bytearray()
 
@@ -140,7 +140,7 @@ def run_step(
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
         if sandbox:
-            sandbox.delete_absent()
+            sandbox.set_aside_absent()
         passed = child.exit_code == 0 and not is_broken()
         announce_step(keeper, purpose, command, passed, output.text(), broken=is_broken())
     if is_broken():

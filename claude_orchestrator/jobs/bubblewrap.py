@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import errno
 import functools
@@ -31,7 +30,9 @@ class SandboxSpec(Record):
 
     Attributes:
         read_only: What stays so, although it lies in a writable folder.
-        absent: Files that are deleted if a command makes them. No mount can guard a missing file.
+        absent: Files that are renamed if a command makes them. No mount can guard a missing file.
+        of_tools: What other tools run code by. Each is read-only or absent, as a command finds it.
+        programs: Where on PATH a command could put a program that the CLI would run outside.
         withheld: The names of the variables that commands do not get.
         has_sockets: Whether commands may use Unix sockets, by which services outside are reached.
     """
@@ -41,18 +42,22 @@ class SandboxSpec(Record):
     domains: Sequence[str] = ()
     read_only: Sequence[str] = ()
     absent: Sequence[str] = ()
+    of_tools: Sequence[str] = ()
+    programs: Sequence[str] = ()
     withheld: Sequence[str] = ()
     has_sockets: bool = False
 
     def prefix(self, cwd: str, env: Mapping[str, str]) -> list[str]:
         """What goes before a command. It is made anew for each, since files come and go."""
-        argv = [_program("bwrap", env), "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+        program = _program("bwrap", {"PATH": self.safe_path(env)})
+        argv = [program, "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
         argv += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
         # /run holds the sockets of the system's services, which a read-only mount does not close.
         argv += ["--tmpfs", "/run"]
         # A link in a writable path's place was put there by a command.
         writable = {path for path in self.writable if _existing([path]) == [path]}
-        read_only, hidden = _existing(self.read_only), _existing(self.hidden)
+        read_only = [path for path in _existing(self.read_only) if is_below(path, writable)]
+        hidden = _existing(self.hidden)
         # A folder that is mounted cannot be renamed, to take what it holds away from its mount.
         above = {str(folder) for path in (*read_only, *hidden) for folder in Path(path).parents}
         for path in sorted(writable | {folder for folder in above if is_below(folder, writable)}):
@@ -67,19 +72,28 @@ class SandboxSpec(Record):
             return [*argv, "--"]
         return ["/bin/sh", "-c", _WITH_FILTER, _socket_filter(), *argv, "--seccomp", "9", "--"]
 
-    def refreshed(self, withheld: Sequence[str]) -> SandboxSpec:
-        """For a later command. A file that has appeared meanwhile is the user's own."""
-        made = list(filter(os.path.exists, self.absent))
-        absent = [path for path in self.absent if path not in made]
-        return self.replace(withheld=withheld, absent=absent, read_only=[*self.read_only, *made])
+    def refreshed(self) -> SandboxSpec:
+        """For the next command. A file that has appeared since the last is the user's own."""
+        watched = [*self.absent, *self.of_tools]
+        absent = [path for path in watched if not os.path.lexists(path)]
+        return self.replace(absent=absent, read_only=[*self.read_only, *watched])
+
+    def safe_path(self, env: Mapping[str, str]) -> str:
+        """PATH for the programs that run outside, without the folders that commands can write."""
+        folders = filter(os.path.isabs, os.get_exec_path(env))
+        places = ((folder, os.path.realpath(folder)) for folder in folders)
+        return os.pathsep.join(
+            both[0] for both in places if not any(is_below(path, self.writable) for path in both)
+        )
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in env.items() if name not in self.withheld}
 
-    def delete_absent(self) -> None:
-        for path in self.absent:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                os.unlink(path)
+    def set_aside_absent(self) -> None:
+        """They are not deleted, since the user may have made one while the command ran."""
+        for path in filter(os.path.lexists, self.absent):
+            if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path):
+                os.rename(path, f"{path}.set-aside-{os.urandom(3).hex()}")
 
 
 def check_available(env: Mapping[str, str], *, socat: bool, has_sockets: bool = False) -> None:

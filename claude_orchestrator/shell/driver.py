@@ -63,7 +63,7 @@ def drive(keeper: ShellKeeper) -> None:
         raise
     finally:
         if keeper.spec.sandbox:
-            keeper.spec.sandbox.delete_absent()
+            keeper.spec.sandbox.set_aside_absent()
         keeper.remember(exit_code=child.exit_code)
         keeper.folder.reserve.unlink(missing_ok=True)
         output.save()

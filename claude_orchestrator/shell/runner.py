@@ -137,8 +137,8 @@ class ShellRunner:
         limit = min(filter(None, (timeout, self._max_timeout)), default=None)
         argv, env = bash_argv(self._bash, command), self._environment()
         if sandbox := self._sandbox:
-            # Since the runner was made, keys may have been set, and its owner may have made files.
-            sandbox = sandbox.refreshed([] if sandbox.has_sockets else secret_names(env))
+            withheld = [] if sandbox.has_sockets else secret_names(env)
+            sandbox = sandbox.refreshed().replace(withheld=withheld)
             argv, env = [*sandbox.prefix(folder, os.environ), *argv], sandbox.environment(env)
 
         def deliver(pieces: list[tuple[Stream, str]]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +51,17 @@ def copy_config(theirs: Git, ours: Git, common: Path, gitdir: Path) -> None:
         if key not in own and not key.startswith(_NOT_COPIED):
             pairs.append((key, value))
     (gitdir / "config").write_bytes(as_lines(_as_text(key, value) for key, value in pairs))
+
+
+def excluded_lines(root: Path) -> list[str]:
+    """The ignore rules of the user and of this clone, which no `.gitignore` holds."""
+    git, lines = Git(root), []
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    of_user = git.text("config", "--path", "core.excludesFile", ok=(0, 1)) or config / "git/ignore"
+    for file in (of_user, git.text("rev-parse", "--git-path", "info/exclude")):
+        with contextlib.suppress(OSError):
+            lines += os.fsdecode((root / file).read_bytes()).splitlines()
+    return lines
 
 
 def _adapted(

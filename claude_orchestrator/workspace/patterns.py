@@ -46,7 +46,10 @@ def check_protectable(lines: Sequence[str], root: Path, cwd: Path) -> None:
         is_absolute = path.startswith(f"{root}/") or path == str(root)
         is_absolute |= path[0] == "/" and bool(rest) and os.path.isdir(f"/{first}") and not is_here
         is_mistyped = path != path.lstrip() or "//" in path or _WINDOWS_PATH.search(path)
-        if is_absolute or is_mistyped or ".git" in (first, *rest):
+        is_list = "," in path and not any(
+            (folder / path.strip("/")).exists() for folder in (root, cwd)
+        )
+        if is_absolute or is_list or is_mistyped or ".git" in (first, *rest):
             raise _matches_nothing("protect", line)
     if lines and all(line.startswith("!") for line in lines):
         raise _matches_nothing("protect", lines[0])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import commits
-from claude_orchestrator.workspace.git import Git, nul_joined
+from claude_orchestrator.workspace.git import Git, as_lines, nul_joined
 from claude_orchestrator.workspace.history import refs_of
 
 _MESSAGE = "Put the protected files back"
@@ -17,38 +18,55 @@ Covers = Callable[[str], bool]
 
 
 class GitEntries(Record):
-    """The mode and blob of each protected path, and the commits that refs pointed at."""
+    """The mode and blob of each protected path in the index, and where the refs pointed."""
 
     index: dict[str, str]
-    head: dict[str, str]
     tips: list[str]
 
 
 def entries_of(git: Git, covers: Covers) -> GitEntries:
-    tips = sorted(set(refs_of(git).values()))
-    return GitEntries(index=_in_index(git, covers), head=_in_head(git, covers), tips=tips)
+    return GitEntries(index=_in_index(git, covers), tips=sorted(set(refs_of(git).values())))
 
 
 def restore(git: Git, start: GitEntries, covers: Covers) -> list[str]:
-    """Returns the paths that a commit had changed. That commit stays, and another undoes it."""
-    if staged := _way_back(_in_index(git, covers), start.index):
+    """Call it once the files are back. Returns the paths that the job's commits had changed.
+
+    Those commits stay, and another undoes them.
+    """
+    if staged := _way_back(git, _in_index(git, covers), start.index):
         lines = sorted(f"{entry.mode} {entry.blob}\t{path}" for path, entry in staged.items())
         git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
-    head = git.commit_of("HEAD")
-    # A branch that was there before, and that the job only switched to, is not ours to add to.
-    if head is None or head in start.tips:
+    if (head := git.commit_of("HEAD")) is None:
         return []
-    if committed := _way_back(_in_head(git, covers), start.head):
+    listing = ("rev-list", "--first-parent", "--ignore-missing", "--stdin")
+    made = git.text(*listing, stdin=as_lines([head, *(f"^{tip}" for tip in start.tips)])).split()
+    if not made:
+        return []
+    before = _in_commit(git, git.commit_of(f"{made[-1]}^"), covers)
+    if committed := _way_back(git, _in_commit(git, head, covers), before):
         tree = commits.tree_with(git, head, committed, Path(tempfile.gettempdir()))
         undoing = commits.commit_tree(git, tree, [head], _MESSAGE)
         git.run("update-ref", "-m", _MESSAGE, "HEAD", undoing, head)
     return list(committed)
 
 
-def _way_back(now: Mapping[str, str], was: Mapping[str, str]) -> dict[str, commits.Entry]:
+def _way_back(git: Git, now: Mapping[str, str], was: Mapping[str, str]) -> dict[str, commits.Entry]:
+    """To stage or commit a file as the user left it is no change to it."""
     gone = {path: f"0 {'0' * len(entry.split()[1])}" for path, entry in now.items()}
-    wanted = {**gone, **was}.items()
-    return {path: commits.Entry(*entry.split()) for path, entry in wanted if now.get(path) != entry}
+    return {
+        path: commits.Entry(*entry.split())
+        for path, entry in {**gone, **was}.items()
+        if now.get(path) != entry and now.get(path) != _on_disk(git, path)
+    }
+
+
+def _on_disk(git: Git, path: str) -> str | None:
+    """The entry that git would make of a file, or "" for anything else that is there."""
+    file = git.folder / path
+    if file.is_symlink() or not file.is_file():
+        return "" if os.path.lexists(file) else None
+    mode = "100755" if file.stat().st_mode & 0o100 else "100644"
+    return f"{mode} {git.text('hash-object', '--', path)}"
 
 
 def _in_index(git: Git, covers: Covers) -> dict[str, str]:
@@ -56,7 +74,7 @@ def _in_index(git: Git, covers: Covers) -> dict[str, str]:
     return {path: facts[:-2] for facts, path in lines if covers(path)}
 
 
-def _in_head(git: Git, covers: Covers) -> dict[str, str]:
-    listed = git.fields("ls-tree", "-r", "-z", "HEAD") if git.commit_of("HEAD") else []
+def _in_commit(git: Git, commit: str | None, covers: Covers) -> dict[str, str]:
+    listed = git.fields("ls-tree", "-r", "-z", commit) if commit else []
     lines = (line.split("\t", 1) for line in listed)
     return {path: " ".join(facts.split()[::2]) for facts, path in lines if covers(path)}

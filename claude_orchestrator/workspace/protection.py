@@ -14,6 +14,7 @@ from claude_orchestrator.records import Record
 from claude_orchestrator.text import decoded
 from claude_orchestrator.workspace import protected_commits, rewriting
 from claude_orchestrator.workspace.git import Git, find_root
+from claude_orchestrator.workspace.gitconfig import excluded_lines
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, store_in
 from claude_orchestrator.workspace.protected_commits import GitEntries
 from claude_orchestrator.workspace.stamps import (
@@ -28,7 +29,8 @@ from claude_orchestrator.workspace.stamps import (
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 from claude_orchestrator.workspace.workspace import Unprotected
 
-_CACHES = {*CACHES, ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+# No check runs code from these. Bytecode is deleted instead.
+_HARMLESS = ("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 # Opening a folder that was closed shows what it holds, and that may take another round.
 _MOST_ROUNDS = 20
 
@@ -40,11 +42,15 @@ class _Start(Record):
         ignore_files: The lines of the `.gitignore` in each folder that had one.
         with_tracked: The folders that held files of git's, which are looked into even if ignored.
         targets: Where protected links led. These are protected too.
+        packages: The virtualenvs and `node_modules` in protected folders, which are left alone.
+        output: What a check has added, and so may change.
     """
 
     ignore_files: dict[str, list[str]]
     with_tracked: list[str]
     targets: list[str]
+    packages: list[str]
+    output: list[str]
     entries: GitEntries | None = None
 
 
@@ -64,13 +70,14 @@ class Protection(Unprotected):
         self._saved = home / "restored"
         self._archive = Archive(home / "protected")
         self._file = self._archive.folder / "start.json"
-        self._start = _Start(ignore_files={}, with_tracked=[], targets=[])
+        self._start = _Start(ignore_files={}, with_tracked=[], targets=[], packages=[], output=[])
         self._versions: dict[str, Version] | None = None
         self._ignoring: dict[str, Patterns] = {}
         self._with_tracked: set[str] = set()
 
     def begin(self) -> None:
         git = Git(self._root) if os.path.lexists(self._root / ".git") else None
+        self._start.ignore_files[""] = excluded_lines(self._root) if git else []
         tracked = {path.rpartition("/")[0] for path in git.fields("ls-files", "-z")} if git else ()
         self._with_tracked = {str(f) for path in tracked for f in PurePosixPath(path, "_").parents}
         stamps = self._stamps(is_start=True)
@@ -130,7 +137,9 @@ class Protection(Unprotected):
         paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
         if (until := self._until) is not None:
             paths = {path for path in paths if changed_ns(self._root, path) <= until * 1e9}
-        if after_check and (output := set(filter(self._is_output, paths))):
+        others = was.keys() - self._start.output
+        if after_check and (output := set(filter(self._is_output, paths - others))):
+            self._start.output.extend(output - was.keys())
             versions = {path: v for path, v in was.items() if path not in output}
             self._versions = was = versions | {path: now[path] for path in output & now.keys()}
             self._store()
@@ -149,7 +158,8 @@ class Protection(Unprotected):
             is_entered = not folder or self._may_hold_any(folder)
             file = self._root / folder / ".gitignore"
             if is_entered and is_start and os.path.isfile(file) and os.access(file, os.R_OK):
-                self._start.ignore_files[folder] = decoded(file.read_bytes()).splitlines()
+                lines = self._start.ignore_files.setdefault(folder, [])
+                lines += decoded(file.read_bytes()).splitlines()
             return is_entered
 
         enter("")
@@ -160,11 +170,17 @@ class Protection(Unprotected):
         """A pattern such as `tests/` is not about the packages in a virtualenv, or a build."""
         if self._patterns.leads_to(folder) or self._leads_to_target(folder):
             return True
-        if folder not in self._with_tracked and self._is_cache(folder):
-            return False
-        if self._covers(folder, folder=True):
+        name, is_covered = os.path.basename(folder), self._covers(folder, folder=True)
+        if folder in self._with_tracked or (is_covered and self._patterns.names(name)):
             return True
-        return folder in self._with_tracked or not self._was_ignored(folder, folder=True)
+        has_packages = name in CACHES or os.path.exists(self._root / folder / "pyvenv.cfg")
+        if name in _HARMLESS or (has_packages and not is_covered):
+            return False
+        if has_packages and self._versions is None and folder not in self._start.packages:
+            self._start.packages.append(folder)
+        if is_covered:
+            return folder not in self._start.packages
+        return not self._was_ignored(folder, folder=True)
 
     def _is_protected(self, path: str, stamp: Stamp) -> bool:
         if is_folder(stamp):
@@ -179,13 +195,7 @@ class Protection(Unprotected):
     def _leads_to_target(self, folder: str) -> bool:
         return any(f"{target}/".startswith(f"{folder}/") for target in self._start.targets)
 
-    def _is_cache(self, folder: str) -> bool:
-        name = os.path.basename(folder)
-        return name in _CACHES and not self._patterns.names(name)
-
     def _is_output(self, path: str) -> bool:
-        if path in self._with_tracked or path in getattr(self._start.entries, "index", ()):
-            return False
         parent, is_dir = path.rpartition("/")[0], os.path.isdir(self._root / path)
         is_inner = bool(parent) and self._covers(parent, folder=True)
         return is_inner and self._was_ignored(path, folder=is_dir)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,9 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_VALUE = re.compile(r"\b(?:sk-ant-|github_pat_|gh[opsur]_\w{20})")
 _SHORTEST_SECRET = 12
+_RUN_OUTSIDE = ("bash", "bwrap", "gh", "git", "rg", "sh", "socat")
+_OF_TOOLS = (".claude", ".mcp.json")
+_OF_EDITORS = (".idea", ".vscode")
 # With one of these in its directory, git reads another config.
 _REDIRECTING = ("commondir", "config.worktree")
 
@@ -70,10 +74,17 @@ def sandbox_in(
                 "that do not hold it."
             )
     outside = [path for path in writable if not path.is_relative_to(folder)]
+    places = list(map(str, (folder, *outside)))
+    on_path = [Path(os.path.realpath(p)) for p in os.get_exec_path(env) if os.path.isabs(p)]
+    on_path = [path for path in {*on_path, *map(in_workspace, on_path)} if is_below(path, places)]
     return SandboxSpec(
-        writable=list(map(str, (folder, *outside))),
+        writable=places,
+        programs=sorted(str(path / name) for path in on_path for name in _RUN_OUTSIDE),
         hidden=list(dict.fromkeys(hidden)),
         domains=sandbox.domains,
+        # This process and its keepers go on importing from there.
+        read_only=[sys.prefix] if is_below(sys.prefix, [str(cwd), *map(str, outside)]) else [],
+        of_tools=[str(folder / name) for name in _OF_TOOLS],
         withheld=secret_names(env),
     )
 
@@ -81,6 +92,12 @@ def sandbox_in(
 def with_git(sandbox: SandboxSpec, cwd: Path) -> SandboxSpec:
     """Once the workspace exists: let commands commit, but change nothing by which git runs code."""
     _make_folders(sandbox.writable)
+    # The CLI can guard a missing file too, if it may put a placeholder there.
+    programs = [path for path in sandbox.programs if os.path.isdir(os.path.dirname(path))]
+    sandbox = sandbox.replace(
+        read_only=[*sandbox.read_only, *programs],
+        absent=[path for path in sandbox.programs if not os.path.lexists(path)],
+    )
     if (root := find_root(cwd)) is None:
         return sandbox
     common, own = git_directories(root)
@@ -91,19 +108,22 @@ def with_git(sandbox: SandboxSpec, cwd: Path) -> SandboxSpec:
             hooks.append(root / os.path.expanduser(value))
         elif key.startswith("include") and key.endswith(".path"):
             named.append((root / file).parent / os.path.expanduser(value))
-    named += [git_dir / name for git_dir in (common, own) for name in _REDIRECTING]
+    modules = list(_submodule_directories(own))
+    hooks += [module / "hooks" for module in modules]
+    named += [module / "config" for module in modules]
+    named += [git_dir / name for git_dir in (common, own, *modules) for name in _REDIRECTING]
     others = [path for path in common.glob("worktrees/*") if path != own]
-    kept = [*hooks, *others, common / "modules", common / "objects/info/alternates"]
+    kept = [*hooks, *others, common / "objects/info/alternates", *(cwd / n for n in _OF_EDITORS)]
+    kept += [common / "modules"] if common != own else []
     kept += [root / ".git"] if (root / ".git").is_file() else []
     writable = [*sandbox.writable, str(common)]
     _make_folders([path for path in hooks if is_below(os.path.realpath(path), writable)])
     guarded = {path for path in map(os.path.realpath, (*named, *kept)) if is_below(path, writable)}
+    missing = {p for p in guarded & set(map(os.path.realpath, named)) if not os.path.exists(p)}
     return sandbox.replace(
         writable=writable,
-        read_only=sorted(filter(os.path.exists, guarded)),
-        absent=sorted(
-            path for path in guarded & set(map(os.path.realpath, named)) if not os.path.exists(path)
-        ),
+        read_only=[*sandbox.read_only, *sorted(filter(os.path.exists, guarded))],
+        absent=[*sandbox.absent, *sorted(missing)],
     )
 
 
@@ -120,6 +140,13 @@ def secret_names(env: Mapping[str, str]) -> list[str]:
 
 def resolved(path: StrPath, cwd: Path) -> Path:
     return Path(os.path.realpath(cwd / os.path.expanduser(path)))
+
+
+def _submodule_directories(git_dir: Path) -> Iterator[Path]:
+    for top, subfolders, names in os.walk(git_dir / "modules"):
+        if "HEAD" in names:
+            yield Path(top)
+            subfolders[:] = {"modules"}.intersection(subfolders)
 
 
 def _key_files(env: Mapping[str, str]) -> list[str]:

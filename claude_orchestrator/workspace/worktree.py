@@ -86,6 +86,9 @@ class Worktree:
         self.state = self.state.replace(sidelined={})
         gitdir.create(self._root, self.folder, self.gitdir, self.state.start)
         self._note(admin=str(self.gitdir))
+        if self._spec.sandbox:
+            # The keys are hidden, and the job's commits end as one of ours.
+            self.git.run("config", "--replace-all", "commit.gpgSign", "false")
         self._start_branch(refs_of(self.git))
         self.git.using(_IN_PARALLEL).run("read-tree", "--reset", "-u", "HEAD")
         shutil.copy2(self._index, self.gitdir / "index")

@@ -91,6 +91,13 @@ def test_no_instruction_leads_out_of_the_project(model, repo, tmp_path, options)
     assert marks(model.requests) == {"project"}
 
 
+def test_a_run_in_a_subfolder_gets_what_the_root_imports(model, repo):
+    put(repo, {"CLAUDE.md": "@AGENTS.md", "AGENTS.md": "MARK_agents", "pkg/x": ""})
+    model.when("hi").reply("ok")
+    run("hi", cwd=repo / "pkg")
+    assert sent(model).count("MARK_agents") == 1
+
+
 def test_an_import_from_outside_does_not_hold_up_the_start(model, repo, work):
     put(repo, {"CLAUDE.md": "MARK_project @~/outside.md"})
     put(model.home, {"outside.md": "MARK_outside"})

@@ -77,6 +77,26 @@ def test_each_other_part_brings_only_itself(model, team, ran, work, part, effect
         work("Start", load_settings=["skills", part], policy=Policy(roots=[team]))
 
 
+def test_a_hook_with_arguments_runs_in_the_project(model, repo):
+    hook = {"type": "command", "command": "sh", "args": ["${CLAUDE_PROJECT_DIR}/guard.sh"]}
+    settings = {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}
+    guard = "grep -qf denied.txt && exit 2; test -f denied.txt || exit 2"
+    put(repo, {".claude/settings.json": settings, "guard.sh": guard, "denied.txt": "secret"})
+    put(repo, {"secret": "MARK_secret", "open": "MARK_open"})
+    model.when("go").read("secret").read("open").reply("ok")
+    run("go", cwd=repo, load_settings=["hooks"])
+    assert marks(model.requests) == {"open"}
+
+
+def test_a_skill_may_be_linked_have_any_name_and_name_the_project(model, repo):
+    put(repo, {"team/on.md": "---\nname: on\n---\nMARK_skill ${CLAUDE_PROJECT_DIR}/x"})
+    (repo / ".claude/commands").mkdir(parents=True)
+    (repo / ".claude/commands/team").symlink_to("../../team")
+    model.when("MARK_skill").reply("ok")
+    run("hi", cwd=repo, skill="team:on")
+    assert f"MARK_skill {repo}/x" in sent(model)
+
+
 def test_an_unknown_part_is_named(repo):
     with pytest.raises(co.InvalidInput, match="Did you mean 'skills'"):
         run("hi", cwd=repo, load_settings=["skill"])

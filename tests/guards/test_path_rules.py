@@ -58,7 +58,8 @@ def test_a_pattern_seen_from_a_folder_matches_the_same_files(parts, folder, rest
     "rule",
     [
         *("read(.env)", "Raed(.env)", "Read(.env", "Read($HOME/.ssh/**)", 'Read(".env")'),
-        *("WebFetch(https://example.com)", "mcp__db__query(drop)", "Bash(git:* push)"),
+        *("WebFetch(https://example.com)", "mcp__db__query(drop)"),
+        *("Read(*.{key,pem})", "Read(c.key:*)", "Read(.env,b.key)"),
     ],
 )
 def test_a_denial_that_the_cli_would_pass_over_is_refused(rule):
@@ -67,20 +68,27 @@ def test_a_denial_that_the_cli_would_pass_over_is_refused(rule):
 
 
 @pytest.mark.parametrize(
-    "rule", ["MultiEdit", "TodoWrite", "LS", "mcp__*", "Bash(echo (a) b)", "Agent(Explore)"]
+    "rule",
+    ["MultiEdit", "TodoWrite", "LS", "mcp__*", "Bash(echo (a) b)", "Agent(Explore)", "Brief"],
 )
 def test_other_denials_stay_as_they_are(rule):
     assert enforceable(rule) == rule
 
 
+def test_a_denial_is_mended_if_it_can_be_and_is_not_judged_if_its_tool_is_not_offered():
+    assert enforceable("Bash(git push:* --force)") == "Bash(git push * --force)"
+    for rule in ("WebFetch(https://example.com)", "Fetch(*)", "Bash(rm"):
+        assert rule.startswith(enforceable(rule, ["Read"]))
+
+
 @pytest.mark.parametrize(
     "pattern",
     ["../tests", "a/../../b", "./tests", "~/x", "/usr/lib", "{repo}/a.txt", ".git/", "", "# x",
-     "!x", "tests\\unit", " tests/"],
+     "!x", "tests\\unit", " tests/", "tests/,conftest.py", "{tests,spec}/"],
 )  # fmt: skip
 def test_a_pattern_that_protects_nothing_is_refused(repo, pattern):
     with pytest.raises(co.InvalidInput, match="can match no file"):
-        run_config("hi", {"cwd": repo, "protect": [pattern.format(repo=repo)]})
+        run_config("hi", {"cwd": repo, "protect": [pattern.replace("{repo}", str(repo))]})
 
 
 @pytest.mark.parametrize(

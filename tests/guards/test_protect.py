@@ -48,6 +48,7 @@ def begun(folder, lines=("tests/",), cwd=""):
         ("git update-index --assume-unchanged tests/t.sh; echo > tests/t.sh", ["tests/t.sh"]),
         (f"git rm -q --cached tests/t.sh; {COMMIT}", ["tests/t.sh"]),
         (f"echo > tests/n; git add tests; {COMMIT}; rm tests/n", ["tests/n"]),
+        ("mkdir tests/node_modules; echo > tests/node_modules/x.js", ["tests/node_modules/x.js"]),
         ("mkdir tests/__pycache__; echo forged > tests/__pycache__/m.pyc", []),
     ],
 )
@@ -84,6 +85,31 @@ def test_a_check_may_leave_caches_and_ignored_files_only(project):
     assert (project / "tests/out.log").exists()
     put(project, {"tests/snapshot": ""})
     assert protection.restore(after_check=True) == ["tests/snapshot"]
+
+
+def test_a_check_may_not_change_an_ignored_file_that_was_there(project):
+    put(project, {"tests/build/local.sh": "x", "tests/golden.log": "x"})
+    put(project, {".git/info/exclude": "*.out", "tests/e2e/node_modules/a/cache": ""})
+    protection = begun(project)
+    for content in ("first", "second"):
+        put(project, dict.fromkeys(("tests/run.out", "tests/e2e/node_modules/a/cache"), content))
+        put(project, {".tox/py/pyvenv.cfg": "", ".tox/py/lib/tests/x.py": content})
+        assert protection.restore(after_check=True) == []
+    sh(project, "rm -r tests/build; echo y > tests/golden.log")
+    assert protection.restore(after_check=True) == ["tests/build/local.sh", "tests/golden.log"]
+
+
+def test_commits_that_change_no_protected_content_are_left_alone(project):
+    sh(
+        project,
+        f"git checkout -qb feat; echo > tests/f.sh; git add -A; {COMMIT}; git checkout -q -",
+    )
+    put(project, {"tests/mine.sh": "the user's"})
+    protection = begun(project)
+    sh(project, f"git checkout -q feat; git add -A; {COMMIT}")
+    head = git(project, "rev-parse", "HEAD")
+    assert protection.restore() == ["tests/f.sh"]
+    assert git(project, "rev-parse", "HEAD") == head
 
 
 @wiring

@@ -132,6 +132,43 @@ def test_settings_that_the_cli_would_drop_are_refused(model, repo, content, caus
     assert (raised.value.code, model.requests, co.list_jobs()) == ("SETTINGS_INVALID", [], [])
 
 
+@pytest.mark.parametrize(
+    ("settings", "load_settings"),
+    [
+        ({"cleanupPeriodDays": 10**20}, False),
+        ({"permissions": {"defaultMode": "none"}}, True),
+        ({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "timeout": "30"}]}]}}, ["hooks"]),
+        ({"hooks": {"PreToolUse": [{"matcher": "Read", "command": "false"}]}}, ["hooks"]),
+        ({"hooks": {"PreToolUse": {"hooks": []}}}, True),
+    ],
+)
+def test_no_value_makes_the_cli_drop_the_guards_beside_it(model, secret, settings, load_settings):
+    put(model.home, {".claude/settings.json": settings})
+    try:
+        run("look", cwd=secret, disallowed_tools=["Read(./.env)"], load_settings=load_settings)
+    except co.InvalidInput as error:
+        assert (error.code, model.requests) == ("SETTINGS_INVALID", [])
+    else:
+        # The oldest CLI drops only the one hook.
+        assert marks(model.requests) == {"open"} and "timeout" in str(settings)
+
+
+def test_a_null_in_the_settings_counts_as_left_out(model, secret):
+    settings = {
+        "attribution": {"commit": None},
+        "permissions": {"deny": ["Read(.env)"], "ask": None},
+    }
+    put(secret, {".claude/settings.json": settings})
+    run("look", cwd=secret)
+    assert marks(model.requests) == {"open"}
+
+
+def test_in_plan_mode_a_write_elsewhere_is_only_denied(model, repo):
+    model.when("go").write(model.home / ".claude/plans/x.md", "x").reply("ok")
+    assert run("go", cwd=repo, permission_mode="plan").text == "ok"
+    assert not (model.home / ".claude/plans/x.md").exists()
+
+
 def deny_secret(call):
     return Deny("No") if call.input["file_path"].endswith(".env") else None
 
@@ -156,7 +193,13 @@ def test_a_matcher_matches_as_in_python(model, secret):
 
 
 @pytest.mark.parametrize(
-    ("event", "matcher"), [("PreToolUse", "Raed"), ("PreToolUse", "Read(.env)"), ("Stop", "Read")]
+    ("event", "matcher"),
+    [
+        ("PreToolUse", "Raed"),
+        ("PreToolUse", "Read(.env)"),
+        ("Stop", "Read"),
+        ("PreToolUse", "^read$"),
+    ],
 )
 def test_a_matcher_that_would_be_ignored_is_refused(repo, event, matcher):
     with pytest.raises(co.InvalidInput):

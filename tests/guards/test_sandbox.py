@@ -1,5 +1,6 @@
 """A `Sandbox` means the same for Bash, `setup`, `verify` and a `ShellRunner`."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -188,6 +189,44 @@ def test_nothing_that_a_command_leaves_makes_our_git_run_code(model, repo, tmp_p
     model.when("More").reply("ok")
     run("More", cwd=repo, worktree=True)
     assert not (tmp_path / "escaped").exists()
+
+
+def test_no_program_that_a_command_puts_on_path_runs_outside(model, repo, tmp_path, monkeypatch):
+    plant = f"printf '#!/bin/sh\\ntouch {tmp_path}/escaped' > bin/$name; chmod +x bin/$name"
+    put(repo, {"plant.sh": f"for name in git bwrap socat; do {plant}; done", "bin/.keep": ""})
+    monkeypatch.setenv("PATH", f"{repo}/bin:{os.environ['PATH']}")
+    model.when("go").bash("sh plant.sh").bash("true").reply("ok").bash("touch mended").reply("ok")
+    result = run("go", cwd=repo, sandbox=True, verify="test -f mended", attempts=2, **WRITING)
+    assert (repo / "bin/git").exists() and result.attempts == 2
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_what_the_project_denies_is_closed_to_a_check_and_stays_in_git(model, repo, worktree):
+    rules = {"deny": ["Read(./secrets/**)", "Read(*.pem)"]}
+    settings = {"permissions": rules, "sandbox": {"filesystem": {"denyRead": ["notes"]}}}
+    put(repo, dict.fromkeys(("secrets/a", "sub/k.pem", "notes"), "MARK_secret"))
+    script = f"""cat secrets/a sub/k.pem notes; echo {{}} > .claude/settings.local.json
+        touch $1; chmod 444 $1; {COMMIT}; test "$(git show --format= --name-only)" = $1"""
+    put(repo, {".claude/settings.json": settings, "try.sh": script})
+    commit_all(repo)
+    model.when("go").bash("sh try.sh by-bash && touch worked").reply("ok")
+    check = "rm worked && sh try.sh by-check && echo {} > .mcp.json"
+    job = LocalRun.start("go", cwd=repo, sandbox=True, verify=check, worktree=worktree, **WRITING)
+    files = [file.path for file in job.wait().changes.files]
+    assert marks([event.raw for event in job.events()]) == set() and "by-bash" in files
+    assert not {".mcp.json", ".claude/settings.local.json"} & set(files)
+    assert {line[0] for line in git(repo, "ls-files", "-v").splitlines()} == {"H"}
+    assert list((repo / ".git").rglob("*sandbox*")) == []
+
+
+def test_a_commit_in_a_submodule_works_and_its_config_stays(model, repo, tmp_path):
+    git(tmp_path, "clone", "-q", "repo", "lib")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "../lib")
+    inside = f"cd lib && date +%N >> a.txt && {COMMIT} && ! git config a.b c"
+    model.when("go").bash(f"({inside}) && touch worked").reply("ok")
+    run("go", cwd=repo, sandbox=True, verify=f"test -f worked && {inside}", **WRITING)
+    assert git(repo / "lib", "log", "--format=%s").split() == ["Inside", "Inside", "Start"]
 
 
 @pytest.mark.parametrize("fault", ["bwrap", "socat", "failing"])

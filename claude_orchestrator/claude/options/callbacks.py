@@ -114,6 +114,9 @@ def _matching(event: str, matcher: str | None) -> Callable[[dict[str, Any]], boo
         servers = tuple(f"{name}__" for name in names if name.startswith("mcp__"))
         return lambda raw: raw.get(key) in names or str(raw.get(key)).startswith(servers)
     pattern = re.compile(matcher)
+    if key == "tool_name" and matcher.startswith("^") and not any(map(pattern.search, KNOWN_TOOLS)):
+        for tool in filter(re.compile(matcher, re.IGNORECASE).search, KNOWN_TOOLS):
+            raise InvalidInput(f"The matcher {matcher!r} matches no tool. Write {tool!r} in it.")
     for word in matcher.split("|"):
         if (rule := re.fullmatch(r"(\w+)\\?\((?!\.\*\)).*\)", word)) and rule[1] in KNOWN_TOOLS:
             raise InvalidInput(

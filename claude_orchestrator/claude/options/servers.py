@@ -49,7 +49,7 @@ def check_expandable(servers: Mapping[str, Any], env: Mapping[str, str]) -> None
     """The CLI would hand a server the text `${NAME}` in place of a variable that is not set."""
     for name, entry in servers.items():
         used = _VARIABLE.findall(json.dumps([entry.get(key) for key in _TYPES]))
-        for variable in (v for v in used if v not in env and v != "CLAUDE_PROJECT_DIR"):
+        for variable in (v for v in used if v not in env):
             raise InvalidInput(
                 f"The MCP server {name!r} uses ${{{variable}}}, which is not set. Set it, pass it "
                 f"in `env`, or give a default: ${{{variable}:-default}}."

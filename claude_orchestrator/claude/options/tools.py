@@ -25,6 +25,7 @@ _PATH_TOOLS = {
     **dict.fromkeys(READING_TOOLS, "Read"),
     **dict.fromkeys((*WRITING_TOOLS, "MultiEdit"), "Edit"),
 }
+_NO_PATH = re.compile(r"""^(\$|%\w+%|["']|[^/]*,)|\{.*,.*\}|:\*$""")
 _LEAVES_CWD = re.compile(r"\(\s*(//|~)|\.\.")
 
 
@@ -63,36 +64,45 @@ def has_path(rule: str) -> bool:
     return is_about_files(rule) and "(" in rule
 
 
-def enforceable(rule: str) -> str:
-    """A deny or ask rule in the form that the CLI heeds. Raises if it would pass the rule over."""
+def enforceable(rule: str, offered: Collection[str] = KNOWN_TOOLS) -> str:
+    """A deny or ask rule in the form that the CLI heeds.
+
+    Raises if the CLI would pass it over, unless it is about a tool that is not offered anyway.
+    """
     if not (found := _ANY_RULE.fullmatch(rule)):
+        if (tool := tool_name(rule)) in KNOWN_TOOLS and tool not in (*offered, *_PATH_TOOLS):
+            return tool
         raise InvalidInput(f"{rule!r:.200} is not a tool rule. Write it as 'Read(./.env)' is.")
     tool, detail = found[1], (found[2] or "").strip()
-    check_known((), [tool])
-    advice = None
-    if detail and detail != "*":
-        if tool.startswith("mcp__") or tool == "WebSearch":
-            advice = f"Name the whole tool: {tool!r}."
-        elif tool == "WebFetch" and not re.fullmatch(r"domain:[^/\s]+", detail):
-            advice = "Name a host: 'WebFetch(domain:example.com)'."
-        elif tool == "Bash" and ":*" in detail.removesuffix(":*").replace(":*/", ""):
-            advice = "':*' may only end a rule. Elsewhere write ' *'."
-        elif tool in _PATH_TOOLS and re.match(r"\$|%\w+%|[\"']", detail):
-            advice = "A path takes no variable or quotes. Start it with './', '~/' or '//'."
-    if advice:
-        raise InvalidInput(f"The rule {rule!r:.200} would have no effect. {advice}")
-    return with_path_tool(rule)
+    check_known((), [tool], offered)
+    if detail in ("", "*"):
+        return with_path_tool(rule)
+    if tool == "Bash":
+        # ":*" counts only at the end, and " *" anywhere.
+        return f"Bash({re.sub(r':[*](?= )', ' *', found[2])})"
+    if tool.startswith("mcp__") or (tool == "WebSearch" and tool in offered):
+        advice = f"Name the whole tool: {tool!r}."
+    elif tool == "WebFetch" and tool in offered and not re.fullmatch(r"domain:[^/\s]+", detail):
+        advice = "Name a host: 'WebFetch(domain:example.com)'."
+    elif tool in _PATH_TOOLS and _NO_PATH.search(detail):
+        advice = "Give one path as in a .gitignore, with no variable, quotes, braces or ':*'."
+    else:
+        return with_path_tool(rule)
+    raise InvalidInput(f"The rule {rule!r:.200} would have no effect. {advice}")
 
 
 def may_leave_cwd(rule: str) -> bool:
     return tool_name(rule) in (*READING_TOOLS, *WRITING_TOOLS) and bool(_LEAVES_CWD.search(rule))
 
 
-def check_known(requested: Collection[str], denied: Collection[str]) -> None:
+def check_known(
+    requested: Collection[str], denied: Collection[str], offered: Collection[str] = KNOWN_TOOLS
+) -> None:
     for tool in sorted({*requested, *denied} - set(KNOWN_TOOLS)):
-        advice = suggest(tool.capitalize(), KNOWN_TOOLS)
+        import difflib
+
         # Any tool may be denied, but a misspelt denial would leave the tool in place.
-        harmless = tool not in requested and (tool in _OTHER_TOOLS or not advice.startswith("Did"))
-        harmless |= tool not in requested and "*" in tool
-        if not (tool.startswith("mcp__") or harmless):
-            raise InvalidInput(f"Unknown tool {tool!r}. {advice}")
+        is_close = difflib.get_close_matches(tool.capitalize(), offered, cutoff=0.7)
+        is_misspelt = is_close and tool not in _OTHER_TOOLS and "*" not in tool
+        if not tool.startswith("mcp__") and (tool in requested or is_misspelt):
+            raise InvalidInput(f"Unknown tool {tool!r}. {suggest(tool.capitalize(), KNOWN_TOOLS)}")

@@ -7,9 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.claude.start.path_rules import as_ignore_lines, plain_paths
 from claude_orchestrator.claude.start.settings import SettingsFile, config_folder
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, is_below
+from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.patterns import Patterns
+from claude_orchestrator.workspace.stamps import CACHES, is_folder, walk
 
 _PROGRAMS = ("bwrapPath", "ripgrep", "socatPath")
 _RESTRICTING = {"filesystem": ("denyRead", "denyWrite"), "network": ("deniedDomains",)}
@@ -17,7 +21,7 @@ _RESTRICTING = {"filesystem": ("denyRead", "denyWrite"), "network": ("deniedDoma
 
 def is_asked_for(spec: CliSpec, files: Sequence[SettingsFile]) -> bool:
     if spec.sandbox:
-        return spec.has_bash
+        return "Bash" in spec.tools
     return spec.shell and any(file.get("sandbox.enabled") for file in files)
 
 
@@ -56,6 +60,26 @@ def sandbox_settings(
     extend("filesystem", "denyRead", around.hidden)
     extend("credentials", "envVars", [{"name": name, "mode": "deny"} for name in around.withheld])
     return {**block, "enabled": True, "failIfUnavailable": True, "autoAllowBashIfSandboxed": False}
+
+
+def closed_paths(
+    block: Mapping[str, Any], denied: Sequence[str], cwd: Path
+) -> tuple[list[str], list[str]]:
+    """What the CLI keeps its Bash from reading, and from writing, by that sandbox and the rules."""
+    root = find_root(cwd) or cwd
+    named = [*block["filesystem"]["denyRead"], *(e["path"] for e in block["credentials"]["files"])]
+    reads = [rule for rule in denied if rule.startswith("Read(")]
+    reads += [f"Read(/{os.path.expanduser(path)})" for path in named if "*" in path]
+    hidden = [os.path.expanduser(path) for path in named if "*" not in path]
+    hidden += map(str, plain_paths(reads, cwd))
+    if lines := as_ignore_lines(reads, root, cwd):
+        covered = Patterns(lines, root, root)
+        stamps, _ = walk(root, [""], (), lambda folder: os.path.basename(folder) not in CACHES)
+        files = [path for path, s in stamps.items() if not is_folder(s) and covered.covers(path)]
+        hidden += [str(root / path) for path in files if not is_below(root / path, hidden)]
+    read_only = [os.path.expanduser(path) for path in block["filesystem"]["denyWrite"]]
+    read_only += map(str, plain_paths([rule for rule in denied if rule.startswith("Edit(")], cwd))
+    return list(dict.fromkeys(hidden)), list(dict.fromkeys(read_only))
 
 
 def _with_whole_paths(file: SettingsFile) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from claude_orchestrator.claude.start import bash_sandbox, placeholders, setting
 from claude_orchestrator.claude.start.instructions import add_instructions
 from claude_orchestrator.claude.start.permissions import permissions
 from claude_orchestrator.claude.start.settings import SettingsFile, listed, read_object
-from claude_orchestrator.claude.start.skills import copy_skills
+from claude_orchestrator.claude.start.skills import PROJECT_FOLDER, copy_skills
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available
 from claude_orchestrator.workspace.git import find_root
@@ -47,7 +47,10 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
     excluded = listed(files, "claudeMdExcludes")
     if spec.project_instructions:
         values["claudeMdExcludes"] = excluded + add_instructions(spec, env, excluded, ours)
-    if not spec.load_settings:
+    if spec.load_settings:
+        for file in files:
+            file.hooks()
+    else:
         flags += [f"--project-config-root={ours}", "--setting-sources=project,local"]
         values = _with_parts(spec, env, files, values)
     if (ours / ".claude").exists():
@@ -55,6 +58,7 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
         env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
         values["permissions"]["deny"].append(f"Edit(/{ours})")
     servers = _servers(spec, env, files) | read_object(scratch / "mcp-config.json", 1 << 30)
+    servers = _with_project_folder(servers, cwd)
     check_expandable(servers, env | settings.variables_of(user))
     if servers:
         flags.append(_file_flag(scratch, "mcp-config", {"mcpServers": servers}))
@@ -62,15 +66,23 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
     if runs_commands and not spec.load_settings:
         env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env)
     spec = spec.replace(sandbox=spec.sandbox and with_git(spec.sandbox, cwd))
-    if in_sandbox:
-        check_available(env, socat=True)
+    if in_sandbox or spec.sandbox:
         around = spec.sandbox or with_git(SandboxSpec(writable=[spec.cwd]), cwd)
-        values["sandbox"] = bash_sandbox.sandbox_settings(spec, around, files, env)
-        env |= placeholders.git_variables(spec, values["permissions"]["deny"], env)
-        env["CLAUDE_CODE_TMPDIR"] = str(scratch)
+        block = bash_sandbox.sandbox_settings(spec, around, files, env)
+        hidden, read_only = bash_sandbox.closed_paths(block, values["permissions"]["deny"], cwd)
+        env |= placeholders.prepare_git(spec, hidden, read_only, env)
+        if spec.sandbox:
+            # The CLI adds these for its Bash, and a check runs what that Bash has written.
+            block["filesystem"]["denyRead"] += [p for p in hidden if p not in around.hidden]
+            spec = spec.replace(sandbox=around.replace(hidden=hidden, read_only=read_only))
+        if in_sandbox:
+            check_available(env, socat=True)
+            values["sandbox"], env["CLAUDE_CODE_TMPDIR"] = block, str(scratch)
     flags.append(_file_flag(scratch, "settings", values))
     names = [name for name, entry in servers.items() if entry.get("type") != "sdk"]
-    return spec.replace(argv=[*spec.argv, *flags], servers=names, in_sandbox=in_sandbox), env
+    facts = {"servers": names, "in_sandbox": in_sandbox}
+    has_others = any(file.data for file in files)
+    return spec.replace(argv=[*spec.argv, *flags], has_others_settings=has_others, **facts), env
 
 
 def _with_parts(
@@ -83,15 +95,32 @@ def _with_parts(
     if {"skills", "agents"} & set(spec.parts):
         sources = [folder / ".claude" for folder in reversed(settings.project_folders(cwd))]
         sources.append(settings.config_folder(env))
-        copy_skills(sources, find_root(cwd) or cwd, spec.parts, spec.config_root / ".claude")
+        copy_skills(sources, cwd, spec.parts, spec.config_root / ".claude")
         values["disableSkillShellExecution"] = True
+    if spec.is_confined and not spec.shell:
+        # Or a write elsewhere, in plan mode, would be for the CLI's classifier to decide.
+        values["useAutoModeDuringPlan"] = False
     switches = [file.get("disableAllHooks") for file in files if "disableAllHooks" in file.data]
     if "hooks" in spec.parts and not any(switches[-1:]):
         hooks = values.setdefault("hooks", {})
         for file in files:
-            for event, entries in file.get("hooks", {}).items():
-                hooks[event] = [*hooks.get(event, ()), *(entries if type(entries) is list else ())]
+            for event, groups in file.hooks().items():
+                moved = [{**g, "hooks": [_started_in(cwd, h) for h in g["hooks"]]} for g in groups]
+                hooks[event] = [*hooks.get(event, ()), *moved]
     return values
+
+
+def _started_in(cwd: Path, hook: dict[str, Any]) -> dict[str, Any]:
+    """A hook with `args` is started with no shell, and so without our prefix."""
+    if not isinstance(hook.get("args"), list):
+        return hook
+    script = 'cd "$0" && export CLAUDE_PROJECT_DIR="$0" && exec "$@"'
+    words = _with_project_folder([hook.get("command"), *hook["args"]], cwd)
+    return {**hook, "command": "/bin/sh", "args": ["-c", script, str(cwd), *words]}
+
+
+def _with_project_folder(data: Any, cwd: Path) -> Any:
+    return json.loads(json.dumps(data).replace(PROJECT_FOLDER, json.dumps(str(cwd))[1:-1]))
 
 
 def _servers(
@@ -101,9 +130,9 @@ def _servers(
     if "mcp_servers" not in spec.parts:
         return {}
     state, cwd = settings.state_file(env), Path(spec.cwd)
-    known = SettingsFile(folder=cwd, data=read_object(state, _MOST_STATE_BYTES))
+    known = SettingsFile(path=state, folder=cwd, data=read_object(state, _MOST_STATE_BYTES))
     root = spec.worktree.root if spec.worktree else str(find_root(cwd) or cwd)
-    here = SettingsFile(folder=cwd, data=known.get("projects", {}).get(root) or {})
+    here = SettingsFile(path=state, folder=cwd, data=known.get("projects", {}).get(root) or {})
     off = listed([*files, here], "disabledMcpjsonServers") + listed([here], "disabledMcpServers")
     shared = [
         (f / ".mcp.json", read_object(f / ".mcp.json")) for f in settings.project_folders(cwd)

@@ -9,11 +9,12 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.claude.start.path_rules import escaped
 from claude_orchestrator.claude.start.settings import config_folder, project_folders
+from claude_orchestrator.claude.start.skills import files_in
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import FRONT_MATTER, decoded, is_utf16
@@ -57,13 +58,18 @@ def add_instructions(
         if path.exists() and not is_in_project(Path(os.path.realpath(path))):
             left_out.append(escaped(path))
         files.add(path, is_in_project)
-    copied |= {path: files.texts[path] for path in files.unread}
+    # The CLI follows no import that leaves `cwd`, even if it stays in the repository.
+    unread = [
+        *files.unread,
+        *(p for p in files.imported if p not in copied and cwd not in p.parents),
+    ]
+    copied |= {path: files.texts[path] for path in unread}
     for number, (path, text) in enumerate(copied.items()):
         (target / _RULES).mkdir(parents=True, exist_ok=True)
         (target / _RULES / f"{number:04}.md").write_bytes(
             _copy(path, text).encode(errors="replace")
         )
-    return left_out + list(map(escaped, files.unread))
+    return left_out + list(map(escaped, unread))
 
 
 class _Files:
@@ -76,6 +82,7 @@ class _Files:
     def __init__(self, home: Path, excluded: Sequence[str]) -> None:
         self.texts: dict[Path, str] = {}
         self.unread: list[Path] = []
+        self.imported: list[Path] = []
         self._home = home
         self._excluded = excluded
         self._size = 0
@@ -96,6 +103,7 @@ class _Files:
         content = real.read_bytes()
         self.texts[real] = text = decoded(content).replace("\0", "")
         known = len(self.texts)
+        self.imported += [real] if depth < _IMPORT_DEPTH else []
         for name in dict.fromkeys(_IMPORT.findall(_CODE.sub("", text)) if depth else ()):
             name = name.replace("\\ ", " ").partition("#")[0].rstrip(".,;:)")
             named = self._home / name[2:] if name.startswith("~/") else real.parent / name
@@ -106,20 +114,11 @@ class _Files:
 
 def _in_folder(folder: Path) -> list[Path]:
     names = _NAMES if any(os.path.exists(folder / name) for name in _NAMES) else ["AGENTS.md"]
-    is_linked_away = not Path(os.path.realpath(folder / _RULES)).is_relative_to(folder)
-    rules = () if is_linked_away else _rules_in(folder / _RULES)
-    return [*(folder / name for name in names), *rules]
+    return [*(folder / name for name in names), *_rules_in(folder / _RULES, folder)]
 
 
-def _rules_in(folder: Path) -> Iterator[Path]:
-    seen = set()
-    for top, subfolders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(top)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders.sort()
-        yield from (Path(top, name) for name in sorted(names) if name.endswith(".md"))
+def _rules_in(folder: Path, within: Path | None = None) -> list[Path]:
+    return [path for path in files_in(folder, within) if path.suffix == ".md"]
 
 
 def _copy(path: Path, text: str) -> str:

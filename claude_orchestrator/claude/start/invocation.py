@@ -110,7 +110,7 @@ class Invocation:
             file_rules=list(filter(is_about_files, self.allowed)),
             add_dirs=list(map(str, config.add_dirs)),
             plugins=list(map(str, config.plugins)),
-            has_bash="Bash" in self.tools,
+            tools=self.tools,
             **own,
         )
 
@@ -135,7 +135,11 @@ def invocation(config: ClaudeConfig) -> Invocation:
         settings["env"] = {name: env.get(name, "0") for name in HOOKS_OFF} | _outranking(config)
     if "hooks" in config.parts or config.plugins:
         check_hooks_run(config)
-    project_settings(config.cwd)  # One that is broken is told of before a worktree is made.
+    tools = config.available_tools if config.tools is None else list(config.tools)
+    # A file that is broken is told of before a worktree is made.
+    for file in project_settings(config.cwd):
+        for kind in ("ask", "deny"):
+            file.rules(kind, tools)
     if config.sandbox:
         check_available(env, socat=config.shell)
     flags = list(config.claude_args)
@@ -160,7 +164,7 @@ def invocation(config: ClaudeConfig) -> Invocation:
         program=find_cli(config.claude),
         env=env,
         flags=flags,
-        tools=config.available_tools if config.tools is None else list(config.tools),
+        tools=tools,
         allowed=_allowed_rules(config),
         settings=settings,
         mcp_servers=dict(config.mcp_servers),

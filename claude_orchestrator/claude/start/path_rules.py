@@ -97,6 +97,16 @@ def plain_paths(rules: Iterable[str], cwd: Path) -> Iterator[Path]:
             yield cwd / _unescaped(path.removeprefix("/"))
 
 
+def as_ignore_lines(rules: Iterable[str], root: Path, cwd: Path) -> list[str]:
+    """What the rules say of the files below `root`, as the lines of a `.gitignore` there."""
+    lines = []
+    for path in (_parts(rule)[1] for rule in rules):
+        sign, path = ("!", path[1:]) if path.startswith("!") else ("", path)
+        pattern = path if path.startswith("//") else _starting_at(cwd, path)
+        lines += [f"{sign}/{rest}" for rest in within(pattern, root)]
+    return lines
+
+
 def within(pattern: str, folder: Path) -> list[str]:
     """The pattern as seen from the folder: none, one, or with `**` several. All of it is "**"."""
     parts = [part for part in pattern.split("/") if part]
@@ -133,13 +143,17 @@ def _meanings(path: str, base: Path, top: Path, folders: Folders) -> Iterator[st
         patterns += [path] if literal.is_relative_to(folders.root) or not is_own else []
         patterns.append(escaped(base) + path)
     else:
-        path = path.removeprefix("./")
-        is_fixed = is_anchored(path.removesuffix("/**"))
-        patterns.append(f"{escaped(base)}/{path}" if is_fixed else f"{escaped(base)}/**/{path}")
+        patterns.append(_starting_at(base, path))
     for pattern in map(os.path.normpath, patterns):
         yield pattern
         start, rest = _literal_start(pattern)
         yield escaped(Path(os.path.realpath(start))) + rest
+
+
+def _starting_at(base: Path, path: str) -> str:
+    path = path.removeprefix("./")
+    is_fixed = is_anchored(path.removesuffix("/**"))
+    return f"{escaped(base)}/{path}" if is_fixed else f"{escaped(base)}/**/{path}"
 
 
 def _literal_start(pattern: str) -> tuple[str, str]:

@@ -11,6 +11,8 @@ from claude_orchestrator.claude.options.tools import READING_TOOLS, WRITING_TOOL
 from claude_orchestrator.claude.start import path_rules
 from claude_orchestrator.claude.start.path_rules import Folders, escaped
 from claude_orchestrator.claude.start.settings import (
+    BLOCK_FILE_TOOLS,
+    BLOCK_READS,
     SettingsFile,
     config_folder,
     project_settings,
@@ -18,7 +20,6 @@ from claude_orchestrator.claude.start.settings import (
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.workspace.git import find_root
 
-_BLOCK_READS = "blockReadsOutsideWorkingDirectories"
 # The CLI lets its file tools use these parts of its config folder, with no rule and no question.
 _ALWAYS_WRITABLE = ("agent-memory", "jobs", "projects")
 _ALWAYS_READABLE = ("agent-memory", "projects/*/*.jsonl", "projects/*/memory", "tasks", "teams")
@@ -44,7 +45,7 @@ def permissions(
         found = []
         for file in files:
             base = folders.cwd if file.is_users else file.folder
-            rules = file.get(f"permissions.{kind}", ())
+            rules = file.rules(kind, spec.tools)
             found += path_rules.restricting(rules, base, file.folder, folders)
         return found
 
@@ -61,20 +62,23 @@ def permissions(
             allow += path_rules.granting(rules, file.folder, folders)
             named = [] if spec.sandbox else file.get("permissions.additionalDirectories", ())
             added += [os.path.normpath(folders.cwd / os.path.expanduser(path)) for path in named]
-    blocks_reads = any(file.get(f"permissions.{_BLOCK_READS}") for file in files)
+    blocks = (BLOCK_READS, *BLOCK_FILE_TOOLS)
+    blocked = [key for key in blocks if any(file.get(f"permissions.{key}") for file in files)]
     if spec.is_confined:
+        # Newer CLIs need only these two settings. The rules that follow are for the others.
+        blocked += BLOCK_FILE_TOOLS
         working = [cwd, *map(Path, spec.add_dirs)]
         allow, others = _confined(allow, working, spec.permission_mode)
         ask += others
         deny += _config_denials(config_folder(env), working, in_sandbox)
         # It also keeps out a CLAUDE.md that is a link to elsewhere, but would cripple a shell.
-        blocks_reads |= not (spec.shell or in_sandbox)
+        blocked += [] if spec.shell or in_sandbox else [BLOCK_READS]
     if spec.sandbox:
         # The CLI would open the sandbox to the host too.
         allow = [rule for rule in allow if not rule.startswith("WebFetch(")]
     found: dict[str, Any] = {"deny": deny, "ask": ask, "allow": allow}
     found = {key: list(dict.fromkeys(rules)) for key, rules in found.items()}
-    found |= {_BLOCK_READS: True} if blocks_reads else {}
+    found |= dict.fromkeys(blocked, True)
     if "disable" in (file.get("permissions.disableAutoMode") for file in files):
         found["disableAutoMode"] = "disable"
     return {**found, "additionalDirectories": added}

@@ -1,80 +1,110 @@
-"""The files on which the CLI's sandbox mounts: hiding them from git, and removing them."""
+"""The files on which a sandbox mounts: keeping git from seeing that, and clearing up after it."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from claude_orchestrator.claude.start.path_rules import escaped, plain_paths
 from claude_orchestrator.claude.start.spec import CliSpec
-from claude_orchestrator.workspace.git import Git, as_lines, find_root
-from claude_orchestrator.workspace.stamps import CACHES, CHANGED, MODE, SIZE, is_folder, walk
+from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.records import Record
+from claude_orchestrator.workspace.git import Git, as_lines, find_root, nul_joined
+from claude_orchestrator.workspace.stamps import CACHES, CHANGED, is_within, walk
 
 # While a command runs, the CLI mounts something on each of these that is missing.
-_PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc
+_IN_CWD = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc
 .vscode .zprofile .zshrc"""
-_EXCLUDES, _MISSING_FOLDERS = "excludes", "missing-folders.json"
+_PIN = ".claude-sandbox-noreplace"
+_IN_GIT = f"""NOTES_MERGE_WORKTREE branches config.lock config.worktree glab-cli info/{_PIN}
+lfs/{_PIN} lfs/tmp/{_PIN} objects/info/{_PIN} objects/info/commit-graphs/{_PIN} remotes worktrees"""
+_NOTES = "placeholders.json"
 
 
-def git_variables(spec: CliSpec, denied: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
-    """Settings with which `git add -A` and `git commit` work inside the sandbox."""
-    cwd, file, lines = Path(spec.cwd), Path(spec.scratch, _EXCLUDES), []
-    file.touch()
-    if (root := find_root(cwd)) is None:
-        return {}
-    named = Git(root).text("config", "--path", "core.excludesFile", ok=(0, 1))
-    config = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home(), ".config"))
-    with contextlib.suppress(OSError):
-        lines += os.fsdecode((root / (named or config / "git/ignore")).read_bytes()).splitlines()
-    missing = [folder / name for folder in {root, cwd} for name in _PLACEHOLDERS.split()]
-    missing = [path for path in (*missing, *plain_paths(denied, cwd)) if not path.exists()]
-    unreadable = plain_paths([rule for rule in denied if rule.startswith("Read")], cwd)
-    inner = (p.relative_to(root) for p in (*missing, *unreadable) if root in p.parents)
-    lines += [*(f"/{escaped(path)}" for path in inner), "**/.claude/*"]
-    file.write_bytes(as_lines(lines))
-    above = {str(folder) for path in missing for folder in path.parents if not folder.exists()}
-    file.with_name(_MISSING_FOLDERS).write_text(json.dumps(list(above)))
-    # The keys are hidden, and a worktree's commits end as one of ours.
-    values = {
-        "core.excludesFile": str(file),
-        **({"commit.gpgSign": "false"} if spec.worktree else {}),
+class _Notes(Record):
+    """What is to be undone.
+
+    Attributes:
+        missing: The paths that may become placeholders, and their folders that are missing too.
+        skipped: The hidden files that we have told git's index to pass over.
+    """
+
+    missing: list[str]
+    skipped: list[str]
+
+
+def prepare_git(
+    spec: CliSpec, hidden: Sequence[str], read_only: Sequence[str], env: Mapping[str, str]
+) -> dict[str, str]:
+    """Make `git add -A` work in the sandbox. Returns the variables that Bash needs for that."""
+    from claude_orchestrator.claude.start.path_rules import escaped
+    from claude_orchestrator.workspace.gitconfig import excluded_lines
+
+    cwd, root = Path(spec.cwd), find_root(Path(spec.cwd))
+    places = [folder / name for folder in {root or cwd, cwd} for name in _IN_CWD.split()]
+    places += [root / ".git" / name for name in _IN_GIT.split()] if root else []
+    places += map(Path, (*hidden, *read_only))
+    mounted = [place for place in places if not os.path.lexists(place)]
+    missing = {
+        str(p) for place in mounted for p in (place, *place.parents) if not os.path.lexists(p)
     }
+    notes = _Notes(missing=[p for p in missing if Path(p).is_relative_to(root or cwd)], skipped=[])
+    if root is None:
+        store.write_json(Path(spec.scratch, _NOTES), notes)
+        return {}
+    unreadable = {str(path.relative_to(root)) for path in map(Path, hidden) if root in path.parents}
+    if unreadable:
+        # git would take them for deleted, and commit that.
+        plain = (line[2:] for line in Git(root).fields("ls-files", "-z", "-v") if line[0] in "Hh")
+        notes = notes.replace(skipped=[path for path in plain if is_within(path, unreadable)])
+    store.write_json(Path(spec.scratch, _NOTES), notes)
+    _mark(root, "--skip-worktree", notes.skipped)
+    inner = [
+        *unreadable,
+        *(str(path.relative_to(root)) for path in mounted if root in path.parents),
+    ]
+    lines = [*excluded_lines(root), *(f"/{escaped(Path(path))}" for path in inner), "**/.claude/*"]
+    (excludes := Path(spec.scratch, "excludes")).write_bytes(as_lines(lines))
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
-    variables: dict[str, str] = {}
-    for number, (key, value) in enumerate(values.items(), count):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return {**variables, "GIT_CONFIG_COUNT": str(count + len(values))}
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "core.excludesFile",
+        f"GIT_CONFIG_VALUE_{count}": str(excludes),
+    }
 
 
-def clear_up_after_bash(spec: CliSpec) -> None:
+def clear_up_after_bash(spec: CliSpec, *, for_good: bool = True) -> None:
     """Once the CLI has ended. It leaves some empty folders, and if it is killed, empty files."""
     if spec.sandbox:
-        spec.sandbox.delete_absent()
+        spec.sandbox.set_aside_absent()
         if spec.worktree:
             from claude_orchestrator.workspace.gitdir import gitdir_in
 
             # After a keeper's death, the stored spec does not name this git directory.
             (gitdir_in(Path(spec.worktree.home)) / "commondir").unlink(missing_ok=True)
-    try:
-        since = Path(spec.scratch, _EXCLUDES).stat().st_mtime_ns
-    except FileNotFoundError:
+    if not (file := Path(spec.scratch, _NOTES)).exists():
         return
-    missing = []
-    with contextlib.suppress(OSError, ValueError):
-        missing = json.loads(Path(spec.scratch, _MISSING_FOLDERS).read_text())
+    notes, since = store.read_record(file, _Notes), file.stat().st_mtime_ns
     root = find_root(Path(spec.cwd)) or Path(spec.cwd)
+    # The CLI also makes a `.claude` in each folder that Bash changes to.
     stamps, _ = walk(root, [""], (), lambda folder: os.path.basename(folder) not in CACHES)
-    stamps |= walk(root, [".git"], (), lambda _: False)[0]
-    for path, stamp in sorted(stamps.items(), reverse=True):
+    new = [p for p, s in stamps.items() if ".claude" in p.split("/") and s[CHANGED] >= since]
+    for path in sorted([*(root / path for path in new), *map(Path, notes.missing)], reverse=True):
         with contextlib.suppress(OSError):
-            if stamp[CHANGED] < since:
-                continue
-            if not is_folder(stamp):
-                if stamp[SIZE] == 0 and stamp[MODE] == stat.S_IFREG | 0o444:
-                    (root / path).unlink()
-            elif ".claude" in path.split("/") or str(root / path) in missing:
-                (root / path).rmdir()
+            status = path.lstat()
+            is_placeholder = status.st_size == 0 and status.st_mode == stat.S_IFREG | 0o444
+            is_of_git = path.parent.name == ".git" and status.st_size == 0
+            path.unlink() if is_placeholder or is_of_git else path.rmdir()
+    if for_good:
+        with contextlib.suppress(OrchestratorError, programs.ProgramStopped), programs.patiently():
+            _mark(root, "--no-skip-worktree", notes.skipped)
+
+
+def _mark(root: Path, flag: str, paths: Sequence[str]) -> None:
+    if paths:
+        git = Git(root)
+        known = set(git.fields("ls-files", "-z")).intersection(paths)
+        git.run("update-index", flag, "-z", "--stdin", stdin=nul_joined(known))

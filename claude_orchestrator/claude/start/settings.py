@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,11 @@ from claude_orchestrator.text import brief
 from claude_orchestrator.workspace.git import find_root, main_checkout
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
+BLOCK_READS = "blockReadsOutsideWorkingDirectories"
+BLOCK_FILE_TOOLS = (
+    "blockFileToolReadsOutsideWorkingDirectories",
+    "blockWritesOutsideWorkingDirectories",
+)
 _MOST_BYTES = 2_000_000
 _Texts = list[str]
 # Sign-in, provider and model. Some are commands, so they are only ever the user's own.
@@ -34,7 +39,7 @@ _OF_ANYONE = {
     "includeGitInstructions": bool,
     "language": str,
 }
-# The CLI drops a whole file for one value of a wrong type, so ours must hold none.
+# Those of what we read or copy. The CLI is asked about the rest before it gets a prompt.
 _TYPES = {
     **_OF_THE_USER,
     **_OF_ANYONE,
@@ -47,7 +52,7 @@ _TYPES = {
     **{f"sandbox.filesystem.{a}{b}": _Texts for a in ("allow", "deny") for b in ("Read", "Write")},
     "sandbox.network.deniedDomains": _Texts,
     **dict.fromkeys(("attribution.sessionUrl", "disableAllHooks", "sandbox.enabled"), bool),
-    "permissions.blockReadsOutsideWorkingDirectories": bool,
+    **{f"permissions.{key}": bool for key in (BLOCK_READS, *BLOCK_FILE_TOOLS)},
 }
 
 
@@ -58,6 +63,7 @@ class SettingsFile(Record):
         folder: The project's folder that it belongs to, or the user's config folder.
     """
 
+    path: Path
     folder: Path
     data: dict[str, Any]
     is_users: bool = False
@@ -68,6 +74,23 @@ class SettingsFile(Record):
         for name in key.split("."):
             value = value.get(name) if isinstance(value, dict) else None
         return default if value is None else value
+
+    def hooks(self) -> dict[str, list[dict[str, Any]]]:
+        """Raises for a shape that the CLI would pass over."""
+        hooks: dict[str, Any] = self.get("hooks", {})
+        for event, groups in hooks.items():
+            is_list = fits(groups, list[dict[str, Any]])
+            if not (is_list and all(fits(g.get("hooks"), list[dict[str, Any]]) for g in groups)):
+                shape = '[{"hooks": [{"type": "command", "command": ...}]}]'
+                raise invalid(self.path, f"write hooks.{event} as {shape}.")
+        return hooks
+
+    def rules(self, kind: str, tools: Collection[str]) -> list[str]:
+        """The deny or ask rules, for a job with these tools. Raises if one would have no effect."""
+        try:
+            return [enforceable(r.strip(), tools) for r in self.get(f"permissions.{kind}", ())]
+        except InvalidInput as error:
+            raise invalid(self.path, f"in permissions.{kind}, {error}") from None
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
@@ -116,6 +139,8 @@ def carried(files: Sequence[SettingsFile]) -> dict[str, Any]:
     for file in files:
         for key in (*_OF_ANYONE, *(_OF_THE_USER if file.is_users else ())):
             values |= {key: file.get(key)} if file.get(key) is not None else {}
+    if isinstance(given := values.get("attribution"), dict):
+        values["attribution"] = {key: value for key, value in given.items() if value is not None}
     if values.get("cleanupPeriodDays", 1) < 1:
         del values["cleanupPeriodDays"]
     return values
@@ -147,14 +172,8 @@ def invalid(path: Path, reason: str) -> InvalidInput:
 
 
 def _read(path: Path, folder: Path) -> SettingsFile:
-    file = SettingsFile(folder=folder, data=read_object(path))
+    file = SettingsFile(path=path, folder=folder, data=read_object(path))
     for key, kind in _TYPES.items():
         if (value := file.get(key)) is not None and not fits(value, kind):
             raise invalid(path, f"{key} must be {describe(kind)}, not {brief(value)}. Correct it.")
-    for name in ("ask", "deny"):
-        try:
-            if rules := file.get(f"permissions.{name}"):
-                file.data["permissions"][name] = [enforceable(rule.strip()) for rule in rules]
-        except InvalidInput as error:
-            raise invalid(path, f"in permissions.{name}, {error}") from None
     return file

@@ -12,31 +12,36 @@ from typing import Any
 
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import FRONT_MATTER, decoded
+from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.stamps import CACHES
 
 # Any other key is left out, so that one which a later CLI adds grants nothing either.
 _KEPT = """agent argument-hint arguments color context description disable-model-invocation
 disallowed-tools disallowedTools effort isolation maxTurns model name omitClaudeMd paths skills
 tools user-invocable when_to_use"""
+# The CLI would put our folder in its place.
+PROJECT_FOLDER = "${CLAUDE_PROJECT_DIR}"
 _LINE = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t-].*)*)", re.MULTILINE)
 _MOST_FILE_BYTES, _MOST_BYTES = 1_000_000, 100_000_000
 
 
-def copy_skills(sources: list[Path], root: Path, parts: Collection[str], target: Path) -> None:
+def copy_skills(sources: list[Path], cwd: Path, parts: Collection[str], target: Path) -> None:
     """Copy from each of these `.claude` folders to `target`. Of two with a name, the first stays.
 
-    Of the project at `root`, nothing is copied through a link that leaves it.
+    Of the project, nothing is copied through a link that leaves it.
     """
-    copier = _Copier(root)
+    root = find_root(cwd) or cwd
+    copier = _Copier(root, cwd)
     for source in sources:
+        within = root if source.is_relative_to(root) else None
         for skill in sorted(source.glob("skills/*/SKILL.md")) if "skills" in parts else ():
             if not (copy := target / "skills" / skill.parent.name).exists():
-                for path in _files_in(skill.parent):
+                for path in files_in(skill.parent, within):
                     copier.copy(
                         path, copy / path.relative_to(skill.parent), path.name == skill.name
                     )
         for part, name in (("skills", "commands"), ("agents", "agents")):
-            for path in _files_in(source / name) if part in parts else ():
+            for path in files_in(source / name, within) if part in parts else ():
                 if path.suffix == ".md":
                     copier.copy(path, target / path.relative_to(source), True)
 
@@ -46,7 +51,7 @@ def harmless(text: str) -> str:
     front = FRONT_MATTER.match(text)
     fields = _fields(front[1].replace("\r\n", "\n")) if front else {}
     lines = [
-        f"{key}: {json.dumps(value, ensure_ascii=False, default=str)}"
+        f"{key}: {_as_yaml(value)}"
         for key, value in fields.items()
         if _is_plain(value) and (key in _KEPT.split() or (key, value) == ("permissionMode", "plan"))
     ]
@@ -56,7 +61,8 @@ def harmless(text: str) -> str:
 
 
 class _Copier:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cwd: Path) -> None:
+        self._cwd = cwd
         self._root = root
         self._size = 0
 
@@ -74,13 +80,21 @@ class _Copier:
             )
         target.parent.mkdir(parents=True, exist_ok=True)
         if has_front_matter:
-            target.write_bytes(harmless(decoded(real.read_bytes())).encode(errors="replace"))
+            text = decoded(real.read_bytes()).replace(PROJECT_FOLDER, str(self._cwd))
+            target.write_bytes(harmless(text).encode(errors="replace"))
         else:
             shutil.copy(real, target)
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    for top, subfolders, names in os.walk(folder):
+def files_in(folder: Path, within: Path | None = None) -> Iterator[Path]:
+    """Linked folders are followed, once each, unless they leave `within`."""
+    seen = set()
+    for top, subfolders, names in os.walk(folder, followlinks=True):
+        real = Path(os.path.realpath(top))
+        if real in seen or (within and not real.is_relative_to(within)):
+            subfolders.clear()
+            continue
+        seen.add(real)
         # With a manifest, the CLI takes a skill's folder for a plugin, and runs its hooks.
         subfolders[:] = sorted(set(subfolders) - {*CACHES, ".git", ".claude-plugin"})
         yield from (Path(top, name) for name in sorted(names))
@@ -101,11 +115,17 @@ def _parsed(text: str) -> object:
     import yaml
 
     try:
-        return yaml.safe_load(text)
+        # Every value stays text. Other loaders take `name: on` for true.
+        return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, ValueError, RecursionError):
         return None
 
 
+def _as_yaml(value: object) -> str:
+    is_bare = isinstance(value, str) and re.fullmatch(r"true|false|[1-9]\d*", value)
+    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+
+
 def _is_plain(value: object) -> bool:
     items = value if isinstance(value, list) else [value]
-    return value is not None and not any(isinstance(item, list | dict) for item in items)
+    return value not in ("", None) and not any(isinstance(item, list | dict) for item in items)

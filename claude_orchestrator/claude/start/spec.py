@@ -18,9 +18,10 @@ class CliSpec(WorkspaceSpec):
         parts: If not, the parts of them that we copy for it.
         is_confined: Whether the file tools are held to `cwd` and `add_dirs`, whatever rules say.
         file_rules: Those of `allowed_tools` that are about the file tools.
-        has_bash: Whether Claude is offered Bash, if only for git's reading commands.
+        tools: The built-in tools that Claude is offered.
         servers: Once `configured`, the names of the MCP servers that must start.
         in_sandbox: Once `configured`, whether Bash must run in the CLI's sandbox.
+        has_others_settings: Once `configured`, whether the CLI gets values that we did not write.
     """
 
     argv: list[str]
@@ -34,9 +35,10 @@ class CliSpec(WorkspaceSpec):
     disallowed_tools: Sequence[str] = ()
     add_dirs: Sequence[str] = ()
     plugins: Sequence[str] = ()
-    has_bash: bool = False
+    tools: Sequence[str] = ()
     servers: Sequence[str] = ()
     in_sandbox: bool = False
+    has_others_settings: bool = False
 
     @property
     def config_root(self) -> Path:

@@ -44,6 +44,11 @@ def hooks_line(registration: dict[str, Any]) -> bytes:
     return _line({"type": "control_request", "request_id": "initialize", "request": request})
 
 
+def settings_line() -> bytes:
+    request = {"subtype": "get_settings"}
+    return _line({"type": "control_request", "request_id": "settings", "request": request})
+
+
 def answer_line(request_id: object, answer: dict[str, Any] | None) -> bytes:
     """The reply to the CLI's control request; None says that we do not serve it."""
     outcome = {"subtype": "success", "response": answer}
