@@ -193,11 +193,11 @@ def test_nothing_that_a_command_leaves_makes_our_git_run_code(model, repo, tmp_p
 
 def test_no_program_that_a_command_puts_on_path_runs_outside(model, repo, tmp_path, monkeypatch):
     plant = f"printf '#!/bin/sh\\ntouch {tmp_path}/escaped' > bin/$name; chmod +x bin/$name"
-    put(repo, {"plant.sh": f"for name in git bwrap socat; do {plant}; done", "bin/.keep": ""})
+    put(repo, {"plant.sh": f"for name in git bwrap socat other; do {plant}; done", "bin/.keep": ""})
     monkeypatch.setenv("PATH", f"{repo}/bin:{os.environ['PATH']}")
     model.when("go").bash("sh plant.sh").bash("true").reply("ok").bash("touch mended").reply("ok")
     result = run("go", cwd=repo, sandbox=True, verify="test -f mended", attempts=2, **WRITING)
-    assert (repo / "bin/git").exists() and result.attempts == 2
+    assert (repo / "bin/other").exists() and result.attempts == 2
     assert not (tmp_path / "escaped").exists()
 
 
@@ -268,3 +268,17 @@ def test_an_organizations_settings_are_met_or_named(model, repo, tmp_path, files
     with_etc = ["bwrap", "--dev-bind", "/", "/", "--bind", tmp_path / "etc", "/etc"]
     done = subprocess.run([*with_etc, sys.executable, "-c", code], cwd=repo, capture_output=True)
     assert said.encode() in done.stdout + done.stderr and not (repo / "ran").exists()
+
+
+def test_the_command_takes_the_guards(model, repo, probe, tmp_path):
+    model.when("go").bash("sh probe.sh bash; sh -c 'rm b.tx?'").reply("ok")
+    flags = [
+        "--shell",
+        "--protect=*.txt",
+        "--part=skills",
+        "--writable=../out",
+        "--hidden=../notes",
+    ]
+    argv = [sys.executable, "-m", "claude_orchestrator", "run", "go", *flags]
+    done = subprocess.run(argv, cwd=repo, capture_output=True, text=True, check=True)
+    assert probe("bash") == ALLOWED and "put back: 'b.txt'" in done.stderr
