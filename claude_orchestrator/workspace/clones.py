@@ -118,7 +118,7 @@ class Clone:
 
     def _remove_stale_locks(self) -> None:
         """We hold the clone's lock, so these were left by a git that was killed."""
-        for pattern in ("*.lock", "refs/**/*.lock"):
+        for pattern in ("*.lock", "packed-refs.new", "logs/**/*.lock", "refs/**/*.lock"):
             for path in (self.path / ".git").glob(pattern):
                 path.unlink(missing_ok=True)
 

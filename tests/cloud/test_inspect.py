@@ -159,6 +159,7 @@ def test_a_spoilt_clone_is_reset_and_runs_no_hooks(cloud, session, repo, tmp_pat
     hook.chmod(0o755)
     (session.cwd / "stray").touch()
     (session.cwd / ".git/index.lock").touch()
+    (session.cwd / ".git/packed-refs.new").touch()
     before = files_of(repo, skip=())
     monkeypatch.setenv("GIT_DIR", str(repo / ".git"))
     assert session.inspect().branch == branch
