@@ -21,7 +21,7 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.system
 
 EDITING = {"worktree": True, "permission_mode": "acceptEdits"}
 
