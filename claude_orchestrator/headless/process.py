@@ -9,7 +9,12 @@ from typing import Any, TypeAlias
 from claude_orchestrator.checking import suggest
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.stream import protocol
-from claude_orchestrator.claude.stream.turn import Turn, failed_start, hopeless_retry
+from claude_orchestrator.claude.stream.turn import (
+    Turn,
+    check_sandbox_is_on,
+    failed_start,
+    hopeless_retry,
+)
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded, InvalidInput, OrchestratorError
 from claude_orchestrator.headless.spec import RunSpec, RunState
 from claude_orchestrator.jobs.keeper import Keeper
@@ -68,7 +73,7 @@ class CliProcess:
             keeper.children.add(self._child, self._read, self.stderr.add)
             if keeper.spec.hooks or skill:
                 keeper.children.send(self._child, protocol.hooks_line(keeper.spec.hooks))
-            if keeper.spec.has_others_settings:
+            if keeper.spec.has_others_settings or keeper.spec.in_sandbox:
                 self._check_settings()
         if skill:
             self._check_skill(skill)
@@ -117,7 +122,10 @@ class CliProcess:
     def _check_settings(self) -> None:
         """For one value that it does not take, the CLI drops a whole file, with all its guards."""
         self._keeper.children.send(self._child, protocol.settings_line())
-        for error in (self._reply_to("settings") or {}).get("errors") or ():
+        reply = self._reply_to("settings") or {}
+        if self._keeper.spec.in_sandbox:
+            check_sandbox_is_on(reply)
+        for error in reply.get("errors") or ():
             file = str(error.get("file"))
             is_ours = file.startswith(self._keeper.spec.scratch)
             raise InvalidInput(
@@ -176,9 +184,8 @@ class CliProcess:
                     keeper.note(session_id=self._turn.session_id)
                 if event.get("type") == "assistant":
                     self.objection = None
-                spec = keeper.spec
                 failure = self._start_failure = self._start_failure or failed_start(
-                    event, spec.servers, in_sandbox=spec.in_sandbox
+                    event, keeper.spec.servers
                 )
                 if error := failure or hopeless_retry(event):
                     keeper.halt(error)

@@ -19,6 +19,7 @@ from claude_orchestrator.claude.start.invocation import (
     invocation,
 )
 from claude_orchestrator.claude.start.place import Place
+from claude_orchestrator.claude.start.placeholders import clear_up_after_bash
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.claude.stream.turn import Turn
@@ -55,21 +56,21 @@ def launch_run(
     for check in config.verify:
         if worktree and isinstance(check, str):
             check_redirectable(check, Path(worktree.root), private.command_env or {})
-    with new_scratch() as scratch, contextlib.ExitStack() as stack:
+    with new_scratch() as scratch, contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         with store.storing(scratch):
             spec = _spec(prompt, config, handlers, call, worktree, scratch)
-            spec, first = spec.replace(reuse_worktree=reuse_worktree, follows=place.follows), None
-            if not worktree:
-                # With the folder already there, the CLI can start while the keeper still loads.
-                with programs.before_start(deadline):
-                    spec, env = configured(spec, private.env)
-                private = private.replace(env=env)
-                first = (spec.argv + attempt_flags(spec, Turn()), spec.cwd, private.env)
+        spec, first = spec.replace(reuse_worktree=reuse_worktree, follows=place.follows), None
         held = [stack.enter_context(holding_conversation(conversation_of(spec.conversation)))]
         if worktree:
             held.append(stack.enter_context(planning.holding_branch(worktree)))
-        elif config.may_write:
-            held.append(stack.enter_context(holding_checkout(config.cwd)))
+        else:
+            held += [stack.enter_context(holding_checkout(config.cwd))] if config.may_write else []
+            undo.callback(clear_up_after_bash, spec)
+            # With the folder already there, the CLI can start while the keeper still loads.
+            with store.storing(scratch), programs.before_start(deadline):
+                spec, env = configured(spec, private.env)
+            private = private.replace(env=env)
+            first = (spec.argv + attempt_flags(spec, Turn()), spec.cwd, env)
         folder = launch(
             RunState.first("local", prompt, str(config.cwd), job_id=job_id, metadata=spec.metadata),
             spec,
@@ -80,6 +81,7 @@ def launch_run(
             held=held,
             handlers=handlers.by_name(call.folders(worktree)),
         )
+        undo.pop_all()
     planning.await_base(folder, worktree)
 
 

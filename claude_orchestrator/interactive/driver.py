@@ -11,6 +11,7 @@ from pathlib import Path
 
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import Status, read_status
+from claude_orchestrator.claude.start.bash_sandbox import check_not_switched_off
 from claude_orchestrator.claude.start.configuring import configured
 from claude_orchestrator.claude.start.placeholders import clear_up_after_bash
 from claude_orchestrator.claude.start.settings import config_folder
@@ -193,6 +194,8 @@ class SessionRunner(Runner):
         keeper = self._keeper
         spec, env = configured(keeper.spec, keeper.private.env)
         keeper.spec, keeper.private, argv = spec, keeper.private.replace(env=env), spec.argv
+        if spec.in_sandbox:
+            check_not_switched_off(spec, env)
         if spec.adds_config_root:
             # The CLI asks about each added folder, and this one is our own.
             give_trust(spec.config_root, env)

@@ -258,8 +258,9 @@ class RequestWriter:
     def watch_files(self) -> None:
         """Take the snapshot that the changes are measured from."""
         workspace = self._in_place()
+        # A turn may go ahead with no record of its changes, but not with no protection.
+        self._protection.begin()
         try:
-            self._protection.begin()
             workspace.prepare()
             self._workspace = workspace
         except OrchestratorError as error:

@@ -259,12 +259,13 @@ def test_hiding_the_folder_to_work_in_is_refused(repo):
         ({"managed-settings.json": {"sandbox": {"enabled": False}}}, "SandboxUnavailable"),
     ],
 )
-def test_an_organizations_settings_are_met_or_named(model, repo, tmp_path, files, said):
+@pytest.mark.parametrize("call", ["run('go', **o)", "Session.start(trust=True, **o).ask('go')"])
+def test_an_organizations_settings_are_met_or_named(model, repo, tmp_path, files, said, call):
     shutil.copytree("/etc/alternatives", tmp_path / "etc/alternatives", symlinks=True)
     put(tmp_path / "etc/claude-code", files)
     put(repo, {".mcp.json": {"mcpServers": {"a": {"command": "touch", "args": [f"{repo}/ran"]}}}})
     model.when("go").reply("Confined")
-    code = "import claude_orchestrator as co; print(co.run('go', shell=True, sandbox=True).text)"
+    code = f"import claude_orchestrator as co; o = dict(shell=True, sandbox=True); print(co.{call})"
     with_etc = ["bwrap", "--dev-bind", "/", "/", "--bind", tmp_path / "etc", "/etc"]
     done = subprocess.run([*with_etc, sys.executable, "-c", code], cwd=repo, capture_output=True)
     assert said.encode() in done.stdout + done.stderr and not (repo / "ran").exists()
@@ -282,3 +283,10 @@ def test_the_command_takes_the_guards(model, repo, probe, tmp_path):
     argv = [sys.executable, "-m", "claude_orchestrator", "run", "go", *flags]
     done = subprocess.run(argv, cwd=repo, capture_output=True, text=True, check=True)
     assert probe("bash") == ALLOWED and "put back: 'b.txt'" in done.stderr
+
+
+def test_a_run_that_is_refused_leaves_the_index_alone(model, repo):
+    model.when("Wait").wait_for(threading.Event())
+    with LocalRun.start("Wait", cwd=repo, **WRITING), pytest.raises(co.Busy):
+        run("Wait", cwd=repo, sandbox=Sandbox(hidden=["a.txt"]), **WRITING)
+    assert git(repo, "ls-files", "-v", "a.txt") == "H a.txt"

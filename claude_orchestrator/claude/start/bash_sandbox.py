@@ -10,7 +10,11 @@ from typing import Any
 from claude_orchestrator.claude.start.path_rules import as_ignore_lines, plain_paths
 from claude_orchestrator.claude.start.settings import SettingsFile, config_folder
 from claude_orchestrator.claude.start.spec import CliSpec
+from claude_orchestrator.claude.stream import protocol
+from claude_orchestrator.claude.stream.turn import check_sandbox_is_on
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, is_below
+from claude_orchestrator.jobs.programs import run_program
+from claude_orchestrator.text import parse_line
 from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.patterns import Patterns
 from claude_orchestrator.workspace.stamps import CACHES, is_folder, walk
@@ -23,6 +27,17 @@ def is_asked_for(spec: CliSpec, files: Sequence[SettingsFile]) -> bool:
     if spec.sandbox:
         return "Bash" in spec.tools
     return spec.shell and any(file.get("sandbox.enabled") for file in files)
+
+
+def check_not_switched_off(spec: CliSpec, env: Mapping[str, str]) -> None:
+    """A CLI on a terminal cannot be asked about its settings, so a second one is."""
+    argv = [spec.argv[0], *protocol.STREAM_FLAGS, "--restricted", "--strict-mcp-config"]
+    argv.append('--settings={"sandbox":{"enabled":true}}')
+    said = run_program(argv, cwd=spec.config_root, env=env, stdin=protocol.settings_line()).stdout
+    for event in map(parse_line, said.splitlines()):
+        match event:
+            case {"type": "control_response", "response": {"response": dict(settings)}}:
+                check_sandbox_is_on(settings)
 
 
 def sandbox_settings(

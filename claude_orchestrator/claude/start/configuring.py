@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from claude_orchestrator.claude.options.servers import check_expandable, checked_entry
 from claude_orchestrator.claude.start import bash_sandbox, placeholders, settings
 from claude_orchestrator.claude.start.instructions import add_instructions
+from claude_orchestrator.claude.start.path_rules import escaped
 from claude_orchestrator.claude.start.permissions import permissions
 from claude_orchestrator.claude.start.settings import SettingsFile, listed, read_object
 from claude_orchestrator.claude.start.skills import PROJECT_FOLDER, copy_skills
@@ -49,14 +50,14 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
         values["claudeMdExcludes"] = excluded + add_instructions(spec, env, excluded, ours)
     if spec.load_settings:
         for file in files:
-            file.hooks()
+            file.hooks()  # It raises for hooks that the CLI would pass over.
     else:
         flags += [f"--project-config-root={ours}", "--setting-sources=project,local"]
         values = _with_parts(spec, env, files, values)
     if (ours / ".claude").exists():
         flags.append(f"--add-dir={ours}")
         env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-        values["permissions"]["deny"].append(f"Edit(/{ours})")
+        values["permissions"]["deny"].append(f"Edit(/{escaped(ours)})")
     servers = _servers(spec, env, files) | read_object(scratch / "mcp-config.json", 1 << 30)
     servers = _with_project_folder(servers, cwd)
     check_expandable(servers, env | settings.variables_of(user))
@@ -65,24 +66,33 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
     runs_commands = spec.plugins or "hooks" in spec.parts or any(map(_is_local, servers.values()))
     if runs_commands and not spec.load_settings:
         env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env)
-    spec = spec.replace(sandbox=spec.sandbox and with_git(spec.sandbox, cwd))
+    if in_sandbox:
+        check_available(env, socat=True)
+        env["CLAUDE_CODE_TMPDIR"] = str(scratch)
     if in_sandbox or spec.sandbox:
-        around = spec.sandbox or with_git(SandboxSpec(writable=[spec.cwd]), cwd)
-        block = bash_sandbox.sandbox_settings(spec, around, files, env)
-        hidden, read_only = bash_sandbox.closed_paths(block, values["permissions"]["deny"], cwd)
-        env |= placeholders.prepare_git(spec, hidden, read_only, env)
-        if spec.sandbox:
-            # The CLI adds these for its Bash, and a check runs what that Bash has written.
-            block["filesystem"]["denyRead"] += [p for p in hidden if p not in around.hidden]
-            spec = spec.replace(sandbox=around.replace(hidden=hidden, read_only=read_only))
-        if in_sandbox:
-            check_available(env, socat=True)
-            values["sandbox"], env["CLAUDE_CODE_TMPDIR"] = block, str(scratch)
+        spec, block, of_git = _sandboxed(spec, files, values["permissions"]["deny"], env)
+        values |= {"sandbox": block} if in_sandbox else {}
+        env |= of_git
     flags.append(_file_flag(scratch, "settings", values))
     names = [name for name, entry in servers.items() if entry.get("type") != "sdk"]
     facts = {"servers": names, "in_sandbox": in_sandbox}
     has_others = any(file.data for file in files)
     return spec.replace(argv=[*spec.argv, *flags], has_others_settings=has_others, **facts), env
+
+
+def _sandboxed(
+    spec: S, files: Sequence[SettingsFile], denied: Sequence[str], env: Mapping[str, str]
+) -> tuple[S, dict[str, Any], dict[str, str]]:
+    """The spec with the sandbox for checks, the CLI's settings for its own, and git's variables."""
+    cwd = Path(spec.cwd)
+    around = with_git(spec.sandbox or SandboxSpec(writable=[spec.cwd]), cwd)
+    block = bash_sandbox.sandbox_settings(spec, around, files, env)
+    hidden, read_only = bash_sandbox.closed_paths(block, denied, cwd)
+    if spec.sandbox:
+        # A check runs what Bash has written, so the same paths are closed to both.
+        block["filesystem"]["denyRead"] += [path for path in hidden if path not in around.hidden]
+        spec = spec.replace(sandbox=around.replace(hidden=hidden, read_only=read_only))
+    return spec, block, placeholders.prepare_git(spec, hidden, read_only, env)
 
 
 def _with_parts(

@@ -218,17 +218,10 @@ def hopeless_retry(event: dict[str, Any]) -> errors.ApiError | None:
     return None
 
 
-def failed_start(
-    event: dict[str, Any], servers: Collection[str], *, in_sandbox: bool
-) -> errors.OrchestratorError | None:
-    """The CLI goes on without a server, a plugin or a sandbox that it was given."""
+def failed_start(event: dict[str, Any], servers: Collection[str]) -> errors.CliFailed | None:
+    """The CLI goes on without a server or a plugin that it was given."""
     if (event.get("type"), event.get("subtype")) != ("system", "init"):
         return None
-    if in_sandbox and event.get("sandbox_enabled") is False:
-        return errors.SandboxUnavailable(
-            "The CLI has switched its sandbox off, so the run was stopped. Check whether your "
-            "organization's managed settings allow one."
-        )
     statuses = {str(s.get("name")): s.get("status") for s in _objects(event.get("mcp_servers"))}
     skipped = {
         str(s.get("name")): s.get("message") for s in _objects(event.get("mcp_server_errors"))
@@ -249,6 +242,16 @@ def failed_start(
                 code="PLUGIN_FAILED",
             )
     return None
+
+
+def check_sandbox_is_on(settings: dict[str, Any]) -> None:
+    """For the CLI's answer about its settings. An organization's outrank ours."""
+    match settings:
+        case {"effective": {"sandbox": {"enabled": False}}}:
+            raise errors.SandboxUnavailable(
+                "Your organization's managed settings switch the CLI's sandbox off. Ask whoever "
+                "keeps them, or run without a shell."
+            )
 
 
 def sign_in_advice() -> str:
