@@ -169,6 +169,11 @@ def existing_folder(name: str, path: StrPath | None) -> Path:
     raise InvalidInput(f"{name} {str(folder)!r} is not a folder. Create it, or name another.")
 
 
+def is_below(path: StrPath, folders: abc.Iterable[StrPath]) -> bool:
+    """Whether the path is one of the folders, or lies in one. No link is resolved."""
+    return any(map(Path(path).is_relative_to, folders))
+
+
 def suggest(word: str, known: abc.Iterable[str]) -> str:
     """The sentence that follows "Unknown x"."""
     import difflib

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.checking import StrPath, check_type, existing_folder
+from claude_orchestrator.checking import StrPath, check_type, existing_folder, is_below
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 
@@ -76,8 +76,7 @@ class Policy:
 
     def covers(self, path: StrPath) -> bool:
         """Tell whether the path, with its links resolved, lies in one of the roots."""
-        resolved = Path(os.path.realpath(os.path.expanduser(path)))
-        return any(resolved.is_relative_to(root) for root in self.roots)
+        return is_below(os.path.realpath(os.path.expanduser(path)), self.roots)
 
     def check_folder(self, path: StrPath) -> None:
         """Raise PolicyRefused unless local work may use this folder."""
@@ -108,7 +107,7 @@ class Policy:
         if not (forced and isinstance(asked, Sandbox)):
             return forced or chosen_sandbox("sandbox", asked or False)
         allowed = [_spelt_out(path) for path in forced.writable]
-        wider = [p for p in asked.writable if not any(map(_spelt_out(p).is_relative_to, allowed))]
+        wider = [p for p in asked.writable if not is_below(_spelt_out(p), allowed)]
         for entry in (*wider, *(name for name in asked.domains if name not in forced.domains)):
             raise PolicyRefused(
                 f"The policy's sandbox does not open {entry!r}. Leave it out of `sandbox`, or add "

@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from claude_orchestrator.checking import is_below
 from claude_orchestrator.errors import SandboxUnavailable
 from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.records import Record
@@ -101,11 +102,6 @@ def check_available(env: Mapping[str, str], *, socat: bool, has_sockets: bool = 
     _try_once(*SandboxSpec(writable=[], has_sockets=has_sockets).prefix("/", env))
     if socat:
         _program("socat", env)
-
-
-def is_below(path: str | Path, folders: Sequence[str] | set[str]) -> bool:
-    """Whether the path is one of the folders, or lies in one."""
-    return any(Path(path).is_relative_to(folder) for folder in folders)
 
 
 def _existing(paths: Sequence[str]) -> list[str]:

@@ -122,11 +122,16 @@ def differences(git: Git, old: str, new: str) -> dict[str, tuple[Entry, Entry]]:
     return found
 
 
+def stage(git: Git, entries: Mapping[str, Entry]) -> None:
+    """Put the entries into the index. Removals sort first, and so make room for the rest."""
+    lines = sorted(f"{entry.mode} {entry.blob}\t{path}" for path, entry in entries.items())
+    git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+
+
 def tree_with(git: Git, commit: str, entries: Mapping[str, Entry], scratch_in: Path) -> str:
     """The commit's tree, with these paths changed."""
-    lines = sorted(f"{entry.mode} {entry.blob}\t{path}" for path, entry in entries.items())
     with _index_of(git, commit, scratch_in) as (git, _):
-        git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+        stage(git, entries)
         return git.text("write-tree")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import commits
-from claude_orchestrator.workspace.git import Git, as_lines, nul_joined
+from claude_orchestrator.workspace.git import Git, as_lines
 from claude_orchestrator.workspace.history import refs_of
 
 _MESSAGE = "Put the protected files back"
@@ -34,8 +34,7 @@ def restore(git: Git, start: GitEntries, covers: Covers) -> list[str]:
     Those commits stay, and another undoes them.
     """
     if staged := _way_back(git, _in_index(git, covers), start.index):
-        lines = sorted(f"{entry.mode} {entry.blob}\t{path}" for path, entry in staged.items())
-        git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+        commits.stage(git, staged)
     if (head := git.commit_of("HEAD")) is None:
         return []
     listing = ("rev-list", "--first-parent", "--ignore-missing", "--stdin")

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.checking import StrPath
+from claude_orchestrator.checking import StrPath, is_below
 from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.jobs.bubblewrap import SandboxSpec, is_below
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.workspace.git import Git, find_root, git_directories
 from claude_orchestrator.workspace.gitconfig import settings_of
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -83,7 +83,7 @@ def sandbox_in(
         hidden=list(dict.fromkeys(hidden)),
         domains=sandbox.domains,
         # This process and its keepers go on importing from there.
-        read_only=[sys.prefix] if is_below(sys.prefix, [str(cwd), *map(str, outside)]) else [],
+        read_only=[sys.prefix] if is_below(sys.prefix, [cwd, *outside]) else [],
         of_tools=[str(folder / name) for name in _OF_TOOLS],
         withheld=secret_names(env),
     )

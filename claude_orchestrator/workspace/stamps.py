@@ -49,6 +49,10 @@ def walk(
     return stamps, unreadable
 
 
+def stamps_outside_caches(root: Path) -> dict[str, Stamp]:
+    return walk(root, [""], (), lambda folder: os.path.basename(folder) not in CACHES)[0]
+
+
 def walk_from(
     root: Path, tops: Iterable[str], skipped: Container[str], enter: Callable[[str], bool]
 ) -> tuple[dict[str, Stamp], list[str]]:

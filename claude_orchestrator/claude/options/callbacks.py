@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from claude_orchestrator.checking import check_synchronous, check_type
+from claude_orchestrator.checking import check_synchronous, check_type, is_below
 from claude_orchestrator.claude.options.tools import KNOWN_TOOLS, check_known, is_about_files
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import InvalidInput
@@ -155,8 +155,7 @@ def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
     named = [call.input.get(key) for key in ("file_path", "notebook_path", "path")]
     named += [call.input.get("pattern")] if call.name == "Glob" else []
     paths = (folders[0] / os.path.expanduser(path.strip()) for path in named if path)
-    real = [Path(os.path.realpath(path)) for path in paths]
-    return not all(any(map(path.is_relative_to, folders)) for path in real)
+    return not all(is_below(os.path.realpath(path), folders) for path in paths)
 
 
 class HookTable:

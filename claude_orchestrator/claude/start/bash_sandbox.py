@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.checking import is_below
 from claude_orchestrator.claude.start.path_rules import as_ignore_lines, plain_paths
 from claude_orchestrator.claude.start.settings import SettingsFile, config_folder
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.turn import check_sandbox_is_on
-from claude_orchestrator.jobs.bubblewrap import SandboxSpec, is_below
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.jobs.programs import run_program
 from claude_orchestrator.text import parse_line
 from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.patterns import Patterns
-from claude_orchestrator.workspace.stamps import CACHES, is_folder, walk
+from claude_orchestrator.workspace.stamps import is_folder, stamps_outside_caches
 
 _PROGRAMS = ("bwrapPath", "ripgrep", "socatPath")
 _RESTRICTING = {"filesystem": ("denyRead", "denyWrite"), "network": ("deniedDomains",)}
@@ -89,7 +90,7 @@ def closed_paths(
     hidden += map(str, plain_paths(reads, cwd))
     if lines := as_ignore_lines(reads, root, cwd):
         covered = Patterns(lines, root, root)
-        stamps, _ = walk(root, [""], (), lambda folder: os.path.basename(folder) not in CACHES)
+        stamps = stamps_outside_caches(root)
         files = [path for path, s in stamps.items() if not is_folder(s) and covered.covers(path)]
         hidden += [str(root / path) for path in files if not is_below(root / path, hidden)]
     read_only = [os.path.expanduser(path) for path in block["filesystem"]["denyWrite"]]

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.claude.start.path_rules import escaped
-from claude_orchestrator.claude.start.settings import config_folder, project_folders
+from claude_orchestrator.claude.start.settings import config_folder, home_folder, project_folders
 from claude_orchestrator.claude.start.skills import files_in
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.errors import InvalidInput
@@ -33,7 +33,7 @@ def add_instructions(
 ) -> list[str]:
     """Copy those files to `target`, as rules. Returns what the CLI must then leave out."""
     cwd, config = Path(spec.cwd), config_folder(env)
-    files, folders = _Files(Path(env.get("HOME") or Path.home()), excluded), project_folders(cwd)
+    files, folders = _Files(home_folder(env), excluded), project_folders(cwd)
     left_out = [f"{escaped(folders[0])}/**/.git/**"]
     if not spec.load_settings:
         for path in (config / "CLAUDE.md", *_rules_in(config / "rules")):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.checking import is_below
 from claude_orchestrator.claude.options.tools import READING_TOOLS, WRITING_TOOLS, with_path_tool
 from claude_orchestrator.claude.start import path_rules
 from claude_orchestrator.claude.start.path_rules import Folders, escaped
@@ -15,6 +16,7 @@ from claude_orchestrator.claude.start.settings import (
     BLOCK_READS,
     SettingsFile,
     config_folder,
+    home_folder,
     project_settings,
 )
 from claude_orchestrator.claude.start.spec import CliSpec
@@ -85,7 +87,7 @@ def permissions(
 
 
 def _folders(spec: CliSpec, env: Mapping[str, str]) -> Folders:
-    cwd, home = Path(spec.cwd), Path(env.get("HOME") or Path.home())
+    cwd, home = Path(spec.cwd), home_folder(env)
     if not (plan := spec.worktree):
         return Folders(root=find_root(cwd) or cwd, cwd=cwd, home=home)
     root = Path(plan.root)
@@ -109,7 +111,7 @@ def _confined(allow: list[str], working: list[Path], mode: str) -> tuple[list[st
 
 def _config_denials(config: Path, working: list[Path], in_sandbox: bool) -> list[str]:
     config = Path(os.path.realpath(config))
-    if any(config.is_relative_to(folder) for folder in working):
+    if is_below(config, working):
         return []
     # The sandbox would mount each conversation that a pattern finds, for every command.
     readable = [name for name in _ALWAYS_READABLE if not (in_sandbox and "*" in name)]

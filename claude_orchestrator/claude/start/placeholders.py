@@ -13,7 +13,7 @@ from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace.git import Git, as_lines, find_root, nul_joined
-from claude_orchestrator.workspace.stamps import CACHES, CHANGED, is_within, walk
+from claude_orchestrator.workspace.stamps import CHANGED, is_within, stamps_outside_caches
 
 # While a command runs, the CLI mounts something on each of these that is missing.
 _IN_CWD = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc
@@ -90,7 +90,7 @@ def clear_up_after_bash(spec: CliSpec, *, for_good: bool = True) -> None:
     notes, since = store.read_record(file, _Notes), file.stat().st_mtime_ns
     root = find_root(Path(spec.cwd)) or Path(spec.cwd)
     # The CLI also makes a `.claude` in each folder that Bash changes to.
-    stamps, _ = walk(root, [""], (), lambda folder: os.path.basename(folder) not in CACHES)
+    stamps = stamps_outside_caches(root)
     new = [p for p, s in stamps.items() if ".claude" in p.split("/") and s[CHANGED] >= since]
     for path in sorted([*(root / path for path in new), *map(Path, notes.missing)], reverse=True):
         with contextlib.suppress(OSError):

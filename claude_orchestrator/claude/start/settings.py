@@ -93,14 +93,18 @@ class SettingsFile(Record):
             raise invalid(self.path, f"in permissions.{kind}, {error}") from None
 
 
+def home_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
+
+
 def config_folder(env: Mapping[str, str]) -> Path:
     """Where a CLI with this environment keeps the user's settings and conversations."""
-    return Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home_folder(env) / ".claude")
 
 
 def state_file(env: Mapping[str, str]) -> Path:
     """Where it remembers trust, and the user's MCP servers."""
-    return Path(env.get("CLAUDE_CONFIG_DIR") or env.get("HOME") or Path.home(), ".claude.json")
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home_folder(env), ".claude.json")
 
 
 def project_folders(cwd: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.claude.start.settings import state_file
+from claude_orchestrator.claude.start.settings import home_folder, state_file
 from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.workspace.git import find_root, main_checkout
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -41,7 +41,7 @@ def remember_trust(cwd: Path, env: Mapping[str, str]) -> None:
     root = find_root(cwd)
     folder = main_checkout(root) if root else cwd
     # Nor does the CLI itself remember it for the home folder, since all below would be trusted.
-    if folder != Path(env.get("HOME") or Path.home()).resolve():
+    if folder != home_folder(env).resolve():
         give_trust(folder, env)
 
 

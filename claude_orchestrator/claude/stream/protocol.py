@@ -40,13 +40,15 @@ def prompt_line(
 
 
 def hooks_line(registration: dict[str, Any]) -> bytes:
-    request = {"subtype": "initialize", "hooks": registration}
-    return _line({"type": "control_request", "request_id": "initialize", "request": request})
+    return _request_line("initialize", {"subtype": "initialize", "hooks": registration})
 
 
 def settings_line() -> bytes:
-    request = {"subtype": "get_settings"}
-    return _line({"type": "control_request", "request_id": "settings", "request": request})
+    return _request_line("settings", {"subtype": "get_settings"})
+
+
+def _request_line(request_id: str, request: dict[str, Any]) -> bytes:
+    return _line({"type": "control_request", "request_id": request_id, "request": request})
 
 
 def answer_line(request_id: object, answer: dict[str, Any] | None) -> bytes:
