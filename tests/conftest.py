@@ -32,6 +32,8 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def model(scripted_claude):
     """Every test gets the pinned CLI, a fresh HOME and store, and a bare environment."""
+    # A commit or fetch would leave maintenance running, which writes in .git while a test reads it.
+    (scripted_claude.home / ".gitconfig").write_text("[gc]\nautoDetach = false\n")
     return scripted_claude
 
 

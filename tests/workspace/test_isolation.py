@@ -54,6 +54,13 @@ def test_no_git_command_reaches_the_users_repository(model, repo, hooks):
     assert_no_worktree_is_left(model, repo)
 
 
+def test_our_git_starts_no_maintenance(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    isolated(repo, "echo x > c.txt").changes.apply()
+    trace = (tmp_path / "trace").read_text()
+    assert "git fetch" in trace and "maintenance run" not in trace
+
+
 def test_it_sees_the_users_refs_config_and_hooks_and_copies_no_history(model, repo, tmp_path):
     (model.home / "work.inc").write_text("[user]\nemail = me@work.example\nname = Global\n")
     git(repo, "config", "--global", f"includeIf.gitdir:{repo}/.path", "~/work.inc")
