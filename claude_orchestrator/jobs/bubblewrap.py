@@ -58,14 +58,14 @@ class SandboxSpec(Record):
         # A link in a writable path's place was put there by a command.
         writable = {path for path in self.writable if _existing([path]) == [path]}
         read_only = [path for path in _existing(self.read_only) if is_below(path, writable)]
-        hidden = _existing(self.hidden)
+        hidden = set(_existing(self.hidden))
         # A folder that is mounted cannot be renamed, to take what it holds away from its mount.
         above = {str(folder) for path in (*read_only, *hidden) for folder in Path(path).parents}
         for path in sorted(writable | {folder for folder in above if is_below(folder, writable)}):
             argv += ["--bind", path, path]
         for path in read_only:
             argv += ["--ro-bind", path, path]
-        for path in (path for path in hidden if not is_below(os.path.dirname(path), hidden)):
+        for path in sorted(p for p in hidden if hidden.isdisjoint(map(str, Path(p).parents))):
             empty_folder = ["--tmpfs", path, "--remount-ro", path]
             argv += empty_folder if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
         argv += ["--remount-ro", "/run", "--chdir", cwd]
