@@ -55,17 +55,19 @@ def _way_back(git: Git, now: Mapping[str, str], was: Mapping[str, str]) -> dict[
     return {
         path: commits.Entry(*entry.split())
         for path, entry in {**gone, **was}.items()
-        if now.get(path) != entry and now.get(path) != _on_disk(git, path)
+        if now.get(path) != entry and not _is_as_on_disk(git, path, now.get(path))
     }
 
 
-def _on_disk(git: Git, path: str) -> str | None:
-    """The entry that git would make of a file, or "" for anything else that is there."""
+def _is_as_on_disk(git: Git, path: str, entry: str | None) -> bool:
+    """Whether git would make this entry of a plain file there, or both are missing."""
     file = git.folder / path
+    if entry is None:
+        return not os.path.lexists(file)
     if file.is_symlink() or not file.is_file():
-        return "" if os.path.lexists(file) else None
+        return False
     mode = "100755" if file.stat().st_mode & 0o100 else "100644"
-    return f"{mode} {git.text('hash-object', '--', path)}"
+    return entry == f"{mode} {git.text('hash-object', '--', path)}"
 
 
 def _in_index(git: Git, covers: Covers) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.claude.start.spec import CliSpec
@@ -98,13 +98,13 @@ def clear_up_after_bash(spec: CliSpec, *, for_good: bool = True) -> None:
             is_placeholder = status.st_size == 0 and status.st_mode == stat.S_IFREG | 0o444
             is_of_git = path.parent.name == ".git" and status.st_size == 0
             path.unlink() if is_placeholder or is_of_git else path.rmdir()
-    if for_good:
+    if for_good and notes.skipped:
         with contextlib.suppress(OrchestratorError, programs.ProgramStopped), programs.patiently():
-            _mark(root, "--no-skip-worktree", notes.skipped)
+            # git refuses a path that has left the index meanwhile.
+            known = set(Git(root).fields("ls-files", "-z")).intersection(notes.skipped)
+            _mark(root, "--no-skip-worktree", known)
 
 
-def _mark(root: Path, flag: str, paths: Sequence[str]) -> None:
+def _mark(root: Path, flag: str, paths: Collection[str]) -> None:
     if paths:
-        git = Git(root)
-        known = set(git.fields("ls-files", "-z")).intersection(paths)
-        git.run("update-index", flag, "-z", "--stdin", stdin=nul_joined(known))
+        Git(root).run("update-index", flag, "-z", "--stdin", stdin=nul_joined(paths))
