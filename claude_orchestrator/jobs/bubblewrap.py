@@ -10,11 +10,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.checking import is_below
 from claude_orchestrator.errors import SandboxUnavailable
+from claude_orchestrator.jobs import landlock
 from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import one_line
@@ -30,6 +31,7 @@ class SandboxSpec(Record):
     """A sandbox in one workspace. Every path is absolute.
 
     Attributes:
+        unmounted: The hidden files that Landlock alone closes to Claude's Bash.
         read_only: What stays so, although it lies in a writable folder.
         absent: Files that are renamed if a command makes them. No mount can guard a missing file.
         of_tools: What other tools run code by. Each is read-only or absent, as a command finds it.
@@ -41,6 +43,7 @@ class SandboxSpec(Record):
     writable: Sequence[str]
     hidden: Sequence[str] = ()
     domains: Sequence[str] = ()
+    unmounted: Sequence[str] = ()
     read_only: Sequence[str] = ()
     absent: Sequence[str] = ()
     of_tools: Sequence[str] = ()
@@ -58,7 +61,9 @@ class SandboxSpec(Record):
         # A link in a writable path's place was put there by a command.
         writable = {path for path in self.writable if _existing([path]) == [path]}
         read_only = [path for path in _existing(self.read_only) if is_below(path, writable)]
-        hidden = set(_existing(self.hidden))
+        closed = self.closed_by_name()
+        # A mount on a file fails if the file is replaced at that moment.
+        hidden = {p for p in _existing(self.hidden) if p not in closed or os.path.isdir(p)}
         # A folder that is mounted cannot be renamed, to take what it holds away from its mount.
         above = {str(folder) for path in (*read_only, *hidden) for folder in Path(path).parents}
         for path in sorted(writable | {folder for folder in above if is_below(folder, writable)}):
@@ -69,9 +74,27 @@ class SandboxSpec(Record):
             empty_folder = ["--tmpfs", path, "--remount-ro", path]
             argv += empty_folder if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
         argv += ["--remount-ro", "/run", "--chdir", cwd]
-        if self.has_sockets:
-            return [*argv, "--"]
-        return ["/bin/sh", "-c", _WITH_FILTER, _socket_filter(), *argv, "--seccomp", "9", "--"]
+        if not self.has_sockets:
+            argv = ["/bin/sh", "-c", _WITH_FILTER, _socket_filter(), *argv, "--seccomp", "9"]
+        return [*argv, "--", *closing(closed)]
+
+    def closed_by_name(self) -> set[str]:
+        """The hidden paths that Landlock can close, whatever takes their place."""
+        if sys.platform != "linux" or not landlock.is_available():
+            return set()
+        real = os.path.realpath
+        paths = {*map(real, self.hidden)}
+        paths |= {os.path.join(real(top), name) for top, name in map(os.path.split, self.hidden)}
+        needed = sys.executable, os.__file__, landlock.__file__
+        if any(is_below(real(path), paths) for path in needed):
+            return set()
+        # Beside the others, it would close the files that commands make, or that it cannot list.
+        return {
+            path
+            for path in paths
+            if not is_below(path, self.writable)
+            and all(os.access(p, os.R_OK) or not os.path.exists(p) for p in Path(path).parents)
+        }
 
     def refreshed(self) -> SandboxSpec:
         """For the next command. A file that has appeared since the last is the user's own."""
@@ -95,6 +118,12 @@ class SandboxSpec(Record):
         for path in filter(os.path.lexists, self.absent):
             if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path):
                 os.rename(path, f"{path}.set-aside-{os.urandom(3).hex()}")
+
+
+def closing(paths: Collection[str]) -> list[str]:
+    """What goes before a command, inside a sandbox, so that it cannot read these."""
+    python, script = map(os.path.realpath, (sys.executable, landlock.__file__))
+    return [python, "-I", "-S", script, *sorted(paths), "--"] if paths else []
 
 
 def check_available(env: Mapping[str, str], *, socat: bool, has_sockets: bool = False) -> None:

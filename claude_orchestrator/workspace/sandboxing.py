@@ -19,14 +19,14 @@ from claude_orchestrator.workspace.spec import WorktreePlan
 if TYPE_CHECKING:
     from claude_orchestrator.sandbox import Sandbox
 
-_KEYS_AT_HOME = """.aws .azure .cargo/credentials.toml .claude.json .claude/.credentials.json
-.claude/backups .claude/settings.json .config/anthropic .config/gcloud .config/gh
-.config/git/credentials .docker/config.json .git-credentials .gnupg .kube .local/share/keyrings
-.netrc .npmrc .password-store .pypirc .ssh"""
+_KEYS_OF_CLAUDE = [".config.json", ".credentials.json", "backups", "settings.json"]
+_KEYS_AT_HOME = """.aws .azure .cargo/credentials.toml .claude.json .config/anthropic .config/gcloud
+.config/gh .config/git/credentials .docker/config.json .git-credentials .gnupg .kube
+.local/share/keyrings .netrc .npmrc .password-store .pypirc .ssh"""
 # Each variable moves some of those.
 _KEYS_BY_VARIABLE = {
     "AWS_SHARED_CREDENTIALS_FILE": [""],
-    "CLAUDE_CONFIG_DIR": [".claude.json", ".credentials.json", "backups", "settings.json"],
+    "CLAUDE_CONFIG_DIR": [".claude.json", *_KEYS_OF_CLAUDE],
     "GH_CONFIG_DIR": [""],
     "GNUPGHOME": [""],
     "GOOGLE_APPLICATION_CREDENTIALS": [""],
@@ -82,8 +82,8 @@ def sandbox_in(
         programs=sorted(str(path / name) for path in on_path for name in _RUN_OUTSIDE),
         hidden=list(dict.fromkeys(hidden)),
         domains=sandbox.domains,
-        # This process and its keepers go on importing from there.
-        read_only=[sys.prefix] if is_below(sys.prefix, [cwd, *outside]) else [],
+        # This process, its keepers and `landlock.py` go on importing from there.
+        read_only=sorted(p for p in {sys.prefix, sys.base_prefix} if is_below(p, [cwd, *outside])),
         of_tools=[str(folder / name) for name in _OF_TOOLS],
         withheld=secret_names(env),
     )
@@ -152,6 +152,7 @@ def _submodule_directories(git_dir: Path) -> Iterator[Path]:
 def _key_files(env: Mapping[str, str]) -> list[str]:
     homes = dict.fromkeys(filter(None, (env.get("HOME"), os.path.expanduser("~"))))
     paths = [Path(home, name) for home in homes for name in _KEYS_AT_HOME.split()]
+    paths += [Path(home, ".claude", name) for home in homes for name in _KEYS_OF_CLAUDE]
     for variable, names in _KEYS_BY_VARIABLE.items():
         paths += [Path(env[variable], name) for name in names] if env.get(variable) else []
     return [str(path) for path in paths if path.is_absolute() and str(path) != os.devnull]

@@ -1,11 +1,13 @@
 """A `Sandbox` means the same for Bash, `setup`, `verify` and a `ShellRunner`."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
@@ -13,6 +15,8 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Policy, Sandbox, ShellRunner, run, run_many
+from claude_orchestrator.claude.start.bash_sandbox import unmounted_files
+from claude_orchestrator.workspace.sandboxing import resolved, sandbox_in
 from tests.support import argv_of, commit_all, files_of, git, job_processes, marks, put, wait_until
 
 pytestmark = [pytest.mark.system, pytest.mark.contract]
@@ -145,6 +149,105 @@ def test_hidden_binds_the_file_tools_and_a_worktrees_copy(model, repo, work):
     script.bash(f"sh -c 'cat priv*/* k?y {repo}/k?y'").reply("ok")
     result = work("go", sandbox=Sandbox(hidden=["private", repo / "key"]), **WRITING)
     assert (marks(model.requests), result.changes.files) == (set(), [])
+
+
+@pytest.mark.parametrize("by", ["bash", "verify", "shell"])
+def test_a_hidden_file_that_is_replaced_during_a_command_stays_hidden(model, repo, tmp_path, by):
+    # The first is missing at the start.
+    names = ".git-credentials", ".claude/.credentials.json", ".claude.json"
+    keys = [tmp_path / "it's a\nfolder/key", *(model.home / name for name in names)]
+    put(keys[0].parent, {"key": "{}", "key.bak": "MARK_copy", "key.pub": "open ", "sub/x": "too "})
+    put(model.home, dict.fromkeys(names[1:], "{}"))
+    (keys[0].parent / "link").symlink_to("sub/x")
+    (tmp_path / "near").symlink_to(keys[0].parent)
+    script = f"""touch begun; until test -f replaced; do sleep 0.02; done
+        cat ../near/* ../near/sub/x ~/{" ~/".join(names)} > seen; true"""
+    put(repo, {"read.sh": script})
+    sandbox = Sandbox(hidden=[tmp_path / "near/key"])
+    model.when("go").bash("sh read.sh && touch worked" if by == "bash" else "true").reply("ok")
+    check = "sh read.sh" if by == "verify" else "test -f worked"
+    with ThreadPoolExecutor() as pool:
+        if by == "shell":
+            shell = ShellRunner(None, cwd=repo, sandbox=sandbox)
+            work = pool.submit(shell.run, "sh read.sh", check=True)
+        else:
+            work = pool.submit(run, "go", cwd=repo, sandbox=sandbox, verify=check, **WRITING)
+        wait_until(lambda: (repo / "begun").exists() or (work.done() and work.result()))
+        for key in keys:
+            put(key.parent, {"next": {"key": "MARK_key"}})
+            (key.parent / "next").replace(key)
+        (repo / "replaced").touch()
+        work.result()
+    assert (repo / "seen").read_text() == "open too too "
+
+
+def test_commands_start_while_other_clis_replace_their_state(model, repo):
+    def replace():
+        while not ended.is_set():
+            (model.home / ".claude.json.tmp").write_bytes(state)
+            (model.home / ".claude.json.tmp").replace(model.home / ".claude.json")
+
+    script, ended = model.when("go"), threading.Event()
+    for _ in range(8):
+        script.bash("echo bash >> log")
+    script.reply("ok")
+    state = (model.home / ".claude.json").read_bytes()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(replace)
+        try:
+            run("go", cwd=repo, sandbox=True, verify=["echo check >> log"] * 8, **WRITING)
+        finally:
+            ended.set()
+    assert (repo / "log").read_text().split() == ["bash"] * 8 + ["check"] * 8
+
+
+@pytest.mark.parametrize("load_settings", [False, True])
+def test_the_clis_state_is_closed_to_bash_and_the_file_tools(model, repo, work, load_settings):
+    state = model.home / ".claude.json"
+    put(model.home, {state.name: {**json.loads(state.read_text()), "note": "MARK_state"}})
+    model.when("go").bash("sh -c 'cat ~/.claude.js?n; touch ran'").reply("ok")
+    result = work("go", sandbox=True, load_settings=load_settings, **WRITING)
+    assert [file.path for file in result.changes.files] == ["ran"]
+    model.when("Read").read(state).reply("ok")
+    options = {"load_settings": load_settings, "verify": "! cat ~/.claude.json"}
+    run("Read", cwd=repo, sandbox=True, allowed_tools=["Read"], **options)
+    assert marks(model.requests) == set()
+
+
+@pytest.mark.parametrize(
+    ("entry", "hidden", "is_mounted"),
+    [
+        ({"projects": {"/a": {"mcpServers": {}}}}, [], False),
+        ({}, ["~/.claude.json"], True),
+        ({"primaryApiKey": "k"}, [], True),
+        ({"projects": {"/a": {"mcpServers": {"s": {"url": "u"}}}}}, [], True),
+    ],
+)
+def test_a_state_with_a_key_does_not_rest_on_landlock_alone(model, repo, entry, hidden, is_mounted):
+    put(model.home, {".claude.json": entry})
+    named = [resolved(path, repo) for path in hidden]
+    found = unmounted_files(sandbox_in(Sandbox(), repo, os.environ), named, os.environ)
+    assert found == ([] if is_mounted else [str(model.home / ".claude.json")])
+
+
+@pytest.mark.parametrize("hidden", [[], [os.path.dirname(os.__file__)]])
+def test_closing_files_changes_nothing_else_for_a_command(model, repo, hidden):
+    put(model.home, {".netrc": "MARK_key"})
+    command = """cat ~/.netrc 2>/dev/null; mkdir -p d; ln -f a.txt d/x && cat d/x
+        grep SigIgn /proc/self/status; echo "[$LC_CTYPE]\""""
+    env = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
+    inside = ShellRunner(None, cwd=repo, env=env, sandbox=Sandbox(hidden=hidden)).run(command)
+    plain = ShellRunner(None, cwd=repo, env=env).run(command)
+    assert "MARK_key" + inside.stdout == plain.stdout and inside.stdout.startswith("one")
+
+
+def test_a_users_hook_keeps_its_shell_beside_a_sandbox(model, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHELL", shutil.which("false"))
+    hook = {"type": "command", "command": f"pwd > {tmp_path}/where"}
+    put(model.home, {".claude/settings.json": {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}})
+    model.when("go").bash("touch {a,b}.new").reply("ok")
+    run("go", cwd=repo, sandbox=True, load_settings=True, **WRITING)
+    assert (tmp_path / "where").read_text() == f"{repo}\n" and (repo / "b.new").exists()
 
 
 @pytest.mark.parametrize("owner", ["user", "project"])

@@ -20,18 +20,21 @@ from claude_orchestrator.claude.start.permissions import permissions
 from claude_orchestrator.claude.start.settings import SettingsFile, listed, read_object
 from claude_orchestrator.claude.start.skills import PROJECT_FOLDER, copy_skills
 from claude_orchestrator.claude.start.spec import CliSpec
-from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available
+from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available, closing
 from claude_orchestrator.workspace.git import find_root
 from claude_orchestrator.workspace.sandboxing import with_git
 
 S = TypeVar("S", bound=CliSpec)
 
 _MOST_STATE_BYTES = 200_000_000
-# The CLI starts hooks and servers in what it takes for the project, and passes them to this.
+# The CLI passes its commands, hooks and servers to this. It starts the last two in what it takes
+# for the project, and names that in a variable.
 _SHELL_PREFIX = """\
 #!/bin/sh
-[ "$(pwd -P)" = {ours} ] || exec {otherwise} "$1"
-cd {cwd} && export CLAUDE_PROJECT_DIR={cwd} && exec {shell} "$1"
+[ -z "{in_sandbox}" ] || exec {closing} {bash} "$1"
+[ "$(pwd -P)" != {ours} ] || {{ cd {cwd} && export CLAUDE_PROJECT_DIR={cwd}; }} || exit
+[ -z "$CLAUDE_PROJECT_DIR" ] || exec {shell} "$1"
+exec {bash} "$1"
 """
 
 
@@ -64,8 +67,6 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
     if servers:
         flags.append(_file_flag(scratch, "mcp-config", {"mcpServers": servers}))
     runs_commands = spec.plugins or "hooks" in spec.parts or any(map(_is_local, servers.values()))
-    if runs_commands and not spec.load_settings:
-        env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env)
     if in_sandbox:
         check_available(env, socat=True)
         env["CLAUDE_CODE_TMPDIR"] = str(scratch)
@@ -73,6 +74,10 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
         spec, block, of_git = _sandboxed(spec, files, values["permissions"]["deny"], env)
         values |= {"sandbox": block} if in_sandbox else {}
         env |= of_git
+    closed = spec.sandbox.closed_by_name() if spec.sandbox and in_sandbox else set()
+    if closed or (runs_commands and not spec.load_settings):
+        env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env, closed)
+        env.pop("CLAUDE_PROJECT_DIR", None)
     flags.append(_file_flag(scratch, "settings", values))
     names = [name for name, entry in servers.items() if entry.get("type") != "sdk"]
     facts = {"servers": names, "in_sandbox": in_sandbox}
@@ -91,6 +96,7 @@ def _sandboxed(
     if spec.sandbox:
         # A check runs what Bash has written, so the same paths are closed to both.
         block["filesystem"]["denyRead"] += [path for path in hidden if path not in around.hidden]
+        hidden += around.unmounted
         spec = spec.replace(sandbox=around.replace(hidden=hidden, read_only=read_only))
     return spec, block, placeholders.prepare_git(spec, hidden, read_only, env)
 
@@ -160,15 +166,18 @@ def _is_local(server: Mapping[str, Any]) -> bool:
     return "command" in server or "headersHelper" in server
 
 
-def _shell_prefix(spec: CliSpec, env: Mapping[str, str]) -> str:
+def _shell_prefix(spec: CliSpec, env: Mapping[str, str], closed: set[str]) -> str:
     theirs, script = env.get("CLAUDE_CODE_SHELL_PREFIX"), spec.config_root / "shell-prefix"
     script.write_text(
         _SHELL_PREFIX.format(
+            in_sandbox="$SANDBOX_RUNTIME" if closed else "",
+            closing=shlex.join(closing(closed)),
             ours=shlex.quote(str(spec.config_root)),
             cwd=shlex.quote(spec.cwd),
             shell=theirs or "/bin/sh -c",
-            otherwise=theirs or '"${SHELL:-bash}" -c',
-        )
+            bash=theirs or '"${SHELL:-bash}" -c',
+        ),
+        errors="surrogateescape",
     )
     script.chmod(0o700)
     return str(script)
