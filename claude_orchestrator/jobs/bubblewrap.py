@@ -25,13 +25,15 @@ _PROBE_SECONDS = 10
 _ALLOW, _REFUSE, _MASKED_EQUAL, _UNIX_SOCKET = 0x7FFF0000, 0x50000 | errno.EPERM, 7, 1
 # bubblewrap reads a filter only from a descriptor.
 _WITH_FILTER = 'printf "$0" | "$@" 9<&0 </dev/null'
+# Read now, since a command may be able to change or hide this package.
+_LANDLOCK = Path(landlock.__file__).read_text()
 
 
 class SandboxSpec(Record):
     """A sandbox in one workspace. Every path is absolute.
 
     Attributes:
-        unmounted: The hidden files that Landlock alone closes to Claude's Bash.
+        often_replaced: Hidden files on which a mount would fail now and then, as it is made.
         read_only: What stays so, although it lies in a writable folder.
         absent: Files that are renamed if a command makes them. No mount can guard a missing file.
         of_tools: What other tools run code by. Each is read-only or absent, as a command finds it.
@@ -43,7 +45,7 @@ class SandboxSpec(Record):
     writable: Sequence[str]
     hidden: Sequence[str] = ()
     domains: Sequence[str] = ()
-    unmounted: Sequence[str] = ()
+    often_replaced: Sequence[str] = ()
     read_only: Sequence[str] = ()
     absent: Sequence[str] = ()
     of_tools: Sequence[str] = ()
@@ -62,8 +64,7 @@ class SandboxSpec(Record):
         writable = {path for path in self.writable if _existing([path]) == [path]}
         read_only = [path for path in _existing(self.read_only) if is_below(path, writable)]
         closed = self.closed_by_name()
-        # A mount on a file fails if the file is replaced at that moment.
-        hidden = {p for p in _existing(self.hidden) if p not in closed or os.path.isdir(p)}
+        hidden = set(_existing(self.hidden)).difference(_existing(self.unmounted(closed)))
         # A folder that is mounted cannot be renamed, to take what it holds away from its mount.
         above = {str(folder) for path in (*read_only, *hidden) for folder in Path(path).parents}
         for path in sorted(writable | {folder for folder in above if is_below(folder, writable)}):
@@ -80,21 +81,24 @@ class SandboxSpec(Record):
 
     def closed_by_name(self) -> set[str]:
         """The hidden paths that Landlock can close, whatever takes their place."""
-        if sys.platform != "linux" or not landlock.is_available():
-            return set()
         real = os.path.realpath
         paths = {*map(real, self.hidden)}
         paths |= {os.path.join(real(top), name) for top, name in map(os.path.split, self.hidden)}
-        needed = sys.executable, os.__file__, landlock.__file__
-        if any(is_below(real(path), paths) for path in needed):
+        needed = map(real, (sys.executable, os.__file__, "/proc/self"))
+        if any(is_below(path, paths) for path in needed) or not landlock.is_available():
             return set()
         # Beside the others, it would close the files that commands make, or that it cannot list.
         return {
             path
             for path in paths
-            if not is_below(path, self.writable)
+            if not is_below(path, [*self.writable, "/dev"])
             and all(os.access(p, os.R_OK) or not os.path.exists(p) for p in Path(path).parents)
         }
+
+    def unmounted(self, closed: Collection[str]) -> list[str]:
+        """The files that are left to Landlock. It would let one be read that has a second name."""
+        found = (path for path in self.often_replaced if os.path.realpath(path) in closed)
+        return [path for path in found if not os.path.exists(path) or os.stat(path).st_nlink < 2]
 
     def refreshed(self) -> SandboxSpec:
         """For the next command. A file that has appeared since the last is the user's own."""
@@ -122,8 +126,8 @@ class SandboxSpec(Record):
 
 def closing(paths: Collection[str]) -> list[str]:
     """What goes before a command, inside a sandbox, so that it cannot read these."""
-    python, script = map(os.path.realpath, (sys.executable, landlock.__file__))
-    return [python, "-I", "-S", script, *sorted(paths), "--"] if paths else []
+    python = os.path.realpath(sys.executable)
+    return [python, "-I", "-S", "-c", _LANDLOCK, *sorted(paths), "--"] if paths else []
 
 
 def check_available(env: Mapping[str, str], *, socat: bool, has_sockets: bool = False) -> None:

@@ -3,8 +3,8 @@
 A sandbox hides a file by a mount on it, and the mount ends when a program outside renames another
 file into its place. Landlock lists what may be read, so the new file is closed as the old one was.
 
-It runs as a script inside the sandbox, and so imports nothing of ours:
-`landlock.py CLOSED... -- COMMAND...`
+Its text runs as a script inside the sandbox, and so imports nothing of ours. The arguments are
+`CLOSED... -- COMMAND...`.
 """
 
 import ctypes
@@ -19,14 +19,15 @@ _READ_FILE, _MOVE = 1 << 2, 1 << 13
 # Before this version, Landlock forbids moving a file to another folder.
 _OLDEST_VERSION = 2
 # After a file's name, these mark a copy of it or its next version.
-_COPIES = (".backup", ".bak", ".corrupted", ".lock", ".tmp", "~")
+_COPIES = (".backup", ".bak", ".corrupted", ".lock", ".new", ".tmp", "~")
 
 
 def is_available() -> bool:
     try:
-        return _call(_CREATE_RULESET, None, 0, _GET_VERSION) >= _OLDEST_VERSION
+        version = _call(_CREATE_RULESET, None, 0, _GET_VERSION) if sys.platform == "linux" else 0
     except OSError:
         return False
+    return version >= _OLDEST_VERSION
 
 
 def _restrict(closed: set[str]) -> None:
@@ -40,7 +41,8 @@ def _restrict(closed: set[str]) -> None:
     _allow(rules, "/", _MOVE)
     for folder in filter(os.path.isdir, way):
         for path in (os.path.join(folder, name) for name in os.listdir(folder)):
-            if not (path in way or path in closed or path.startswith(copies)):
+            is_copy = path.startswith(copies) and not os.path.isdir(path)
+            if not (path in way or path in closed or is_copy):
                 _allow(rules, path, _READ_FILE)
     _call(_RESTRICT_SELF, rules, 0)
 

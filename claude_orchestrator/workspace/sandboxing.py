@@ -19,6 +19,8 @@ from claude_orchestrator.workspace.spec import WorktreePlan
 if TYPE_CHECKING:
     from claude_orchestrator.sandbox import Sandbox
 
+# Each CLI writes its state anew several times as it starts.
+_STATE_OF_CLAUDE = ("/.claude.json", "/.config.json")
 _KEYS_OF_CLAUDE = [".config.json", ".credentials.json", "backups", "settings.json"]
 _KEYS_AT_HOME = """.aws .azure .cargo/credentials.toml .claude.json .config/anthropic .config/gcloud
 .config/gh .config/git/credentials .docker/config.json .git-credentials .gnupg .kube
@@ -60,7 +62,8 @@ def sandbox_in(
         return path
 
     named = [resolved(path, cwd) for path in sandbox.hidden]
-    hidden = [*map(str, (*named, *map(in_workspace, named))), *_key_files(env)]
+    keys = _key_files(env)
+    hidden = [*map(str, (*named, *map(in_workspace, named))), *keys]
     folder, writable = in_workspace(cwd), [*add_dirs]
     for given in sandbox.writable:
         path = resolved(given, cwd)
@@ -81,6 +84,9 @@ def sandbox_in(
         writable=places,
         programs=sorted(str(path / name) for path in on_path for name in _RUN_OUTSIDE),
         hidden=list(dict.fromkeys(hidden)),
+        often_replaced=[
+            p for p in keys if p.endswith(_STATE_OF_CLAUDE) and resolved(p, cwd) not in named
+        ],
         domains=sandbox.domains,
         # This process, its keepers and `landlock.py` go on importing from there.
         read_only=sorted(p for p in {sys.prefix, sys.base_prefix} if is_below(p, [cwd, *outside])),
@@ -155,7 +161,9 @@ def _key_files(env: Mapping[str, str]) -> list[str]:
     paths += [Path(home, ".claude", name) for home in homes for name in _KEYS_OF_CLAUDE]
     for variable, names in _KEYS_BY_VARIABLE.items():
         paths += [Path(env[variable], name) for name in names] if env.get(variable) else []
-    return [str(path) for path in paths if path.is_absolute() and str(path) != os.devnull]
+    # Older CLIs keep their file tools only from the path that a rule names, not from a link's end.
+    pairs = [(str(path), os.path.realpath(path)) for path in paths if path.is_absolute()]
+    return [path for pair in pairs if os.devnull not in pair for path in dict.fromkeys(pair)]
 
 
 def _make_folders(paths: Sequence[StrPath]) -> None:

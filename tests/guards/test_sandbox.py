@@ -15,9 +15,18 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Policy, Sandbox, ShellRunner, run, run_many
-from claude_orchestrator.claude.start.bash_sandbox import unmounted_files
-from claude_orchestrator.workspace.sandboxing import resolved, sandbox_in
-from tests.support import argv_of, commit_all, files_of, git, job_processes, marks, put, wait_until
+from claude_orchestrator.claude.start.bash_sandbox import leave_to_landlock
+from tests.support import (
+    argv_of,
+    command_hook,
+    commit_all,
+    files_of,
+    git,
+    job_processes,
+    marks,
+    put,
+    wait_until,
+)
 
 pytestmark = [pytest.mark.system, pytest.mark.contract]
 WRITING = {"permission_mode": "acceptEdits", "shell": True}
@@ -172,16 +181,19 @@ def test_a_hidden_file_that_is_replaced_during_a_command_stays_hidden(model, rep
             work = pool.submit(shell.run, "sh read.sh", check=True)
         else:
             work = pool.submit(run, "go", cwd=repo, sandbox=sandbox, verify=check, **WRITING)
-        wait_until(lambda: (repo / "begun").exists() or (work.done() and work.result()))
-        for key in keys:
-            put(key.parent, {"next": {"key": "MARK_key"}})
-            (key.parent / "next").replace(key)
-        (repo / "replaced").touch()
+        try:
+            wait_until(lambda: (repo / "begun").exists() or (work.done() and work.result()))
+            for key in keys:
+                put(key.parent, {"next": {"key": "MARK_key"}})
+                (key.parent / "next").replace(key)
+        finally:
+            (repo / "replaced").touch()
         work.result()
     assert (repo / "seen").read_text() == "open too too "
 
 
-def test_commands_start_while_other_clis_replace_their_state(model, repo):
+@pytest.mark.parametrize("variable", [None, "HOME", "CLAUDE_CONFIG_DIR"])
+def test_commands_start_while_other_clis_replace_their_state(model, repo, tmp_path, variable):
     def replace():
         while not ended.is_set():
             (model.home / ".claude.json.tmp").write_bytes(state)
@@ -192,62 +204,85 @@ def test_commands_start_while_other_clis_replace_their_state(model, repo):
         script.bash("echo bash >> log")
     script.reply("ok")
     state = (model.home / ".claude.json").read_bytes()
+    (tmp_path / "HOME").symlink_to(model.home)
+    put(tmp_path, {"CLAUDE_CONFIG_DIR/.claude.json": state.decode()})
+    env = {variable: str(tmp_path / variable)} if variable else {}
     with ThreadPoolExecutor() as pool:
-        pool.submit(replace)
+        replacing = pool.submit(replace)
         try:
-            run("go", cwd=repo, sandbox=True, verify=["echo check >> log"] * 8, **WRITING)
+            run("go", cwd=repo, sandbox=True, env=env, verify=["echo check >> log"] * 8, **WRITING)
         finally:
             ended.set()
+        replacing.result()
     assert (repo / "log").read_text().split() == ["bash"] * 8 + ["check"] * 8
 
 
-@pytest.mark.parametrize("load_settings", [False, True])
-def test_the_clis_state_is_closed_to_bash_and_the_file_tools(model, repo, work, load_settings):
+@pytest.mark.parametrize("case", ["plain", "symlink", "hard_link", "library", "python"])
+def test_the_clis_state_is_closed_to_commands_and_the_file_tools(model, repo, case):
     state = model.home / ".claude.json"
     put(model.home, {state.name: {**json.loads(state.read_text()), "note": "MARK_state"}})
-    model.when("go").bash("sh -c 'cat ~/.claude.js?n; touch ran'").reply("ok")
-    result = work("go", sandbox=True, load_settings=load_settings, **WRITING)
-    assert [file.path for file in result.changes.files] == ["ran"]
-    model.when("Read").read(state).reply("ok")
-    options = {"load_settings": load_settings, "verify": "! cat ~/.claude.json"}
-    run("Read", cwd=repo, sandbox=True, allowed_tools=["Read"], **options)
+    denied = {"library": co.__path__[0], "python": os.path.dirname(os.__file__)}
+    if case in denied:
+        rules = {"deny": [f"Read(/{denied[case]}/**)"]}
+        put(repo, {".claude/settings.json": {"permissions": rules}})
+    elif case == "symlink":
+        state.symlink_to(state.rename(repo / "state.json"))
+    elif case == "hard_link":
+        (model.home / "other").hardlink_to(state)
+    script = model.when("go").bash("sh -c 'cat ~/.claude.js?n; touch ran'").read(state)
+    script.tool("Grep", pattern="MAR._", output_mode="content").reply("ok")
+    options = {"load_settings": True, "verify": "rm ran && ! cat ~/.claude.json"}
+    run("go", cwd=repo, sandbox=True, allowed_tools=["Read"], **options, **WRITING)
     assert marks(model.requests) == set()
 
 
+def test_the_clis_state_is_closed_in_each_kind_of_job(model, work):
+    model.when("go").bash("sh -c 'cat ~/.claude.js?n || touch closed'").reply("ok")
+    assert [file.path for file in work("go", sandbox=True, **WRITING).changes.files] == ["closed"]
+
+
 @pytest.mark.parametrize(
-    ("entry", "hidden", "is_mounted"),
+    ("state", "is_mounted"),
     [
-        ({"projects": {"/a": {"mcpServers": {}}}}, [], False),
-        ({}, ["~/.claude.json"], True),
-        ({"primaryApiKey": "k"}, [], True),
-        ({"projects": {"/a": {"mcpServers": {"s": {"url": "u"}}}}}, [], True),
+        ({"projects": {"/a": {"mcpServers": {}}}}, False),
+        ({"primaryApiKey": "k"}, True),
+        ({"projects": {"/a": {"mcpServers": {"s": {"url": "u"}}}}}, True),
     ],
 )
-def test_a_state_with_a_key_does_not_rest_on_landlock_alone(model, repo, entry, hidden, is_mounted):
-    put(model.home, {".claude.json": entry})
-    named = [resolved(path, repo) for path in hidden]
-    found = unmounted_files(sandbox_in(Sandbox(), repo, os.environ), named, os.environ)
-    assert found == ([] if is_mounted else [str(model.home / ".claude.json")])
+def test_a_state_with_a_key_does_not_rest_on_landlock_alone(tmp_path, state, is_mounted):
+    put(tmp_path, {"state": state})
+    paths, rules = [f"{tmp_path}/state"], [f"Read(/{tmp_path}/state)"]
+    values = {"sandbox": {"filesystem": {"denyRead": paths}}, "permissions": {"deny": rules}}
+    leave_to_landlock(values, paths)
+    left = values["sandbox"]["filesystem"]["denyRead"], values["permissions"]["deny"]
+    assert left == ((paths, rules) if is_mounted else ([], []))
 
 
-@pytest.mark.parametrize("hidden", [[], [os.path.dirname(os.__file__)]])
+@pytest.mark.parametrize(
+    "hidden", ["~/a", "../repo.tmp", "/dev/shm/key", os.path.dirname(os.__file__)]
+)
 def test_closing_files_changes_nothing_else_for_a_command(model, repo, hidden):
     put(model.home, {".netrc": "MARK_key"})
-    command = """cat ~/.netrc 2>/dev/null; mkdir -p d; ln -f a.txt d/x && cat d/x
-        grep SigIgn /proc/self/status; echo "[$LC_CTYPE]\""""
+    (model.home / "_netrc").hardlink_to(model.home / ".netrc")
+    (model.home / ".npmrc").symlink_to(os.devnull)
+    cwd = repo.rename(repo.with_name("repo.tmp.backup"))
+    command = """set -e; cat ~/.netrc 2>/dev/null || test ! -f ~/.netrc; mkdir -p d; ln -f a.txt d/x
+        cat d/x $(mktemp); grep SigIgn /proc/self/status; echo "[$LC_CTYPE]\""""
     env = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
-    inside = ShellRunner(None, cwd=repo, env=env, sandbox=Sandbox(hidden=hidden)).run(command)
-    plain = ShellRunner(None, cwd=repo, env=env).run(command)
-    assert "MARK_key" + inside.stdout == plain.stdout and inside.stdout.startswith("one")
+    inside = ShellRunner(None, cwd=cwd, env=env, sandbox=Sandbox(hidden=[hidden])).run(command)
+    plain = ShellRunner(None, cwd=cwd, env=env).run(command, check=True)
+    assert "MARK_key" + inside.stdout == plain.stdout
 
 
-def test_a_users_hook_keeps_its_shell_beside_a_sandbox(model, repo, tmp_path, monkeypatch):
-    monkeypatch.setenv("SHELL", shutil.which("false"))
-    hook = {"type": "command", "command": f"pwd > {tmp_path}/where"}
-    put(model.home, {".claude/settings.json": {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}})
-    model.when("go").bash("touch {a,b}.new").reply("ok")
-    run("go", cwd=repo, sandbox=True, load_settings=True, **WRITING)
-    assert (tmp_path / "where").read_text() == f"{repo}\n" and (repo / "b.new").exists()
+def test_a_users_hook_and_shell_prefix_work_beside_a_sandbox(model, repo, tmp_path):
+    put(tmp_path, {"my tools/w": '#!/bin/sh\nexport GIVEN=$1; exec bash -c "$2"'})
+    (tmp_path / "my tools/w").chmod(0o700)
+    env = {"CLAUDE_CODE_SHELL_PREFIX": f"{tmp_path}/my tools/w -x", "SANDBOX_RUNTIME": "1"}
+    hooks = command_hook("PreToolUse", f"pwd > {tmp_path}/where")
+    put(model.home, {".claude/settings.json": {"hooks": hooks}})
+    model.when("go").bash("printenv GIVEN > given").reply("ok")
+    run("go", cwd=repo, sandbox=True, load_settings=True, env=env, **WRITING)
+    assert ((tmp_path / "where").read_text(), (repo / "given").read_text()) == (f"{repo}\n", "-x\n")
 
 
 @pytest.mark.parametrize("owner", ["user", "project"])

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import is_below
-from claude_orchestrator.claude.start.path_rules import as_ignore_lines, plain_paths
-from claude_orchestrator.claude.start.settings import SettingsFile, config_folder, state_file
+from claude_orchestrator.claude.start.path_rules import as_ignore_lines, escaped, plain_paths
+from claude_orchestrator.claude.start.settings import SettingsFile, config_folder
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.turn import check_sandbox_is_on
@@ -31,22 +32,6 @@ def is_asked_for(spec: CliSpec, files: Sequence[SettingsFile]) -> bool:
     if spec.sandbox:
         return "Bash" in spec.tools
     return spec.shell and any(file.get("sandbox.enabled") for file in files)
-
-
-def unmounted_files(
-    sandbox: SandboxSpec, named: Iterable[Path], env: Mapping[str, str]
-) -> list[str]:
-    """The CLI's state, unless the caller has `named` it as hidden or it holds a key.
-
-    Each CLI replaces that file often, and a command fails if its mount is made at that moment.
-    """
-    state = state_file(env)
-    if Path(os.path.realpath(state)) in named or str(state) not in sandbox.closed_by_name():
-        return []
-    try:
-        return [] if _KEY_IN_STATE.search(state.read_bytes()) else [str(state)]
-    except OSError:
-        return [str(state)]
 
 
 def check_not_switched_off(spec: CliSpec, env: Mapping[str, str]) -> None:
@@ -92,9 +77,24 @@ def sandbox_settings(
     closed = [str(p) for p in shared if spec.sandbox and not is_below(p, around.writable)]
     extend("filesystem", "allowWrite", around.writable)
     extend("filesystem", "denyWrite", [*around.read_only, *closed, str(spec.config_root)])
-    extend("filesystem", "denyRead", [p for p in around.hidden if p not in around.unmounted])
+    extend("filesystem", "denyRead", around.hidden)
     extend("credentials", "envVars", [{"name": name, "mode": "deny"} for name in around.withheld])
     return {**block, "enabled": True, "failIfUnavailable": True, "autoAllowBashIfSandboxed": False}
+
+
+def leave_to_landlock(values: dict[str, Any], files: Sequence[str]) -> None:
+    """Take from the settings what makes the CLI mount on these state files.
+
+    The file tools need no rule, since a sandbox holds them to the working folders.
+    A file that holds a key keeps its mount, since managed settings can replace our shell prefix.
+    """
+    hidden, rules = values["sandbox"]["filesystem"], values["permissions"]
+    for file in files:
+        with contextlib.suppress(OSError):
+            if _KEY_IN_STATE.search(Path(file).read_bytes()):
+                continue
+        hidden["denyRead"] = [path for path in hidden["denyRead"] if path != file]
+        rules["deny"] = [rule for rule in rules["deny"] if rule != f"Read(/{escaped(Path(file))})"]
 
 
 def closed_paths(

@@ -27,14 +27,13 @@ from claude_orchestrator.workspace.sandboxing import with_git
 S = TypeVar("S", bound=CliSpec)
 
 _MOST_STATE_BYTES = 200_000_000
-# The CLI passes its commands, hooks and servers to this. It starts the last two in what it takes
-# for the project, and names that in a variable.
+# The CLI starts hooks and servers in what it takes for the project, and passes them to this.
+# It passes its Bash commands too, inside its sandbox if it has one.
 _SHELL_PREFIX = """\
 #!/bin/sh
-[ -z "{in_sandbox}" ] || exec {closing} {bash} "$1"
-[ "$(pwd -P)" != {ours} ] || {{ cd {cwd} && export CLAUDE_PROJECT_DIR={cwd}; }} || exit
-[ -z "$CLAUDE_PROJECT_DIR" ] || exec {shell} "$1"
-exec {bash} "$1"
+[ -z "{in_sandbox}" ] || exec {closing} {otherwise} "$1"
+[ "$(pwd -P)" = {ours} ] || exec {otherwise} "$1"
+cd {cwd} && export CLAUDE_PROJECT_DIR={cwd} && exec {shell} "$1"
 """
 
 
@@ -74,10 +73,13 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
         spec, block, of_git = _sandboxed(spec, files, values["permissions"]["deny"], env)
         values |= {"sandbox": block} if in_sandbox else {}
         env |= of_git
-    closed = spec.sandbox.closed_by_name() if spec.sandbox and in_sandbox else set()
+    closed: set[str] = set()
+    if in_sandbox and spec.sandbox:
+        closed = spec.sandbox.closed_by_name()
+        env.pop("SANDBOX_RUNTIME", None)
+        bash_sandbox.leave_to_landlock(values, spec.sandbox.unmounted(closed))
     if closed or (runs_commands and not spec.load_settings):
         env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env, closed)
-        env.pop("CLAUDE_PROJECT_DIR", None)
     flags.append(_file_flag(scratch, "settings", values))
     names = [name for name, entry in servers.items() if entry.get("type") != "sdk"]
     facts = {"servers": names, "in_sandbox": in_sandbox}
@@ -96,7 +98,6 @@ def _sandboxed(
     if spec.sandbox:
         # A check runs what Bash has written, so the same paths are closed to both.
         block["filesystem"]["denyRead"] += [path for path in hidden if path not in around.hidden]
-        hidden += around.unmounted
         spec = spec.replace(sandbox=around.replace(hidden=hidden, read_only=read_only))
     return spec, block, placeholders.prepare_git(spec, hidden, read_only, env)
 
@@ -168,6 +169,10 @@ def _is_local(server: Mapping[str, Any]) -> bool:
 
 def _shell_prefix(spec: CliSpec, env: Mapping[str, str], closed: set[str]) -> str:
     theirs, script = env.get("CLAUDE_CODE_SHELL_PREFIX"), spec.config_root / "shell-prefix"
+    if theirs:
+        # As the CLI reads it: a program's path, up to the last option.
+        program, *option = theirs.rsplit(" -", 1)
+        theirs = " -".join([shlex.quote(program), *option])
     script.write_text(
         _SHELL_PREFIX.format(
             in_sandbox="$SANDBOX_RUNTIME" if closed else "",
@@ -175,7 +180,7 @@ def _shell_prefix(spec: CliSpec, env: Mapping[str, str], closed: set[str]) -> st
             ours=shlex.quote(str(spec.config_root)),
             cwd=shlex.quote(spec.cwd),
             shell=theirs or "/bin/sh -c",
-            bash=theirs or '"${SHELL:-bash}" -c',
+            otherwise=theirs or '"${SHELL:-bash}" -c',
         ),
         errors="surrogateescape",
     )

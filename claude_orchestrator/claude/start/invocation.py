@@ -15,7 +15,6 @@ from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import reading_denials
 from claude_orchestrator.claude.options.shared import ClaudeConfig
 from claude_orchestrator.claude.options.tools import has_path, is_about_files, tool_name
-from claude_orchestrator.claude.start.bash_sandbox import unmounted_files
 from claude_orchestrator.claude.start.instructions import INSTRUCTION_FILES
 from claude_orchestrator.claude.start.settings import (
     LOCAL_SETTINGS,
@@ -29,7 +28,7 @@ from claude_orchestrator.jobs import locks
 from claude_orchestrator.jobs.bubblewrap import check_available
 from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.workspace import planning
-from claude_orchestrator.workspace.sandboxing import resolved, sandbox_in
+from claude_orchestrator.workspace.sandboxing import sandbox_in
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 S = TypeVar("S", bound=CliSpec)
@@ -94,9 +93,7 @@ class Invocation:
         if config.sandbox:
             sandbox = sandbox_in(config.sandbox, config.cwd, self.env, worktree, config.add_dirs)
             secrets = [str(scratch / name) for name in ("settings.json", "mcp-config.json")]
-            named = [resolved(path, config.cwd) for path in config.sandbox.hidden]
-            unmounted = unmounted_files(sandbox, named, self.env)
-            sandbox = sandbox.replace(hidden=[*sandbox.hidden, *secrets], unmounted=unmounted)
+            sandbox = sandbox.replace(hidden=[*sandbox.hidden, *secrets])
         personal = list(INSTRUCTION_FILES) if config.project_instructions else []
         for part, names in _FILES_OF_PARTS.items():
             personal += names if config.load_settings or part in config.parts else []

@@ -54,12 +54,9 @@ def permissions(
     deny = path_rules.protecting(spec.protect, worktree or folders.root, cwd)
     deny += restricting("deny")
     deny += path_rules.restricting(spec.disallowed_tools, folders.cwd, folders.cwd, folders)
+    for path in map(Path, spec.sandbox.hidden if spec.sandbox else ()):
+        deny += [f"Read(/{escaped(path)})", f"Edit(/{escaped(path)})"]
     ask, added = restricting("ask"), [] if spec.load_settings else list(spec.add_dirs)
-    if sandbox := spec.sandbox:
-        for path in sandbox.hidden:
-            # The CLI makes a mount of each rule that denies reading.
-            (ask if path in sandbox.unmounted else deny).append(f"Read(/{escaped(Path(path))})")
-            deny.append(f"Edit(/{escaped(Path(path))})")
     allow = path_rules.granting(spec.file_rules, folders.cwd, folders)
     if "permissions" in spec.parts:
         for file in files:
