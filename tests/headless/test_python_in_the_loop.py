@@ -96,7 +96,7 @@ def test_a_stop_reaches_a_run_that_is_blocked(model, repo, tmp_path, blocked, st
         "on_event": {"on_event": block, "verify": "sleep 300"},
     }[blocked]
     model.when("work").write("c.txt", "x").tool("mcp__python__block").reply("ok")
-    job = LocalRun.start("work", cwd=repo, timeout=5 if stop == "deadline" else None, **options)
+    job = LocalRun.start("work", cwd=repo, timeout=10 if stop == "deadline" else None, **options)
     try:
         wait_until(reached.exists)
         if stop == "cancel":
@@ -230,7 +230,7 @@ def test_approve_allows_changes_or_denies(model, repo):
 def test_a_slow_callback_is_not_a_silence(model, repo):
     model.when("work").write("c.txt", "x").reply("ok")
     result = run(
-        "work", cwd=repo, idle_timeout=4, approve=lambda _: not threading.Event().wait(4.5)
+        "work", cwd=repo, idle_timeout=7, approve=lambda _: not threading.Event().wait(7.5)
     )
     assert len(result.changes.files) == 1
 

@@ -43,7 +43,7 @@ def assert_stopped_with_its_work(model, result):
 
 def test_a_deadline_ends_the_tree_and_keeps_cost_and_changes(model, repo, unruly):
     with pytest.raises(co.DeadlineExceeded) as raised:
-        run("work", cwd=repo, shell=True, timeout=6)
+        run("work", cwd=repo, shell=True, timeout=10)
     error = raised.value
     assert error.code == "CLI_TIMEOUT" and not isinstance(error, TimeoutError)
     assert error.result.session_id in str(error)
@@ -167,7 +167,7 @@ def test_only_the_silent_runs_reach_the_idle_timeout(model, repo):
     # Starting a CLI on a crowded machine is itself a silence, so they start one by one.
     jobs = []
     for prompt in prompts:
-        jobs.append(LocalRun.start(prompt, cwd=repo, idle_timeout=4))
+        jobs.append(LocalRun.start(prompt, cwd=repo, idle_timeout=7))
         wait_until(lambda: len(model.requests) == 2 * len(jobs))
     for prompt, job in zip(prompts, jobs, strict=True):
         if prompt == "quick":

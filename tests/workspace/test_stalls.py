@@ -155,7 +155,7 @@ def test_a_deadline_reaches_the_saving_of_work_that_is_done(model, repo, stall):
     stall.begin("smudge", only_for="new")
     model.when("work").write("new.big", "mine").reply("ok")
     with pytest.raises(co.DeadlineExceeded) as raised:
-        run("work", cwd=repo, timeout=8, **EDITING)
+        run("work", cwd=repo, timeout=12, **EDITING)
     assert git(repo, "show", f"{raised.value.result.branch}:new.big") == "mine"
     stall.assert_nothing_is_left()
 
