@@ -39,7 +39,8 @@ def _restrict(closed: set[str]) -> None:
     copies = tuple(path + suffix for path in closed for suffix in _COPIES)
     rules = _call(_CREATE_RULESET, ctypes.byref(ctypes.c_uint64(_READ_FILE | _MOVE)), 8, 0)
     _allow(rules, "/", _MOVE)
-    for folder in filter(os.path.isdir, way):
+    # In a sandbox even root cannot list another user's folder.
+    for folder in (f for f in way if os.path.isdir(f) and os.access(f, os.R_OK)):
         for path in (os.path.join(folder, name) for name in os.listdir(folder)):
             is_copy = path.startswith(copies) and not os.path.isdir(path)
             if not (path in way or path in closed or is_copy):

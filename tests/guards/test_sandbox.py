@@ -274,6 +274,14 @@ def test_closing_files_changes_nothing_else_for_a_command(model, repo, hidden):
     assert "MARK_key" + inside.stdout == plain.stdout
 
 
+def test_a_hidden_file_may_lie_in_a_folder_that_commands_cannot_list(repo, tmp_path):
+    put(tmp_path, {"private/key": "MARK_key"})
+    shell = ShellRunner(None, cwd=repo, sandbox=Sandbox(hidden=["../private/key"]))
+    (tmp_path / "private").chmod(0o100)
+    assert shell.run("cat ../private/key a.txt").stdout == "one\n"
+    (tmp_path / "private").chmod(0o700)
+
+
 def test_a_users_hook_and_shell_prefix_work_beside_a_sandbox(model, repo, tmp_path):
     put(tmp_path, {"my tools/w": '#!/bin/sh\nexport GIVEN=$1; exec bash -c "$2"'})
     (tmp_path / "my tools/w").chmod(0o700)
