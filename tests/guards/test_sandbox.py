@@ -1,6 +1,5 @@
 """A `Sandbox` means the same for Bash, `setup`, `verify` and a `ShellRunner`."""
 
-import json
 import os
 import shutil
 import socket
@@ -217,13 +216,14 @@ def test_commands_start_while_other_clis_replace_their_state(model, repo, tmp_pa
     assert (repo / "log").read_text().split() == ["bash"] * 8 + ["check"] * 8
 
 
-@pytest.mark.parametrize("case", ["plain", "symlink", "hard_link", "library", "python"])
-def test_the_clis_state_is_closed_to_commands_and_the_file_tools(model, repo, case):
+@pytest.mark.parametrize("case", ["plain", "symlink", "hard_link", "library"])
+def test_the_clis_state_is_closed_to_commands_and_the_file_tools(model, repo, tmp_path, case):
     state = model.home / ".claude.json"
-    put(model.home, {state.name: {**json.loads(state.read_text()), "note": "MARK_state"}})
-    denied = {"library": co.__path__[0], "python": os.path.dirname(os.__file__)}
-    if case in denied:
-        rules = {"deny": [f"Read(/{denied[case]}/**)"]}
+    # This CLI gets another state, since its writing would end a link or a mount on this one.
+    put(tmp_path, {"config/.claude.json": state.read_text()})
+    put(model.home, {state.name: {"note": "MARK_state"}})
+    if case == "library":
+        rules = {"deny": [f"Read(/{co.__path__[0]}/**)"]}
         put(repo, {".claude/settings.json": {"permissions": rules}})
     elif case == "symlink":
         state.symlink_to(state.rename(repo / "state.json"))
@@ -232,8 +232,15 @@ def test_the_clis_state_is_closed_to_commands_and_the_file_tools(model, repo, ca
     script = model.when("go").bash("sh -c 'cat ~/.claude.js?n; touch ran'").read(state)
     script.tool("Grep", pattern="MAR._", output_mode="content").reply("ok")
     options = {"load_settings": True, "verify": "rm ran && ! cat ~/.claude.json"}
-    run("go", cwd=repo, sandbox=True, allowed_tools=["Read"], **options, **WRITING)
+    env = {"CLAUDE_CONFIG_DIR": str(tmp_path / "config")}
+    run("go", cwd=repo, sandbox=True, allowed_tools=["Read"], env=env, **options, **WRITING)
     assert marks(model.requests) == set()
+
+
+def test_the_clis_state_is_closed_although_python_is_hidden(repo):
+    shell = ShellRunner(None, cwd=repo, sandbox=Sandbox(hidden=[os.path.dirname(os.__file__)]))
+    result = shell.run("cat ~/.claude.json a.txt")
+    assert result.stdout == "one\n" and "Permission denied" in result.stderr
 
 
 def test_the_clis_state_is_closed_in_each_kind_of_job(model, work):
