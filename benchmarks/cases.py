@@ -1,5 +1,7 @@
 """Each benchmark takes the scripted model and an empty folder, and yields its figures."""
 
+import asyncio
+import fcntl
 import itertools
 import os
 import shutil
@@ -86,6 +88,73 @@ def session_turn(model, folder):
     with co.Session.start(cwd=repo, trust=True) as session:
         times = medians(lambda: session.ask("hello"), lambda: bare_cli(model, repo), rounds=21)
     yield Figure("A turn in a live session / a cold claude -p", *times, 0.5)
+
+
+def warm_turn(model, folder):
+    import claude_agent_sdk as sdk
+
+    repo = repository(folder, 200)
+    client = sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(cwd=repo))
+
+    async def their_turn():
+        await client.query("hello")
+        assert [message async for message in client.receive_response()][-1].result == "Hello"
+
+    def our_turn():
+        assert chat.ask("hello").changes.files == []
+
+    async def measure():
+        loop = asyncio.get_running_loop()
+        async with client:
+            return await asyncio.to_thread(
+                medians,
+                our_turn,
+                lambda: bare_cli(model, repo),
+                lambda: asyncio.run_coroutine_threadsafe(their_turn(), loop).result(),
+                rounds=31,
+            )
+
+    with co.Conversation.start(cwd=repo) as chat:
+        ours, cold, theirs = asyncio.run(measure())
+    yield Figure("A warm turn, with its changes / a cold claude -p", ours, cold, 0.2)
+    yield Figure("A turn of the official SDK's live client / a cold claude -p", theirs, cold)
+
+
+def first_turn(model, folder):
+    repo, rounds = repository(folder, 200), []
+    for _ in range(16):
+        with co.Conversation.start(cwd=repo) as chat:
+            time.sleep(1.5)
+            began = time.perf_counter()
+            assert chat.ask("hello").changes.files == []
+            ours = time.perf_counter() - began
+        began = time.perf_counter()
+        bare_cli(model, repo)
+        rounds.append((ours, time.perf_counter() - began))
+    times = map(statistics.median, zip(*rounds[1:], strict=True))
+    yield Figure("The first turn, pre-started and idle / a cold claude -p", *times, 0.35)
+
+
+def awaiting(model, folder):
+    async def measure():
+        before, shell = threading.active_count(), co.ShellRunner(["flock"], cwd=folder)
+        with open(folder / "gate", "w") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            jobs = [shell.start("flock --shared gate true") for _ in range(200)]
+            everything, counts = asyncio.gather(*jobs), []
+            began, used = time.perf_counter(), time.process_time()
+            await asyncio.sleep(20)
+            share = (time.process_time() - used) / (time.perf_counter() - began)
+            assert not any(job.ended for job in jobs)
+        while not everything.done():
+            counts.append(threading.active_count() - before)
+            await asyncio.sleep(0.001)
+        assert all(result.exit_code == 0 for result in everything.result())
+        return max(counts), share
+
+    threads, share = asyncio.run(measure())
+    yield Figure("Further threads while 200 jobs are awaited / 3", threads, 3, 1, "threads")
+    yield Figure("The caller's use of a core meanwhile / 5%", share * 100, 5, 1, "%")
 
 
 def sandbox(model, folder):
@@ -277,6 +346,9 @@ CASES = [
     one_run,
     script,
     session_turn,
+    warm_turn,
+    first_turn,
+    awaiting,
     sandbox,
     instructions,
     tracking,

@@ -80,13 +80,6 @@ def check_text(name: str, value: object, most_bytes: int) -> None:
         )
 
 
-def check_synchronous(name: str, function: object) -> None:
-    import inspect
-
-    if inspect.iscoroutinefunction(function):
-        raise InvalidInput(f"{name} is `async def`, and would never run. Pass a plain function.")
-
-
 def check_size(name: str, data: object, most_bytes: int) -> None:
     """For JSON data: refuse what is too deep or surely too large, before any slow step sees it."""
     level, room = [data], most_bytes

@@ -56,6 +56,12 @@ class Busy(OrchestratorError):
     code = "BUSY"
 
 
+class NotRunning(OrchestratorError):
+    """The run or the conversation has ended, or is ending, and takes no further message."""
+
+    code = "NOT_RUNNING"
+
+
 class CliUnavailable(OrchestratorError):
     """The CLI is missing, too old, or cannot be started."""
 

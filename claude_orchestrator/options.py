@@ -11,7 +11,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from claude_orchestrator.checking import check_positive, check_synchronous, check_type, suggest
+from claude_orchestrator.checking import check_positive, check_type, suggest
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
@@ -81,12 +81,6 @@ def options_of(declared: type) -> Mapping[str, Option]:
 def positive(name: str, value: float) -> float:
     check_positive(name, value)
     return value
-
-
-def synchronous(_option: str, function: Any) -> Any:
-    """Parse an option that holds a callback."""
-    check_synchronous(f"The callback {getattr(function, '__name__', '')}", function)
-    return function
 
 
 def as_tuple(_name: str, items: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ those imports in time and memory.
 from __future__ import annotations
 
 import functools
+import os
 import typing
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -66,6 +67,20 @@ def from_json(kind: type[T], data: dict[str, Any]) -> T:
     """
     hints = _hints(typing.cast(Any, kind))
     return kind(**{n: _converted(n, value, hints[n]) for n, value in data.items() if n in hints})
+
+
+def as_data(value: Any) -> Any:
+    """A public result or event as JSON data. Times are in ISO 8601, and paths are text."""
+    if hasattr(value, "__dataclass_fields__"):
+        public = (name for name in value.__dataclass_fields__ if not name.startswith("_"))
+        return {name: as_data(getattr(value, name)) for name in public}
+    if isinstance(value, list):
+        return list(map(as_data, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    return value.isoformat() if hasattr(value, "isoformat") else value
 
 
 @functools.cache

@@ -197,3 +197,14 @@ def on_terminal(argv, cwd):
     os.close(ours)
     assert process.returncode == 0, written
     return written.decode()
+
+
+def cli_of(job):
+    """The headless CLI that a run's or a conversation's keeper has now, if it has one."""
+    children = keeper_of(job.job_id).children()
+    return next((p for p in children if "--input-format=stream-json" in argv_of(p)), None)
+
+
+def last_sent(model):
+    """The conversation as the model last saw it, as one searchable text."""
+    return json.dumps(model.requests[-1]["messages"], ensure_ascii=False)

@@ -1,11 +1,14 @@
 """Each example runs as it is written."""
 
 import asyncio
+import json
+import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import nbclient
 import nbformat
 import pytest
@@ -87,3 +90,60 @@ def test_the_notebook_survives_an_interrupt_and_a_new_kernel(model, tmp_path):
     assert "careful" in cells[3].outputs[0]["data"]["text/plain"]
     assert "Answer(count=25)" in cells[4].outputs[0]["data"]["text/html"]
     assert sum(outcome.reused for outcome in co.Batch.load("comparison", tmp_path)) == 20
+
+
+def test_top_level_await_works_in_a_notebook(model, repo):
+    model.when("work").write("new.txt", "x").reply("Written")
+    sources = [
+        "import claude_orchestrator as co\nasync def approve(call): return True\n"
+        "chat = co.Conversation.start(approve=approve)",
+        "print((await chat.submit('work')).text)",
+        "chat",
+        "chat.stop()",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    kernel = AsyncKernelManager(transport="ipc", ip=str(model.home / "kernel"))
+    client = nbclient.NotebookClient(notebook, kernel, resources={"metadata": {"path": repo}})
+    cells = asyncio.run(client.async_execute(cleanup_kc=True)).cells
+    assert cells[1].outputs[0]["text"] == "Written\n" and (repo / "new.txt").exists()
+    assert "Written" in cells[2].outputs[0]["data"]["text/html"]
+
+
+@pytest.fixture
+def service(repo):
+    """A client of the example service."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        argv = [sys.executable, "-m", "uvicorn", "--app-dir", PROJECT / "examples"]
+        argv += ["--fd", str(listener.fileno()), "approval_service:app"]
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with (
+            subprocess.Popen(argv, cwd=repo, pass_fds=[listener.fileno()]) as server,
+            httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
+        ):
+            yield client
+            server.kill()
+
+
+def test_the_service_streams_takes_an_approval_and_stops_with_its_client(model, repo, service):
+    model.when("work").write("new.txt", "x").reply("Written")
+    with service.stream("POST", "/runs", json={"prompt": "work"}) as response:
+        events = map(json.loads, response.iter_lines())
+        job_id = next(events)["job_id"]
+        call = next(event["call"] for event in events if event["type"] == "CallPending")
+        address = f"/runs/{job_id}/calls/{call['id']}"
+        statuses = [
+            service.post(address, json={"answer": a}).status_code for a in ("?", True, True)
+        ]
+        *_, last = events
+    assert statuses == [400, 204, 409]
+    assert (last["text"], last["changes"]["files"][0]["path"]) == ("Written", "new.txt")
+
+    model.when("hold").wait_for(threading.Event())
+    with service.stream("POST", "/runs", json={"prompt": "hold"}) as response:
+        lines = response.iter_lines()
+        job = co.LocalRun.attach(json.loads(next(lines))["job_id"])
+        wait_until(lambda: "hold" in model.prompts)
+    with pytest.raises(co.Cancelled):
+        job.wait(timeout=60)
+    assert job_processes() == []
+    assert service.post("/runs", json={"prompt": " "}).json()["code"] == "INVALID_ARGUMENT"

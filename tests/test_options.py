@@ -20,6 +20,7 @@ from tests.support import PROJECT
 
 TABLES = {
     "runs.md": [ClaudeOptions, co.RunOptions],
+    "conversations.md": [co.ConversationOptions],
     "sessions.md": [co.SessionOptions],
     "batches.md": [co.BatchOptions],
     "cloud.md": [co.CloudOptions],
@@ -58,7 +59,7 @@ def test_the_manual_says_what_the_declarations_do(page):
     ],
 )
 def test_a_config_has_a_field_for_each_option(declared, config):
-    assert set(config._fields) - {"given", "parts"} == set(declared.__annotations__)
+    assert set(config._fields) - {"given", "parts", "loop"} == set(declared.__annotations__)
 
 
 def test_a_config_is_frozen_and_apart_from_what_the_caller_keeps():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, Unpack, cast
 
+from claude_orchestrator import loops
 from claude_orchestrator.batch import resuming
 from claude_orchestrator.batch.cluster import Cluster, plans_for_cluster
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, known_cost
@@ -44,7 +45,6 @@ from claude_orchestrator.options import (
     options_of,
     parsed,
     positive,
-    synchronous,
 )
 from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.branches import delete_branch, tip_to_discard
@@ -71,7 +71,7 @@ class BatchOptions(RunOptions, total=False):
     retry_failed: Annotated[bool, Option(default=False)]
     """Also run the tasks that failed in an earlier call."""
 
-    on_outcome: Annotated[Callable[[Outcome], object] | None, Option(parse=synchronous)]
+    on_outcome: Callable[[Outcome], object] | None
     """A function that is given each outcome, reused ones too, one at a time, in a thread. If it
     raises, the batch stops."""
 
@@ -87,7 +87,7 @@ def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Ba
 
     Ctrl-C cancels what runs and keeps what is done; the same call with the same `name` goes on.
     """
-    with Batch.start(tasks, **options) as batch:
+    with Batch._start(tasks, options, blocks=True) as batch:
         return batch.wait()
 
 
@@ -103,10 +103,15 @@ class Batch(Job):
         self._folder = folder
         self._output_of = output_of
         self._runner: Runner | None = None
+        self._callback_loop: loops.Loop = None
 
     @classmethod
     def start(cls, tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Self:
         """Check every task, start the batch as `run_many` does, and return without waiting."""
+        return cls._start(tasks, options, blocks=False)
+
+    @classmethod
+    def _start(cls, tasks: Iterable[str | Task], options: BatchOptions, *, blocks: bool) -> Self:
         check_options(options, BatchOptions)
         own = options_of(BatchOptions).keys() - options_of(RunOptions).keys()
         values = parsed({k: v for k, v in options.items() if k in own}, BatchOptions)
@@ -116,16 +121,23 @@ class Batch(Job):
         plans = plans_for(tasks, values["output"], shared)
         if (client := values["cluster"]) is not None:
             plans = plans_for_cluster(plans, client)
+        loop = loops.loop_for([values["on_outcome"]])
+        loop = loop or next((plan.config.loop for plan in plans if plan.config.loop), None)
+        if blocks:
+            loops.check_may_block(loop)
         name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         folder = BatchFolder.named(name, existing_folder("cwd", options.get("cwd")))
         batch = cls(folder, {plan.name: plan.output for plan in plans}.get)
+        batch._callback_loop = loop
         on_outcome = values["on_outcome"] or (lambda _: None)
         settings = Settings(
             concurrency=values["concurrency"],
             budget=values["max_total_cost_usd"],
             wait_for_limit=values["on_usage_limit"] == "wait",
             progress=options.get("progress", True),
-            on_end=lambda record: on_outcome(batch._outcome(copy.deepcopy(record))),
+            on_end=lambda record: loops.called(
+                loop, on_outcome, batch._outcome(copy.deepcopy(record))
+            ),
         )
         with contextlib.ExitStack() as resources, store.storing(folder.path):
             resources.enter_context(folder.holding())
@@ -210,6 +222,7 @@ class Batch(Job):
     def wait(self, timeout: float | None = None) -> Self:
         """Return the batch once it has ended. Raises WaitTimeout if `timeout` passes first."""
         check_wait(timeout)
+        self._check_may_block(timeout)
         pause = self._runner.ended.wait if self._runner else time.sleep
         if not poll(lambda: self.ended, timeout, pause=pause):
             raise WaitTimeout(f"The batch {self.name!r} is still running. Wait again.")
@@ -219,12 +232,10 @@ class Batch(Job):
 
     def cancel(self) -> None:
         """Stop what runs, keep what is done, and return once the processes are gone."""
-        if self._runner:
-            self._runner.cancel()
-        elif self.running:
-            with store.storing(self._folder.path):
-                self._folder.cancel_request.touch()
-            self.wait()
+        self._ask_to_stop()
+        poll(
+            lambda: self.ended, None, pause=self._runner.ended.wait if self._runner else time.sleep
+        )
 
     def apply(self) -> Merged:
         """Merge the done tasks' branches into the checkout's files. A conflict skips its task."""
@@ -289,7 +300,11 @@ class Batch(Job):
         if isinstance(raised, KeyboardInterrupt):
             raised.add_note(resume_advice(self.name))
         if self._runner:
-            self._runner.cancel()
+            self.cancel()
+
+    async def __aexit__(self, *raised: object) -> None:
+        if self._runner:
+            await super().__aexit__(*raised)
 
     def __repr__(self) -> str:
         try:
@@ -312,6 +327,16 @@ class Batch(Job):
     @classmethod
     def _stored(cls) -> Iterator[Self]:
         return (cls(folder, lambda _: None) for folder in BatchFolder.newest_first())
+
+    def _ask_to_stop(self) -> None:
+        if self._runner:
+            self._runner.ask_to_stop()
+        elif self.running:
+            with store.storing(self._folder.path):
+                self._folder.cancel_request.touch()
+
+    def _loop(self) -> loops.Loop:
+        return self._callback_loop
 
     def _order(self) -> list[str]:
         return self._folder.read().order or []

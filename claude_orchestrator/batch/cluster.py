@@ -47,6 +47,11 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
             name for name in ("resume", "add_dirs", "plugins") if getattr(plan.config, name)
         ]:
             raise InvalidInput(f"`{local[0]}` names something that workers lack. Leave it out.")
+        if plan.config.loop or plan.config.approve == "wait":
+            raise InvalidInput(
+                'On a worker, nobody could answer approve="wait" or run an `async def`. Pass '
+                "plain functions."
+            )
         images = [
             image if isinstance(image, bytes) else Path(image).expanduser().read_bytes()
             for image in plan.config.images

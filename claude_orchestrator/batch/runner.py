@@ -78,10 +78,9 @@ class Runner:
             target=self._report, args=[progress, resources.pop_all()], daemon=True
         ).start()
 
-    def cancel(self) -> None:
-        """Returns once all has ended, however long `on_outcome` takes."""
+    def ask_to_stop(self) -> None:
+        """`ended` is set once all has ended, however long `on_outcome` takes."""
         self._halt(errors.Cancelled(_CANCELLED))
-        self.ended.wait()
 
     def _halt(self, reason: errors.OrchestratorError) -> None:
         self._limits.stop(reason)

@@ -18,7 +18,7 @@ from claude_orchestrator.claude.options.callbacks import Hook
 from claude_orchestrator.claude.options.shared import in_worktree
 from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
-from claude_orchestrator.headless.handlers import Handlers
+from claude_orchestrator.headless.handlers import Checks, Control
 from claude_orchestrator.headless.options import RunConfig, RunOptions, as_json, run_config
 from claude_orchestrator.options import check_options, options_of
 from claude_orchestrator.text import brief, one_line
@@ -124,7 +124,8 @@ def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
             raise InvalidInput("Tasks that may write run in worktrees. Leave out worktree=False.")
         config = in_worktree(config)
     find_cli(config.claude)
-    schema = Handlers(config, output, lambda _: None).schema
+    Control(config)
+    schema = Checks(config, output, lambda *_: None).schema
     work = _digest([task.prompt, schema, _work_of(config)])
     limits = _digest([config.given.get(k) for k in declared if declared[k].decides == "limit"])
     return Plan(name, task.prompt, output, config, work, limits)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import time
 from dataclasses import dataclass, field
@@ -305,6 +306,19 @@ class CloudSession(KeeperJob):
 
     def _is_over(self) -> bool:
         return self._creation is None or super()._is_over()
+
+    def _is_at_rest(self) -> bool:
+        return self._creation is None or super()._is_at_rest()
+
+    def _ask_to_stop(self) -> None:
+        if self._creation:
+            self._creation.ask_to_stop()
+
+    def _keeper_pipe(self) -> contextlib.AbstractContextManager[int | None]:
+        return self._creation.control() if self._creation else contextlib.nullcontext()
+
+    def _loop(self) -> None:
+        return None
 
     @classmethod
     def _of(cls, folder: JobFolder) -> Self:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.output import print_diff, print_json, result_dict
+from claude_orchestrator.commands.output import print_diff, print_json
 from claude_orchestrator.text import dollars
 
 _BUG = "    return values[len(values) // 2]\n"
@@ -102,4 +102,4 @@ def _show_steps(repo: Path) -> dict[str, Any]:
     print("\n5. result.changes.revert() is the undo")
     result.changes.revert()
     passing["reverted"] = tests("again")
-    return {"model": "scripted", "tests_pass": passing, "result": result_dict(result)}
+    return {"model": "scripted", "tests_pass": passing, "result": result.to_dict()}

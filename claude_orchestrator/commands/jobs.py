@@ -13,7 +13,6 @@ from claude_orchestrator.checking import existing_folder
 from claude_orchestrator.commands.output import (
     Commands,
     add_command,
-    changes_dict,
     print_diff,
     print_json,
 )
@@ -60,11 +59,12 @@ def logs(args: argparse.Namespace) -> None:
     job = _job(args.job)
     is_run = job.state().kind == "local"
     for seq, raw in job.events(follow=args.follow):
+        event = typed_event(seq, raw)
         if args.json:
-            print_json({"seq": seq, "event": raw})
+            print_json({"seq": seq, "timestamp": event.timestamp, "event": event.raw})
         elif not is_run:
-            print(printable(json.dumps(raw, ensure_ascii=False)))
-        elif line := describe(typed_event(seq, raw), whole=True):
+            print(printable(json.dumps(event.raw, ensure_ascii=False)))
+        elif line := describe(event, whole=True):
             print(line)
     if (error := job.error()) and not args.json:
         print(f"{error.code}: {printable(str(error))}")
@@ -74,7 +74,7 @@ def diff(args: argparse.Namespace) -> None:
     """Print what a job changed."""
     changes = _changes(_job(args.job))
     if args.json:
-        print_json({**changes_dict(changes), "diff": changes.diff})
+        print_json({**changes.to_dict(), "diff": changes.diff})
     else:
         print_diff(changes)
         _warn_of_uncovered(changes)
@@ -170,7 +170,7 @@ def _changes(job: JobLink[State]) -> co.Changes:
 
 def _report(args: argparse.Namespace, done: str, changes: co.Changes) -> None:
     if args.json:
-        print_json(changes_dict(changes))
+        print_json(changes.to_dict())
     else:
         names = name_some(file.path for file in changes.files) or "nothing"
         print(printable(f"{done} in {changes.root}: {names}"))

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
-import os
 import sys
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import claude_orchestrator as co
 from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.records import as_data
 from claude_orchestrator.text import printable
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -30,12 +28,12 @@ def add_command(
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(data, default=_jsonable))
+    print(json.dumps(data, default=as_data))
 
 
 def print_error(error: OrchestratorError) -> None:
     fields = {"code": error.code, "message": str(error), **error.details}
-    print_json({"error": fields, "result": error.result and result_dict(error.result)})
+    print_json({"error": fields, "result": error.result and error.result.to_dict()})
 
 
 def print_text(text: str) -> None:
@@ -55,21 +53,3 @@ def print_diff(changes: co.Changes) -> None:
     Console().print(
         Syntax(printable(changes.diff).rstrip("\n"), "diff", theme="ansi_dark", word_wrap=True)
     )
-
-
-def result_dict(result: co.RunResult[Any]) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(result) if field.name[0] != "_"]
-    fields = {name: getattr(result, name) for name in names}
-    changes = fields.get("changes")
-    return {**fields, "changes": changes and changes_dict(changes)}
-
-
-def changes_dict(changes: co.Changes) -> dict[str, Any]:
-    names = ("files", "commits", "dropped_commits", "uncovered")
-    return {name: getattr(changes, name) for name in names}
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return os.fspath(value) if isinstance(value, os.PathLike) else dataclasses.asdict(value)

@@ -15,7 +15,6 @@ from claude_orchestrator.commands.output import (
     print_error,
     print_json,
     print_text,
-    result_dict,
 )
 from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError, name_some
 from claude_orchestrator.text import decoded, printable
@@ -110,7 +109,7 @@ def run(args: argparse.Namespace) -> None:
             print_error(Cancelled("The run was interrupted.", result=job.result))
         raise
     if args.json:
-        print_json(result_dict(result))
+        print_json(result.to_dict())
     else:
         print_text(result.text)
         if not args.quiet:

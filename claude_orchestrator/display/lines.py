@@ -33,6 +33,12 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
             return "\n".join(lines) or None
         case events.ToolDenied(name=name):
             return f"  Denied: {one_line(name)}"
+        case events.Steered(text=text):
+            return f"Steered: {shown(text)}"
+        case events.CallPending(call=call):
+            return f"  Waiting for an answer: {one_line(call.name)} {shown(_subject(call))}"
+        case events.CallAnswered(allowed=allowed):
+            return f"  Answered: {'allowed' if allowed else 'denied'}"
         case events.ApiRetry(status=status, delay=delay):
             return f"The API failed ({status or 'no answer'}); trying again in {delay:.0f} s"
         case events.RateLimitEvent(rate_limit=limit) if limit.status != "allowed":

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypedDict
 
 from claude_orchestrator.checking import StrPath, check_text
-from claude_orchestrator.claude.options.callbacks import Hooks
+from claude_orchestrator.claude.options.callbacks import Hooks, each_hook
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES, Agent, Role
-from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions, claude_config
+from claude_orchestrator.claude.options.shared import (
+    ClaudeConfig,
+    ClaudeOptions,
+    Effort,
+    PermissionMode,
+    check_detachable,
+    claude_config,
+    with_loop,
+    with_mode,
+)
 from claude_orchestrator.claude.stream.events import Event
 from claude_orchestrator.claude.stream.protocol import image_list
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
@@ -23,26 +32,22 @@ from claude_orchestrator.options import (
     as_tuple,
     check_options,
     options_of,
+    parsed,
     positive,
-    synchronous,
 )
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.sandbox import Sandbox
 
 # The argument is the RunResult so far.
-Check: TypeAlias = str | Callable[[Any], bool | str | None]
+Check: TypeAlias = str | Callable[[Any], bool | str | Awaitable[bool | str | None] | None]
 
-_CALLBACKS = ("on_event", "approve", "functions", "hooks")
 _LIMIT = Option(parse=positive, decides="limit")
 _PLACE = ("cwd", "worktree", "base")
 
 
 def _checks(name: str, verify: Check | Sequence[Check]) -> tuple[Check, ...]:
     listed = [verify] if isinstance(verify, str) or callable(verify) else verify
-    return tuple(
-        step_command(name, check) if isinstance(check, str) else synchronous(name, check)
-        for check in listed
-    )
+    return tuple(step_command(name, c) if isinstance(c, str) else c for c in listed)
 
 
 def _skill(option: str, name: str) -> str:
@@ -79,7 +84,7 @@ class RunOptions(ClaudeOptions, total=False):
 
     on_event: Annotated[
         Callable[[Event], object] | None,
-        Option(parse=synchronous, stored="nothing", decides="nothing"),
+        Option(stored="nothing", decides="nothing"),
     ]
     """A function that is given each event, in a thread. If it raises, the run stops."""
 
@@ -106,6 +111,32 @@ class RunOptions(ClaudeOptions, total=False):
     """Show progress on stderr, or in a notebook's cell."""
 
 
+class ConversationOptions(RunOptions, total=False):
+    """A conversation's own options, and the run options for its turns."""
+
+    max_total_cost_usd: Annotated[float | None, _LIMIT]
+    """The budget for all turns. It is checked after each model call, so one call may go past it."""
+
+    keep_warm: Annotated[float | None, _LIMIT]
+    """Seconds that the CLI is kept with no turn. The next turn then resumes with a new one. The
+    default is 600 with `detach=True`, and otherwise `None`, for no limit."""
+
+
+class TurnOptions(TypedDict, total=False):
+    """The run options that one turn of a conversation may set, apart from `output`."""
+
+    verify: Check | Sequence[Check] | None
+    attempts: int
+    model: str | None
+    effort: Effort | None
+    permission_mode: PermissionMode | None
+    images: Sequence[StrPath | bytes] | None
+    timeout: float | None
+    max_turns: int | None
+    max_cost_usd: float | None
+    metadata: Mapping[str, Any] | None
+
+
 class RunConfig(ClaudeConfig):
     """`RunOptions` once parsed."""
 
@@ -123,25 +154,50 @@ class RunConfig(ClaudeConfig):
     detach: bool
     progress: bool
 
+    @property
+    def callbacks(self) -> dict[str, list[Any]]:
+        return {
+            "on_event": [self.on_event] if self.on_event else [],
+            **super().callbacks,
+            "functions": list(self.functions),
+            "hooks": [hook.function for _, hook in each_hook(self.hooks)],
+            "verify": list(filter(callable, self.verify)),
+        }
+
 
 def run_config(prompt: str, given: Mapping[str, Any]) -> RunConfig:
     """Parse the options. Raises unless a run with this prompt may start."""
     check_options(given, RunOptions, "output")
     check_text("prompt", prompt, MAX_PROMPT_BYTES)
-    config = claude_config(given, RunOptions, RunConfig)
+    return _checked(claude_config(given, RunOptions, RunConfig))
+
+
+def turn_config(earlier: RunConfig, given: Mapping[str, Any]) -> RunConfig:
+    """A conversation's config with one turn's options. Raises unless that turn may start."""
+    for name in (
+        given.keys() & options_of(ConversationOptions).keys() - options_of(TurnOptions).keys()
+    ):
+        raise InvalidInput(
+            f"`{name}` cannot change between turns. Give it to Conversation.start(). A turn may "
+            f"set output, {', '.join(options_of(TurnOptions))}."
+        )
+    check_options(given, TurnOptions, "output")
+    # For these three, None means nothing of its own.
+    kept = {n for n in ("model", "effort", "permission_mode") if given.get(n) is None}
+    values = {n: v for n, v in parsed(given, RunOptions).items() if n in given.keys() - kept}
+    config = earlier.replace(**values)
+    return with_loop(_checked(with_mode(config, config.permission_mode)))
+
+
+def _checked(config: RunConfig) -> RunConfig:
     if config.policy:
         if any(isinstance(check, str) for check in config.verify):
             config.policy.check_shell("`verify`")
         for image in config.images:
             if not isinstance(image, bytes):
                 config.policy.check_folder(image)
-    in_caller = [name for name in _CALLBACKS if getattr(config, name)]
-    in_caller += ["verify"] if any(map(callable, config.verify)) else []
-    if config.detach and in_caller:
-        raise InvalidInput(
-            f"detach=True cannot be used with a callable in `{in_caller[0]}`, which runs in this "
-            "process. Leave out one of the two; job.events() works in any process."
-        )
+    if config.detach:
+        check_detachable(config)
     return config
 
 
@@ -169,6 +225,9 @@ def for_store(given: Mapping[str, Any]) -> StoredOptions:
     declared, kept = options_of(RunOptions), _kept(given)
     values = {name: value for name, value in kept.items() if declared[name].stored == "value"}
     withheld = [name for name in declared if declared[name].stored == "name" and kept.get(name)]
+    if kept.get("approve") == "wait":
+        values["approve"] = "wait"
+        withheld.remove("approve")
     env = given.get("env") or {}
     values["env"] = {name: None for name, value in env.items() if value is None}
     if any(s.keys() & {"env", "headers"} for s in (given.get("mcp_servers") or {}).values()):
@@ -189,6 +248,10 @@ def from_store(folder: JobFolder, given: Mapping[str, Any]) -> dict[str, Any]:
             f"The earlier run had options that are never stored: {'; '.join(missing)}. Pass each "
             "to follow_up() again, or pass it as None to go on without it."
         )
+    return stored_values(folder, stored)
+
+
+def stored_values(folder: JobFolder, stored: StoredOptions) -> dict[str, Any]:
     values = dict(stored.values)
     try:
         if values.get("policy"):

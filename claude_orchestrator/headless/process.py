@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from claude_orchestrator.checking import suggest
+from claude_orchestrator.claude.holding import HeldCalls
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.turn import (
@@ -14,6 +16,7 @@ from claude_orchestrator.claude.stream.turn import (
     check_sandbox_is_on,
     failed_start,
     hopeless_retry,
+    turn_failure,
 )
 from claude_orchestrator.errors import CliFailed, DeadlineExceeded, InvalidInput, OrchestratorError
 from claude_orchestrator.headless.spec import RunSpec, RunState
@@ -23,6 +26,8 @@ from claude_orchestrator.jobs.store import OUR_EVENT
 from claude_orchestrator.text import LineSplitter, Tail, parse_line
 
 RunKeeper: TypeAlias = Keeper[RunSpec, RunState]
+Reply: TypeAlias = dict[str, Any]
+OnReply: TypeAlias = Callable[[Reply | None], object]
 
 STDERR_BYTES = 16_000
 # Most lines are these, and only handles need to parse them.
@@ -31,58 +36,117 @@ _DELTA = b'{"type":"stream_event"'
 _EXIT_GRACE_SECONDS = 2.0
 
 
-class CliProcess:
-    """Takes prompts, stores what the CLI prints, and passes its requests to the caller.
+class Listener(NamedTuple):
+    """The turn that a process is working for."""
 
-    Each prompt names the `Turn` that the answer is added to, so a process may serve several.
+    keeper: RunKeeper
+    turn: Turn
+    held: HeldCalls
+
+
+class CliProcess:
+    """Takes prompts, stores what the CLI prints, and passes its requests on.
+
+    From `begin` until `release`, all that goes to one turn. Otherwise it goes to `owner`.
 
     Attributes:
         objection: The reason of a Stop hook that denied, if the CLI has stopped all the same.
+        failure: What must fail the turn, even if an answer comes in before the halt is seen.
     """
 
-    def __init__(self, keeper: RunKeeper, argv: list[str]) -> None:
+    def __init__(self, owner: RunKeeper, argv: list[str]) -> None:
         try:
-            self._child = keeper.first_child() or spawn(argv, keeper.spec.cwd, keeper.private.env)
+            self._child = owner.first_child() or spawn(argv, owner.spec.cwd, owner.private.env)
         except OSError as error:
             raise spawn_failed(error) from error
+        self.argv = argv
+        self.pid = self._child.pid
         self.stderr = Tail(STDERR_BYTES)
         self.objection: str | None = None
-        self._keeper = keeper
-        self._turn: Turn | None = None
+        self.has_had_prompt = False
+        self._owner = self._keeper = owner
+        self._listener: Listener | None = None
+        self._is_listened_to = self._is_prompted = self._goes_on = False
         self._lines = LineSplitter()
-        self._start_failure: OrchestratorError | None = None
-        self._replies: dict[str, dict[str, Any]] = {}
-        self._goes_on = False
+        self.failure: OrchestratorError | None = None
+        self._request_numbers = itertools.count()
+        self._on_reply: dict[str, OnReply] = {}
+        self._setup: dict[str, Reply | None] = {}
+        self._steering: set[str] = set()
+        self._held_ids: dict[str, str] = {}
         self._last_heard = time.monotonic()
 
     @property
     def exit_code(self) -> int | None:
         return self._child.exit_code
 
-    def send(
-        self, turn: Turn, prompt: str, images: Sequence[dict[str, Any]], *, goes_on: bool = False
-    ) -> None:
+    @property
+    def takes_input(self) -> bool:
+        return self.exit_code is None and not self._child.input_ends
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a further message would join the prompt that it has."""
+        return self._is_prompted and self.takes_input and not self._has_answered()
+
+    def listen(self) -> None:
+        """Begin to read it, and send what must come before any prompt."""
+        if self._is_listened_to:
+            return
+        self._is_listened_to, spec = True, self._owner.spec
+        self._owner.children.add(self._child, self._read, self.stderr.add)
+        if spec.hooks or spec.skill:
+            self._set_up("initialize", hooks=spec.hooks)
+        if spec.has_others_settings or spec.in_sandbox:
+            self._set_up("get_settings")
+
+    def begin(self, listener: Listener, prompt: str, *, goes_on: bool) -> None:
         """With `goes_on`, the prompt is part of the attempt before it."""
-        keeper, is_first, self._turn = self._keeper, self._turn is None, turn
-        skill, self._goes_on = None if turn.attempts else keeper.spec.skill, goes_on
+        keeper, turn, _ = self._listener = listener
+        self._keeper, self.objection = keeper, None
         step, attempt = ("go_on", turn.attempts) if goes_on else ("attempt", turn.attempts + 1)
         event = {"type": OUR_EVENT, "subtype": step, "attempt": attempt, "prompt": prompt}
         keeper.emit(event)
         turn.add(event)
-        if is_first:
-            keeper.children.add(self._child, self._read, self.stderr.add)
-            if keeper.spec.hooks or skill:
-                keeper.children.send(self._child, protocol.hooks_line(keeper.spec.hooks))
-            if keeper.spec.has_others_settings or keeper.spec.in_sandbox:
-                self._check_settings()
-        if skill:
-            self._check_skill(skill)
-        keeper.children.send(self._child, protocol.prompt_line(prompt, images, skill))
+        self.listen()
+        if not self.has_had_prompt:
+            self._check_setup()
+
+    def send(
+        self,
+        text: str,
+        images: Sequence[dict[str, Any]] = (),
+        *,
+        command: str | None = None,
+        steering_id: str | None = None,
+        answers_objection: bool = False,
+    ) -> None:
+        """The answer is not in until a verdict has covered each `steering_id`."""
+        if not self._is_prompted:
+            self._goes_on = answers_objection
+        self._is_prompted = self.has_had_prompt = True
+        self._steering |= {steering_id} if steering_id else set()
+        self._write(protocol.prompt_line(text, images, command, steering_id))
         self._last_heard = time.monotonic()
+
+    def request(self, subtype: str, on_reply: OnReply, **fields: Any) -> None:
+        """`on_reply` gets None if the CLI ends first."""
+        if self.exit_code is not None:
+            on_reply(None)
+            return
+        self._on_reply[name := f"{subtype}-{next(self._request_numbers)}"] = on_reply
+        self._write(protocol.request_line(name, subtype, **fields))
+
+    def request_and_wait(self, keeper: RunKeeper, subtype: str, **fields: Any) -> Reply | None:
+        """None if the CLI has exited, which then says why."""
+        replies: list[Reply | None] = []
+        self.request(subtype, replies.append, **fields)
+        keeper.wait(lambda: replies or self.exit_code is not None)
+        return value_of(replies[0], subtype) if replies else None
 
     def end_input(self) -> None:
         """Have the CLI exit once it has answered. Its requests can no longer be answered."""
-        self._keeper.children.send(self._child, b"", last=True)
+        self._owner.children.send(self._child, b"", last=True)
 
     def await_answer(self, idle_timeout: float | None) -> None:
         """Return once the CLI has answered or exited. Raises if the job must stop first."""
@@ -111,48 +175,62 @@ class CliProcess:
             self.await_answer(idle_timeout)
             self._keeper.wait(is_over)
 
-    def close(self) -> None:
-        """End the process if it still runs. Raises if it went on without a part of its setup."""
-        self._keeper.children.stop(self._child, said_enough=self._has_answered)
-        self._read(b"")
-        if self._start_failure:
-            # A quick answer may have come in before the halt was seen.
-            raise self._start_failure
+    def release(self) -> None:
+        if self._listener:
+            self._listener.held.drop(self._held_ids.values())
+        self._listener, self._keeper, self._is_prompted = None, self._owner, False
+        self._held_ids.clear()
+        self._steering.clear()
 
-    def _check_settings(self) -> None:
+    def close(self) -> None:
+        """End the process if it still runs. One that idles has time to run its last hooks."""
+        children = self._owner.children
+        self.listen()
+        if self.has_had_prompt and not self._listener:
+            self.end_input()
+            children.pump_until(lambda: self.exit_code is not None, _EXIT_GRACE_SECONDS)
+        children.stop(self._child, lambda: not self._listener or self._has_answered())
+        self._read(b"")
+
+    def _set_up(self, subtype: str, **fields: Any) -> None:
+        self._setup[subtype] = None
+        self.request(subtype, lambda reply: self._setup.update({subtype: reply}), **fields)
+
+    def _check_setup(self) -> None:
+        self._keeper.wait(lambda: all(self._setup.values()) or self.exit_code is not None)
+        replies = {subtype: value_of(reply, subtype) for subtype, reply in self._setup.items()}
+        self._check_settings(replies.get("get_settings") or {})
+        if (skill := self._owner.spec.skill) and (reply := replies["initialize"]) is not None:
+            # The CLI would send an unknown name to the model, and would run a command of its own.
+            skills = [c["name"] for c in reply.get("commands", ()) if not c.get("builtin")]
+            if skill not in skills:
+                advice = suggest(skill, skills) if skills else "Add it to .claude/skills."
+                raise InvalidInput(f"There is no skill {skill!r}. {advice}")
+
+    def _check_settings(self, reply: Reply) -> None:
         """For one value that it does not take, the CLI drops a whole file, with all its guards."""
-        self._keeper.children.send(self._child, protocol.settings_line())
-        reply = self._reply_to("settings") or {}
-        if self._keeper.spec.in_sandbox:
+        if self._owner.spec.in_sandbox:
             check_sandbox_is_on(reply)
         for error in reply.get("errors") or ():
             file = str(error.get("file"))
-            is_ours = file.startswith(self._keeper.spec.scratch)
+            is_ours = file.startswith(self._owner.spec.scratch)
             raise InvalidInput(
                 f"The CLI does not take the setting {error.get('path')} ({error.get('message')}). "
                 f"Correct it in {'your or the project settings.json' if is_ours else file}.",
                 code="SETTINGS_INVALID",
             )
 
-    def _check_skill(self, name: str) -> None:
-        """The CLI would send an unknown name to the model, and would run a command of its own."""
-        reply = self._reply_to("initialize")
-        skills = [c["name"] for c in (reply or {}).get("commands", ()) if not c.get("builtin")]
-        if reply is not None and name not in skills:
-            advice = suggest(name, skills) if skills else "Add it to .claude/skills."
-            raise InvalidInput(f"There is no skill {name!r}. {advice}")
-
-    def _reply_to(self, request_id: str) -> dict[str, Any] | None:
-        """None if the CLI has exited, which then says why."""
-        self._keeper.wait(lambda: request_id in self._replies or self.exit_code is not None)
-        return self._replies.get(request_id)
+    def _write(self, line: bytes) -> None:
+        self._owner.children.send(self._child, line)
 
     def _has_answered(self) -> bool:
-        return self._turn is not None and self._turn.is_answered
+        if self._listener is None or not (turn := self._listener.turn).is_answered:
+            return False
+        return bool(self.failure) or not self._steering & turn.unanswered.keys()
 
     def _silence(self) -> float:
-        """The time that a callback takes is no silence of the CLI's."""
-        if self._keeper.waiting_for_caller:
+        """The time that a callback or an answer takes is no silence of the CLI's."""
+        if self._keeper.waiting_for_caller or (self._listener and self._listener.held.ids):
             self._last_heard = time.monotonic()
         return time.monotonic() - self._last_heard
 
@@ -163,46 +241,69 @@ class CliProcess:
                 self._keeper.emit(line)
             elif line and not line.isspace():
                 self._take(line, parse_line(line))
+        while self._on_reply and not data:
+            self._on_reply.popitem()[1](None)
 
     def _take(self, line: bytes, event: dict[str, Any]) -> None:
-        keeper = self._keeper
         match event:
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 self._pass_on(request_id, request)
-            case {"type": "control_response", "response": {"subtype": "error"} as refusal}:
-                reason = refusal.get("error")
-                keeper.halt(CliFailed(f"The CLI refused its setup: {reason}. Update it."))
             case {"type": "control_response", "response": {"request_id": str(name)} as reply}:
-                self._replies[name] = reply.get("response") or {}
+                self._on_reply.pop(name, lambda _: None)(reply)
+            case {"type": "control_cancel_request", "request_id": name} if self._listener:
+                self._listener.held.drop([self._held_ids.pop(str(name), "")])
             case {"type": "control_response" | "control_cancel_request"}:
                 pass
             case _:
-                assert self._turn is not None
-                keeper.emit(line)
-                self._turn.add(event)
-                if self._turn.session_id != keeper.state.session_id:
-                    keeper.note(session_id=self._turn.session_id)
-                if event.get("type") == "assistant":
-                    self.objection = None
-                failure = self._start_failure = self._start_failure or failed_start(
-                    event, keeper.spec.servers
-                )
-                if error := failure or hopeless_retry(event):
-                    keeper.halt(error)
+                self._keeper.emit(event if event.get("type") == "non_json" else line)
+                if self._listener:
+                    self._follow(self._listener.turn, event)
+
+    def _follow(self, turn: Turn, event: dict[str, Any]) -> None:
+        keeper = self._keeper
+        turn.add(event)
+        if turn.session_id and turn.session_id != keeper.state.session_id:
+            keeper.note(session_id=turn.session_id)
+        if event.get("type") == "assistant":
+            self.objection = None
+        self.failure = self.failure or failed_start(event, keeper.spec.servers)
+        if event.get("type") == "result" and self._steering & turn.unanswered.keys():
+            # The answer to a message that still waits must not hide a failure, or pass a limit.
+            self.failure = self.failure or turn_failure(turn, None, "")
+        if error := self.failure or hopeless_retry(event):
+            keeper.halt(error)
 
     def _pass_on(self, request_id: object, request: Any) -> None:
         is_stop = False
+
+        def answer(reply: Reply | None) -> None:
+            if is_stop and reply and reply.get("decision") == "block":
+                self.objection = reply["reason"]
+            self._write(protocol.answer_line(request_id, reply))
+
         match request:
             case {"subtype": "hook_callback", "input": {"hook_event_name": "Stop"} as told}:
                 is_stop = True
                 told["stop_hook_active"] = self._goes_on or told.get("stop_hook_active")
-
-        def answer(reply: dict[str, Any] | None) -> None:
-            if is_stop and reply and reply.get("decision") == "block":
-                self.objection = reply["reason"]
-            self._keeper.children.send(self._child, protocol.answer_line(request_id, reply))
-
-        if self._keeper.spec.serves_cli:
+            case {"subtype": "can_use_tool", "tool_name": str(name), "input": dict(given)} if (
+                self._listener and self._owner.spec.holds_calls
+            ):
+                held, call_id = self._listener.held, request.get("tool_use_id")
+                call_id = str(call_id if call_id and call_id not in held.ids else request_id)
+                self._held_ids[str(request_id)] = call_id
+                held.hold({"name": name, "input": given, "id": call_id}, answer)
+                return
+        if self._owner.spec.serves_cli:
             self._keeper.call("control", request, answer)
         else:
             answer(None)
+
+
+def value_of(reply: Reply | None, subtype: str) -> Reply | None:
+    """What the CLI's reply to a request holds. Raises if it is a refusal."""
+    if reply and reply.get("subtype") == "error":
+        raise CliFailed(
+            f"The CLI refused its setup ({subtype}): {reply.get('error')}. Check the options, or "
+            "update it."
+        )
+    return reply and (reply.get("response") or {})

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from claude_orchestrator.claude.stream.events import RateLimit, ToolCall
+from claude_orchestrator.errors import Busy
 from claude_orchestrator.headless.options import RunOptions
-from claude_orchestrator.headless.spec import ResultRecord
+from claude_orchestrator.headless.spec import ResultRecord, RunState
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.records import as_data
 from claude_orchestrator.text import dollars, duration_text, one_line
 from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
@@ -95,9 +98,20 @@ class RunResult(Generic[T_co]):
 
         Raises:
             GitError: Someone else has committed to the branch, and `force` is not set.
+            Busy: It is a turn of a conversation that has not stopped.
         """
         if self.branch and self.changes:
+            _check_no_conversation(self.job_id)
             discard_branch(self.changes.root, self.branch, self.job_id, force=force)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON data. `changes` is there without its diff."""
+        data: dict[str, Any] = as_data(replace(self, output=None))  # type: ignore[arg-type]
+        if self.output is not None:
+            import pydantic_core
+
+            data["output"] = pydantic_core.to_jsonable_python(self.output, fallback=str)
+        return data
 
     def __repr__(self) -> str:
         spent = f"cost {dollars(self.cost_usd)}, {duration_text(self.duration)}"
@@ -124,6 +138,12 @@ class RunResult(Generic[T_co]):
             summary = f"Changed files: {len(files)}"
             parts.append(markup.folded(summary, markup.diff_block(self.changes.diff)))
         return markup.card(f"Result of {self.job_id}", None, facts, *parts)
+
+
+def _check_no_conversation(job_id: str) -> None:
+    conversation = (state := JobLink(JobFolder.of(job_id), RunState).peek()) and state.turn_of
+    if conversation and JobLink(JobFolder.of(conversation), RunState).is_alive():
+        raise Busy(f"The conversation {conversation} works on this branch. Stop it, or rewind it.")
 
 
 def denied_tools(*results: RunResult[Any]) -> str:

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
 
-from claude_orchestrator.checking import check_type
+from claude_orchestrator import loops
+from claude_orchestrator.checking import check_text, check_type, check_wait
 from claude_orchestrator.claude.options import schema
+from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
+from claude_orchestrator.claude.pending import AskingJob
 from claude_orchestrator.claude.start.place import Place, choose_place
-from claude_orchestrator.claude.stream.events import Event, typed_event
 from claude_orchestrator.errors import (
     Busy,
     CallbackFailed,
+    NotRunning,
     OrchestratorError,
     OutputInvalid,
     SessionNotFound,
     StoreError,
     WaitTimeout,
 )
-from claude_orchestrator.headless.handlers import Handlers
+from claude_orchestrator.headless.events import EventStream
+from claude_orchestrator.headless.handlers import Checks
 from claude_orchestrator.headless.options import (
     RunConfig,
     RunOptions,
@@ -30,11 +34,12 @@ from claude_orchestrator.headless.options import (
     run_config,
 )
 from claude_orchestrator.headless.result import RunResult, T_co, U, result_from
-from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState
-from claude_orchestrator.headless.start import launch_run
-from claude_orchestrator.jobs import programs
+from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState, Steer
+from claude_orchestrator.headless.start import launch_job
+from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.job import KeeperJob
+from claude_orchestrator.jobs.kinds import handle_of
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
@@ -61,11 +66,27 @@ def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> Ru
         OrchestratorError: The run did not start, or did not end as "done". In the second case
             `.result` holds what it did and spent.
     """
-    with LocalRun.start(prompt, output=output, **options) as job:
+    config = run_config(prompt, options)
+    loops.check_may_block(config.loop)
+    with start_run(prompt, output, config) as job:
         return job.wait()
 
 
-class LocalRun(KeeperJob, Generic[T_co]):
+@overload
+async def arun(prompt: str, *, output: type[U], **options: Unpack[RunOptions]) -> RunResult[U]: ...
+@overload
+async def arun(
+    prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
+) -> RunResult[Any]: ...
+async def arun(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
+    """Do what `run` does, without blocking the event loop. To cancel the task stops the run."""
+    from claude_orchestrator.jobs.awaiting import started
+
+    async with await started(lambda: LocalRun.start(prompt, output=output, **options)) as job:
+        return await job
+
+
+class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     """A handle on a headless run, from `start`, `attach` or `list`. Threads may share one.
 
     Dropping it cancels nothing. Leaving its `with` block cancels the run if it still goes on.
@@ -75,12 +96,18 @@ class LocalRun(KeeperJob, Generic[T_co]):
     _link: JobLink[RunState]
 
     def __init__(
-        self, folder: JobFolder, *, config: RunConfig | None = None, output: Any = None
+        self,
+        folder: JobFolder,
+        *,
+        config: RunConfig | None = None,
+        output: Any = None,
+        conversation: Any = None,
     ) -> None:
         super().__init__(folder)
         self._config = config
         self._output = output
         self._watcher: Watcher | None = None
+        self._conversation = conversation
 
     @overload
     @classmethod
@@ -123,6 +150,11 @@ class LocalRun(KeeperJob, Generic[T_co]):
         return self._link.state().session_id
 
     @property
+    def cost_usd(self) -> float | None:
+        """What the run cost. None until it has ended, and if the CLI could not report it."""
+        return self._link.state().cost_usd
+
+    @property
     def prompt(self) -> str:
         return self._link.folder.read("spec", RunSpec).prompt
 
@@ -147,16 +179,37 @@ class LocalRun(KeeperJob, Generic[T_co]):
 
     def events(
         self, after: int = 0, timeout: float | None = None, *, follow: bool = True
-    ) -> Iterator[Event]:
+    ) -> EventStream:
         """Yield the events whose `seq` is above `after`: the stored ones, then live ones.
 
-        It stops at the end of the run, or with `follow=False` after the stored events.
+        It stops at the end of the run, or with `follow=False` after the stored events. In a
+        coroutine, use `async for`.
 
         Raises:
             WaitTimeout: The run was still going after `timeout` seconds. It goes on.
         """
         check_type("after", after, int)
-        return (typed_event(*event) for event in self._link.events(after, timeout, follow=follow))
+        check_wait(timeout)
+        blocking = self._check_may_block
+        return EventStream(self._link, after, timeout, follow=follow, check_may_block=blocking)
+
+    def steer(self, message: str) -> None:
+        """Give Claude a message within the running turn. It returns once the run has accepted it.
+
+        The run then goes on until Claude has answered, and `verify` runs again. That uses no
+        attempt. If the run fails or is cancelled first, its error names the message.
+
+        Raises:
+            NotRunning: The run has ended or is ending. The message was not sent.
+        """
+        check_text("message", message, MAX_PROMPT_BYTES)
+
+        def refuse() -> None:
+            raise NotRunning(
+                f"{self.job_id} has ended, so the message was not sent. Use follow_up()."
+            )
+
+        self._link.ask(Steer(text=message), refuse)
 
     def wait(self, timeout: float | None = None) -> RunResult[T_co]:
         """Wait until the run has ended, and return its result if it is "done".
@@ -165,6 +218,7 @@ class LocalRun(KeeperJob, Generic[T_co]):
             WaitTimeout: `timeout` passed. The run goes on.
             OrchestratorError: The run failed or was cancelled; see its `.result`.
         """
+        self._check_may_block(timeout)
         deadline = Deadline(timeout)
         state = self._link.wait(timeout)
         if self._watcher and state.status == "cancelled":
@@ -176,6 +230,9 @@ class LocalRun(KeeperJob, Generic[T_co]):
             raise error
         assert result is not None
         return result
+
+    def __await__(self) -> Generator[Any, None, RunResult[T_co]]:
+        return super().__await__()
 
     @overload
     def follow_up(
@@ -192,11 +249,19 @@ class LocalRun(KeeperJob, Generic[T_co]):
 
         It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify`, `skill` and
         `images`. Limits start afresh. With `fork=True`, work in a worktree gets a new branch.
+        For a turn of a `Conversation` that has not stopped, this is that one's `submit`.
         """
         folder = self._link.folder
         if not self._link.state().ended:
             raise Busy(f"{self.job_id} is still running. Wait for it or cancel it, then follow up.")
         state = self._link.wait()
+        config = self._config
+        if state.turn_of:
+            conversation = self._conversation or handle_of("conversation").attach(state.turn_of)
+            if not (conversation.ended or options.get("fork")):
+                turn: LocalRun[Any] = conversation.submit(prompt, output=output, **options)
+                return turn
+            folder = JobFolder.find(state.turn_of)
         if state.worker:
             raise SessionNotFound(
                 f"{self.job_id} ran on a cluster, and its conversation stayed there. Start a new "
@@ -206,7 +271,7 @@ class LocalRun(KeeperJob, Generic[T_co]):
             raise SessionNotFound(
                 f"{self.job_id} ended before a conversation began. Run it afresh."
             )
-        earlier = self._config.given if self._config else from_store(folder, options)
+        earlier = config.given if config else from_store(folder, options)
         config = run_config(prompt, {**inherited(earlier, options), "resume": state.session_id})
         return start_run(prompt, output, config, after=folder)
 
@@ -225,6 +290,28 @@ class LocalRun(KeeperJob, Generic[T_co]):
         shown = markup.block("\n".join(lines))
         return markup.card(title, state.status, facts, shown)
 
+    def _holder(self) -> JobLink[RunState]:
+        return self._link
+
+    def _loop(self) -> loops.Loop:
+        state = self._link.peek()
+        of_keeper = loops.by_job.get((state and state.turn_of) or self.job_id)
+        return (self._config and self._config.loop) or of_keeper
+
+    def _is_at_rest(self) -> bool:
+        if not super()._is_at_rest():
+            return False
+        state = self._link.peek() if self._watcher and self._watcher.is_waited_for else None
+        return state is None or state.status == "cancelled"
+
+    def _watch(self) -> Self:
+        if (config := self._config) and (config.on_event or config.progress):
+            from claude_orchestrator.headless.watcher import Watcher
+
+            self._watcher = Watcher(self._link, config)
+            self._watcher.start()
+        return self
+
     def _outcome(self) -> tuple[RunResult[Any] | None, OrchestratorError | None]:
         folder, state = self._link.folder, self._link.state()
         if not state.ended:
@@ -233,7 +320,9 @@ class LocalRun(KeeperJob, Generic[T_co]):
         result = None
         if state.status == "done" or folder.has("result"):
             record = folder.read("result", ResultRecord)
-            result = result_from(record, folder, _FollowUp(folder, self._config))
+            result = result_from(
+                record, folder, _FollowUp(folder, self._config, self._conversation)
+            )
         error = state.error.rebuilt() if state.error else None
         if result and self._output is not None:
             try:
@@ -269,27 +358,35 @@ def start_run(
     with programs.before_start(deadline):
         place = Place(config, lane) if lane else choose_place(config, folder.job_id, prompt, after)
     config = place.config
-    follow_up = _FollowUp(folder, config)
-    handlers = Handlers(config, output, lambda record: result_from(record, folder, follow_up))
-    launch_run(folder.job_id, prompt, place, handlers, deadline, reuse_worktree=bool(lane))
-    job: LocalRun[Any] = LocalRun(folder, config=config, output=output)
-    if config.on_event or config.progress:
-        from claude_orchestrator.headless.watcher import Watcher
+    checks = checks_for(config, output)
+    facts = {"job_id": folder.job_id, "metadata": config.metadata}
+    state = RunState.first("local", prompt, str(config.cwd), **facts)
+    launch_job(state, prompt, place, lambda _: checks, deadline, reuse_worktree=bool(lane))
+    return LocalRun(folder, config=config, output=output)._watch()
 
-        job._watcher = Watcher(job._link, config)
-        job._watcher.start()
-    return job
+
+def checks_for(config: RunConfig, output: Any) -> Checks:
+    def result_of(job_id: str, record: ResultRecord) -> RunResult[Any]:
+        folder = JobFolder(jobs / job_id)
+        return result_from(record, folder, _FollowUp(folder, config))
+
+    jobs = store.home() / "jobs"
+    return Checks(config, output, result_of)
 
 
 class _FollowUp:
     """How a result follows up its run."""
 
-    def __init__(self, folder: JobFolder, config: RunConfig | None = None) -> None:
+    def __init__(
+        self, folder: JobFolder, config: RunConfig | None = None, conversation: Any = None
+    ) -> None:
         self._folder = folder
         self._config = config
+        self._conversation = conversation
 
     def __call__(self, prompt: str, output: Any, options: RunOptions) -> RunResult[Any]:
-        earlier: LocalRun[Any] = LocalRun(self._folder, config=self._config)
+        loops.check_may_block(self._config.loop if self._config else None)
+        earlier = LocalRun(self._folder, config=self._config, conversation=self._conversation)
         with earlier.follow_up(prompt, output=output, **options) as job:
             return job.wait()
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from claude_orchestrator import errors
-from claude_orchestrator.claude.start.spec import CliSpec
+from claude_orchestrator.claude.start.spec import CliSpec, approved_in, asked_in
 from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.jobs.bash import VERIFY_BROKEN
-from claude_orchestrator.jobs.state import State
+from claude_orchestrator.jobs.state import Order, State
 from claude_orchestrator.records import Record
+from claude_orchestrator.text import one_line
 
 
 class StoredOptions(Record):
@@ -42,8 +44,11 @@ class RunSpec(CliSpec):
     Attributes:
         conversation: The flags that choose it, for the first attempt.
         hooks: The hooks, as the CLI is told of them.
+        closed_schema: The `schema`, as the CLI is told of it.
         sign_in: What pays if the CLI uses no API key.
         serves_cli: Whether the CLI may send requests that the caller answers.
+        detach: Whether there is no caller to ask about the `output`.
+        compacts: The prompt is what to tell /compact.
     """
 
     prompt: str
@@ -62,13 +67,81 @@ class RunSpec(CliSpec):
     detach: bool
     skill: str | None = None
     sign_in: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    closed_schema: dict[str, Any] | None = None
+    compacts: bool = False
+
+
+class ConversationSpec(RunSpec):
+    """What a conversation's turns have in common, with the defaults of the rest."""
+
+    commit_message: str | None
+    max_total_cost_usd: float | None
+    keep_warm: float | None
 
 
 class RunState(State):
-    """`worker` is the address of the cluster's worker that the run was on, if it was on one."""
+    """What a run says of itself.
+
+    Attributes:
+        worker: The address of the cluster's worker that the run was on, if it was on one.
+        turn_of: The conversation in whose keeper it ran, if it is a turn of one.
+        pending: The calls that wait for an answer.
+    """
 
     session_id: str | None = None
     worker: str | None = None
+    turn_of: str | None = None
+    pending: Sequence[dict[str, Any]] = ()
+
+
+class ConversationState(RunState):
+    """What a conversation says of itself. The turns are given by their job ids, oldest first.
+
+    Attributes:
+        active: The turn or the compaction that has not ended.
+        branch: Once a worktree's work is on a branch, that branch.
+    """
+
+    turns: Sequence[str] = ()
+    rewound: Sequence[str] = ()
+    active: str | None = None
+    branch: str | None = None
+
+
+class Steer(Order):
+    do: str = "steer"
+    text: str
+
+
+class Submit(Order):
+    """Start a turn.
+
+    Attributes:
+        fields: Those in which its spec differs from the conversation's.
+        images: None for the conversation's.
+        timeout, began: Its `Deadline`.
+    """
+
+    do: str = "submit"
+    job_id: str
+    fields: dict[str, Any]
+    images: list[dict[str, Any]] | None
+    may_write: bool
+    timeout: float | None
+    began: float
+
+
+class Rewind(Order):
+    """Go back to the end of this turn, or for None to the start. The value is an archive's path."""
+
+    do: str = "rewind"
+    to: str | None
+
+
+class MeasureContext(Order):
+    do: str = "measure_context"
 
 
 class ResultRecord(Record):
@@ -95,14 +168,54 @@ class ResultRecord(Record):
     auth_source: str | None = None
 
 
-def attempt_flags(spec: RunSpec, turn: Turn) -> list[str]:
-    """The flags of the next CLI process. The CLI's limits count one process only."""
-    flags = [f"--resume={turn.session_id}"] if turn.attempts else list(spec.conversation)
-    if spec.max_turns:
-        flags.append(f"--max-turns={spec.max_turns - turn.num_turns}")
-    if spec.max_cost_usd:
-        flags.append(f"--max-budget-usd={max(spec.max_cost_usd - (turn.cost_usd or 0), 1e-9):.9f}")
-    return flags
+def turn_spec(conversation: ConversationSpec, fields: dict[str, Any], spent: float) -> RunSpec:
+    """The spec of a turn that sets these fields, and may spend what is left of the budget."""
+    if "checks" in fields:
+        fields = {**fields, "checks": [CheckSpec(**check) for check in fields["checks"]]}
+    # Its cost is never the CLI's total, which covers the turns before it.
+    spec = RunSpec.filled_from(conversation, resumed=True, **fields)
+    if total := conversation.max_total_cost_usd:
+        left = max(total - spent, 1e-9)
+        return spec.replace(max_cost_usd=min(left, spec.max_cost_usd or left))
+    return spec
+
+
+class Launch(Record):
+    """What a CLI process is started with, and cannot change.
+
+    Attributes:
+        approved, asked: The rules that come with the permission mode.
+        ceiling: The job's spending, over all its processes, at which this one stops.
+    """
+
+    schema: dict[str, Any] | None
+    max_turns: int | None
+    ceiling: float | None
+    approved: list[str]
+    asked: list[str]
+
+    @classmethod
+    def of(cls, spec: RunSpec, turn: Turn, spent_before: float = 0) -> Launch:
+        """For the turn's next prompt. The CLI counts turns for each prompt, and cost for all."""
+        return cls(
+            schema=spec.closed_schema,
+            max_turns=spec.max_turns and spec.max_turns - turn.num_turns,
+            ceiling=spec.max_cost_usd and round(spent_before + spec.max_cost_usd, 9),
+            approved=approved_in(spec.permission_mode, spec.approved_by_asking),
+            asked=asked_in(spec.permission_mode, spec.asked_unless_editing),
+        )
+
+    def flags(self, spent: float = 0) -> list[str]:
+        flags = [f"--json-schema={json.dumps(self.schema)}"] if self.schema else []
+        if self.max_turns:
+            flags.append(f"--max-turns={self.max_turns}")
+        if self.ceiling:
+            flags.append(f"--max-budget-usd={max(self.ceiling - spent, 1e-9):.9f}")
+        return flags
+
+
+def first_launch(spec: RunSpec) -> Launch:
+    return Launch.of(turn_spec(spec, {}, 0) if isinstance(spec, ConversationSpec) else spec, Turn())
 
 
 def next_prompt(
@@ -142,6 +255,11 @@ def final_error(
         if of_work and of_work.code != of_saving.code:
             of_saving.args = (f"{of_saving} Before that: {of_work}",)
         return of_saving
+    if of_work and turn.unanswered:
+        texts = list(turn.unanswered.values())
+        said = errors.name_some(one_line(text, 200) for text in texts)
+        of_work.args = (f"{of_work} These messages from steer() were not answered: {said}.",)
+        of_work.details["unanswered"] = texts
     if isinstance(of_work, errors.DeadlineExceeded | errors.Cancelled) and turn.session_id:
         of_work.args = (f"{of_work} To go on, use follow_up() or resume={turn.session_id!r}.",)
     return of_work

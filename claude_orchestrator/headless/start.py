@@ -1,10 +1,12 @@
-"""Everything that happens in the caller before a run's keeper takes over."""
+"""Everything that happens in the caller before a headless job's keeper takes over."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from claude_orchestrator.claude.account.status import sign_in_of
 from claude_orchestrator.claude.account.usage import check_usage
@@ -22,11 +24,10 @@ from claude_orchestrator.claude.start.place import Place
 from claude_orchestrator.claude.start.placeholders import clear_up_after_bash
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.protocol import image_block
-from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.errors import InvalidInput
-from claude_orchestrator.headless.handlers import Handlers
+from claude_orchestrator.headless.handlers import Checks, Control
 from claude_orchestrator.headless.options import RunConfig, for_store
-from claude_orchestrator.headless.spec import CheckSpec, RunSpec, RunState, attempt_flags
+from claude_orchestrator.headless.spec import RunSpec, RunState, first_launch
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
@@ -34,23 +35,29 @@ from claude_orchestrator.jobs.scratch import new_scratch
 from claude_orchestrator.workspace import planning
 from claude_orchestrator.workspace.applying import holding_checkout
 from claude_orchestrator.workspace.imports import check_redirectable
-from claude_orchestrator.workspace.spec import WorktreePlan
 
 
-def launch_run(
-    job_id: str,
+def launch_job(
+    state: RunState,
     prompt: str,
     place: Place[RunConfig],
-    handlers: Handlers,
+    checks_of: Callable[[str], Checks],
     deadline: Deadline,
     *,
-    reuse_worktree: bool,
+    kind: type[RunSpec] = RunSpec,
+    **own: Any,
 ) -> None:
-    """Start the keeper."""
+    """Start the keeper of a run or a conversation.
+
+    Args:
+        checks_of: Gives the checks of this job, or of a turn of it, by the id.
+        own: Further fields of the spec.
+    """
     config, worktree = place.config, place.worktree
+    control, checks = Control(config), checks_of(state.job_id)
     images = [image_block(image) for image in config.images]
     with programs.before_start(deadline):
-        call = _headless_invocation(config, handlers)
+        call = _headless_invocation(config)
         check_usage(config.policy, config.claude)
     private = call.private(worktree).replace(images=images)
     for check in config.verify:
@@ -58,34 +65,42 @@ def launch_run(
             check_redirectable(check, Path(worktree.root), private.command_env or {})
     with new_scratch() as scratch, contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         with store.storing(scratch):
-            spec = _spec(prompt, config, handlers, call, worktree, scratch)
-        spec, first = spec.replace(reuse_worktree=reuse_worktree, follows=place.follows), None
-        held = [stack.enter_context(holding_conversation(conversation_of(spec.conversation)))]
+            own |= _fields(config, control, checks, call)
+            spec = call.spec(kind, worktree, scratch, prompt=prompt, follows=place.follows, **own)
+        session_id, first = conversation_of(spec.conversation), None
+        held = [stack.enter_context(holding_conversation(session_id))]
         if worktree:
             held.append(stack.enter_context(planning.holding_branch(worktree)))
         else:
-            held += [stack.enter_context(holding_checkout(config.cwd))] if config.may_write else []
+            # A conversation holds the checkout only during a turn, to allow a revert after it.
+            if config.may_write and kind is RunSpec:
+                held.append(stack.enter_context(holding_checkout(config.cwd)))
             undo.callback(clear_up_after_bash, spec)
             # With the folder already there, the CLI can start while the keeper still loads.
             with store.storing(scratch), programs.before_start(deadline):
                 spec, env = configured(spec, private.env)
             private = private.replace(env=env)
-            first = (spec.argv + attempt_flags(spec, Turn()), spec.cwd, env)
+            first = (spec.argv + spec.conversation + first_launch(spec).flags(), spec.cwd, env)
         folder = launch(
-            RunState.first("local", prompt, str(config.cwd), job_id=job_id, metadata=spec.metadata),
+            state if kind is RunSpec else state.replace(session_id=session_id),
             spec,
             private,
             deadline,
             detach=config.detach,
             first=first,
             held=held,
-            handlers=handlers.by_name(call.folders(worktree)),
+            handlers={
+                "control": functools.partial(control.answer, call.folders(worktree)),
+                "verify": lambda asked: checks_of(asked["job_id"]).verify(asked),
+                "output": lambda asked: checks_of(asked["job_id"]).output_fault(asked),
+            },
+            loop=config.loop,
         )
         undo.pop_all()
     planning.await_base(folder, worktree)
 
 
-def _headless_invocation(config: RunConfig, handlers: Handlers) -> Invocation:
+def _headless_invocation(config: RunConfig) -> Invocation:
     call = invocation(config)
     call.flags += protocol.STREAM_FLAGS
     if config.approve:
@@ -95,8 +110,6 @@ def _headless_invocation(config: RunConfig, handlers: Handlers) -> Invocation:
             raise InvalidInput(f"`functions` uses the server name {SERVER_NAME!r}. Rename yours.")
         call.mcp_servers[SERVER_NAME] = {"type": "sdk", "name": SERVER_NAME}
         call.allowed.append(f"mcp__{SERVER_NAME}")
-    if handlers.schema:
-        call.flags.append(f"--json-schema={json.dumps(handlers.flag_schema)}")
     if config.hooks:
         check_hooks_run(config)
     if config.skill:
@@ -105,30 +118,16 @@ def _headless_invocation(config: RunConfig, handlers: Handlers) -> Invocation:
     return call
 
 
-def _spec(
-    prompt: str,
-    config: RunConfig,
-    handlers: Handlers,
-    call: Invocation,
-    worktree: WorktreePlan | None,
-    scratch: Path,
-) -> RunSpec:
-    return call.spec(
-        RunSpec,
-        worktree,
-        scratch,
-        prompt=prompt,
-        options=for_store(config.given),
-        conversation=conversation_flags((config.resume or "").strip(), config.fork),
-        resumed=bool(config.resume),
-        schema=handlers.schema,
-        checks=[
-            CheckSpec(command=check)
-            if isinstance(check, str)
-            else CheckSpec(function=getattr(check, "__name__", type(check).__name__))
-            for check in config.verify
-        ],
-        hooks=handlers.hooks.registration,
-        sign_in=sign_in_of(call.env),
-        serves_cli=bool(config.approve or config.functions or config.hooks),
-    )
+def _fields(
+    config: RunConfig, control: Control, checks: Checks, call: Invocation
+) -> dict[str, Any]:
+    return {
+        **checks.of_output(),
+        "checks": checks.of_verify(),
+        "options": for_store(config.given),
+        "conversation": conversation_flags((config.resume or "").strip(), config.fork),
+        "resumed": bool(config.resume),
+        "hooks": control.hooks.registration,
+        "sign_in": sign_in_of(call.env),
+        "serves_cli": bool(callable(config.approve) or config.functions or config.hooks),
+    }

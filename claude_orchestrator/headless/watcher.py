@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 
+from claude_orchestrator import loops
 from claude_orchestrator.claude.stream.events import Event, TurnEnded, typed_event
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.display.progress import Frame, open_display
@@ -25,6 +26,7 @@ class Watcher(threading.Thread):
         self.error: BaseException | None = None
         self._link = link
         self._on_event = config.on_event
+        self._loop = config.loop
         self._display = open_display(config.progress)
         self._deadline = Deadline(config.timeout)
         self._spent = 0.0
@@ -36,7 +38,7 @@ class Watcher(threading.Thread):
                 event = typed_event(seq, raw)
                 self._show(event)
                 if self._on_event:
-                    self._on_event(event)
+                    loops.called(self._loop, self._on_event, event)
             state = self._link.state()
             outcome = f"{state.status}, cost {dollars(state.cost_usd)}"
         except BaseException as error:
@@ -44,6 +46,10 @@ class Watcher(threading.Thread):
             self._link.ask_to_stop()
         finally:
             self._display.close(self._frame(outcome))
+
+    @property
+    def is_waited_for(self) -> bool:
+        return self.is_alive() and not self._deadline.passed
 
     def catch_up(self, patience: float | None) -> bool:
         """Wait for the last events to be handed over, but never past the run's own timeout.

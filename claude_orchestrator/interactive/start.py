@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from claude_orchestrator.claude.account.usage import check_usage
-from claude_orchestrator.claude.options.callbacks import permission_decision
+from claude_orchestrator.claude.options.approving import permission_decision
 from claude_orchestrator.claude.start.invocation import (
     HOOKS_OFF,
     Invocation,
@@ -25,8 +25,9 @@ from claude_orchestrator.interactive.options import SessionConfig
 from claude_orchestrator.interactive.spec import SessionSpec, SessionState
 from claude_orchestrator.interactive.tmux.server import Pane, Tmux
 from claude_orchestrator.jobs import programs, store
+from claude_orchestrator.jobs.call_server import Handler
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.launch import Handler, launch
+from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.scratch import new_scratch
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
@@ -138,6 +139,6 @@ def _new_pane(job_id: str, config: SessionConfig) -> tuple[Pane, str]:
 
 
 def _handlers(config: SessionConfig, folders: list[Path] | None) -> dict[str, Handler]:
-    if (approve := config.approve) is None:
+    if not callable(approve := config.approve):
         return {}
     return {"approve": lambda call: permission_decision(approve, ToolCall(**call), folders)}

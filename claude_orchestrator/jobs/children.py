@@ -40,6 +40,10 @@ class Children:
         os.set_blocking(descriptor, False)
         self._readers[descriptor] = reader
 
+    def unwatch(self, descriptor: int) -> None:
+        """Stop reading it, and leave it open."""
+        self._readers.pop(descriptor, None)
+
     def add(self, child: Child, on_stdout: Reader, on_stderr: Reader | None = None) -> Child:
         """Take charge of a child. Without `on_stderr`, both streams go to `on_stdout`."""
         self.watch(child.stdout, on_stdout)

@@ -6,11 +6,12 @@ import abc
 import builtins
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
 
+from claude_orchestrator import loops
 from claude_orchestrator.checking import check_limit, check_type, check_wait
 from claude_orchestrator.errors import (
     InvalidInput,
@@ -34,9 +35,12 @@ J = TypeVar("J", bound="Job")
 class Job(abc.ABC):
     """A handle on work that is kept in the store, which any process can attach to.
 
-    Its subclasses are `LocalRun`, `Session`, `Request`, `CloudSession`, `ShellJob` and `Batch`.
-    Threads may share a handle. Dropping one stops nothing, and leaving its `with` block cancels
-    the job if it still goes on, except for a batch that the handle did not start.
+    Its subclasses are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`
+    and `Batch`. Threads may share a handle. Dropping one stops nothing, and leaving its `with`
+    block cancels the job if it still goes on, except for a batch that the handle did not start.
+
+    In a coroutine, `await job` stands for `job.wait()`, and `async with` for `with`. To cancel
+    the task that awaits a job only ends the wait.
     """
 
     @classmethod
@@ -58,8 +62,8 @@ class Job(abc.ABC):
     def list(cls, limit: int | None = None) -> builtins.list[Self]:
         """Return the stored jobs of this class, newest first, whether they have ended or not.
 
-        `Job.list` gives the runs, sessions, cloud sessions and shell jobs. One of those that
-        cannot be read is left out, and `list_jobs` names it. A damaged batch is left out too.
+        `Job.list` gives all but requests and batches. One of those that cannot be read is left
+        out, and `list_jobs` names it. A damaged batch is left out too.
         """
         check_limit(limit)
         return builtins.list(itertools.islice(cls._stored(), limit))
@@ -103,9 +107,48 @@ class Job(abc.ABC):
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
         self.cancel()
 
+    def __await__(self) -> Generator[Any, None, Any]:
+        from claude_orchestrator.jobs import awaiting
+
+        return awaiting.outcome(self).__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        from claude_orchestrator.jobs import awaiting
+
+        await awaiting.stopped(self)
+
     def _is_over(self) -> bool:
         """Whether `wait` would return at once."""
         return self.ended
+
+    def _is_at_rest(self) -> bool:
+        """Whether `wait` has nothing left to wait for, but perhaps a lost job to clear up."""
+        return self._is_over()
+
+    def _ask_to_stop(self) -> None:
+        """Begin what `cancel` does, without waiting."""
+        raise NotImplementedError
+
+    def _after_stop(self) -> None:
+        self.cancel()
+
+    def _keeper_pipe(self) -> contextlib.AbstractContextManager[int | None]:
+        """A pipe that closes when the job ends, if there is one."""
+        return contextlib.nullcontext()
+
+    def _loop(self) -> loops.Loop:
+        """The event loop on which this process runs the job's callbacks."""
+        return loops.by_job.get(self.job_id)
+
+    def _check_may_block(self, timeout: float | None = None) -> None:
+        if timeout != 0 and loops.running_loop() and not self._is_at_rest():
+            loops.check_may_block(self._loop())
+
+    def _pending_ids(self) -> set[str | None]:
+        return set()
 
     @classmethod
     def _stored(cls) -> Iterator[Any]:
@@ -152,6 +195,7 @@ class KeeperJob(Job):
         return self._link.error()
 
     def wait(self, timeout: float | None = None) -> object:
+        self._check_may_block(timeout)
         self._link.wait(timeout)
         if error := self.error:
             raise error
@@ -170,6 +214,15 @@ class KeeperJob(Job):
 
     def _is_over(self) -> bool:
         return not self._link.is_alive() and self.ended
+
+    def _is_at_rest(self) -> bool:
+        return not self._link.is_alive()
+
+    def _ask_to_stop(self) -> None:
+        self._link.ask_to_stop()
+
+    def _keeper_pipe(self) -> contextlib.AbstractContextManager[int | None]:
+        return self._link.control()
 
     @classmethod
     def _of(cls, folder: JobFolder) -> Self:
@@ -193,11 +246,14 @@ class KeeperJob(Job):
                 yield cls._of(folder)
 
 
-def as_completed(jobs: Iterable[J], timeout: float | None = None) -> Iterator[J]:
+def as_completed(
+    jobs: Iterable[J], timeout: float | None = None, *, pending: bool = False
+) -> Iterator[J]:
     """Yield each job once it has ended and its processes are gone. The kinds may be mixed.
 
     A job that failed is yielded like any other, and its `wait()` then raises at once. A handle that
-    is given twice is yielded once.
+    is given twice is yielded once. With `pending=True`, a job is also yielded each time that it has
+    a new call in its `pending`.
 
     Raises:
         WaitTimeout: Some had not ended `timeout` seconds after this call. They go on.
@@ -208,15 +264,23 @@ def as_completed(jobs: Iterable[J], timeout: float | None = None) -> Iterator[J]
     listed = builtins.list(jobs)
     for job in listed:
         check_type("Each job", job, Job)
-    return _in_order_of_ending(dict.fromkeys(listed), Deadline(timeout))
+        job._check_may_block(timeout)
+    check_type("pending", pending, bool)
+    return _in_order_of_ending({job: set() for job in listed}, Deadline(timeout), pending)
 
 
-def _in_order_of_ending(waiting: dict[J, None], deadline: Deadline) -> Iterator[J]:
+def _in_order_of_ending(
+    waiting: dict[J, set[str | None]], deadline: Deadline, pending: bool
+) -> Iterator[J]:
+    """`waiting` has, for each job, the calls for which it has been yielded."""
     over: builtins.list[J] = []
+
+    def asks(job: J) -> bool:
+        return pending and not job._pending_ids() <= waiting[job]
 
     def look() -> object:
         over[:] = [job for job in waiting if job._is_over()]
-        return over
+        return over or any(map(asks, waiting))
 
     while waiting:
         if not poll(look, deadline.left):
@@ -227,6 +291,10 @@ def _in_order_of_ending(waiting: dict[J, None], deadline: Deadline) -> Iterator[
         for job in over:
             del waiting[job]
             yield job
+        for job in waiting if pending else ():
+            if not (calls := job._pending_ids()) <= waiting[job]:
+                waiting[job] = calls
+                yield job
 
 
 @dataclass(frozen=True)
@@ -246,14 +314,14 @@ class JobInfo:
 
 
 def list_jobs(limit: int | None = None, *, kind: Kind | None = None) -> list[JobInfo]:
-    """Describe the runs, sessions, cloud sessions and shell jobs, or one kind, newest first."""
+    """Describe the jobs, or those of one kind, newest first. Requests and batches are left out."""
     check_limit(limit)
     check_type("kind", kind, Kind | None)
     return list(itertools.islice((i for i in newest_jobs() if kind in (None, i.kind)), limit))
 
 
 def job_info(job_id: str) -> JobInfo:
-    """Describe one run, session, cloud session or shell job."""
+    """Describe one job, of any kind but a request or a batch."""
     return _info(JobLink(store.JobFolder.find(job_id), State).state())
 
 

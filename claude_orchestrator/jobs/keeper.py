@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import itertools
 import json
 import os
 import signal
@@ -20,22 +19,29 @@ from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from claude_orchestrator.errors import (
-    CallbackFailed,
     Cancelled,
     DeadlineExceeded,
     InvalidInput,
     OrchestratorError,
     StoreError,
+    error_from_dict,
 )
 from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.caller import Call, Caller
 from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.jobs.kinds import driver_of
-from claude_orchestrator.jobs.spawn import CALLER_SOCKET, STOP_SIGNALS, Child
+from claude_orchestrator.jobs.spawn import STOP_SIGNALS, Child
 from claude_orchestrator.jobs.state import STOPPED, Handover, Order, State, Stop, StoredError
-from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, store_error, write_json
+from claude_orchestrator.jobs.store import (
+    CANCEL,
+    JobFolder,
+    read_json,
+    store_error,
+    with_time,
+    write_json,
+)
 from claude_orchestrator.records import Record, from_json
-from claude_orchestrator.text import LineSplitter
 
 SpecT = TypeVar("SpecT", bound=Record)
 OrderT = TypeVar("OrderT", bound=Order)
@@ -52,19 +58,27 @@ class Keeper(Generic[SpecT, StateT]):
         leave_background: Set it to let descendants live on after a job that ends as "done".
     """
 
-    def __init__(self, handover: Handover, first: Child | OSError | None) -> None:
+    def __init__(
+        self, handover: Handover, first: Child | OSError | None, outer: AnyKeeper | None = None
+    ) -> None:
+        """With `outer`, this keeps a further job in that keeper's process, and stops with it."""
         self._stop: OrchestratorError | None = None
-        for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: self.halt(Cancelled("The keeper was told to stop.")))
+        if outer is None:
+            told = Cancelled("The keeper was told to stop.")
+            for number in STOP_SIGNALS:
+                signal.signal(number, lambda *_: self.halt(told))
         self.folder = JobFolder(Path(handover.folder))
         self._driver = driver_of(handover.kind)
         self.state: StateT = self.folder.read_state(self._driver.STATE)
         self.spec: SpecT = self.folder.read("spec", self._driver.SPEC)
         self.private = handover.private
-        self.children = Children(first if isinstance(first, Child) else None)
+        self.children: Children = (
+            outer.children if outer else Children(first if isinstance(first, Child) else None)
+        )
         self.leave_background = False
         self._first = first
-        self._caller = handover.caller
+        self._outer = outer
+        self._caller: Caller = outer._caller if outer else Caller(self.children, handover.caller)
         self._control = handover.control
         self._held = handover.held
         self._deadline = Deadline(handover.timeout, handover.began)
@@ -72,13 +86,7 @@ class Keeper(Generic[SpecT, StateT]):
         self._events = os.open(self.folder.events, os.O_WRONLY | os.O_APPEND)
         self._orders: deque[dict[str, Any]] = deque()
         self._meanwhile: Callable[[], object] = lambda: None
-        self._call_numbers = itertools.count()
-        self._open_calls: dict[int, Callable[[Any], None]] = {}
-        self._caller_lines = LineSplitter()
-        # Only the write side of this stand-in is used: it queues calls without blocking.
-        self._to_caller = Child(0, os.dup(CALLER_SOCKET), CALLER_SOCKET, None)
         self.children.watch(self._control, self._read_control)
-        self.children.watch(os.dup(CALLER_SOCKET), self._read_caller)
 
     def run(self) -> None:
         error = None
@@ -90,12 +98,44 @@ class Keeper(Generic[SpecT, StateT]):
         if error or not self.leave_background:
             with contextlib.suppress(OrchestratorError):
                 self.children.sweep()
+        self.end(error)
+
+    def end(self, error: OrchestratorError | None) -> None:
+        """Store how the job has ended."""
+        self._caller.withdraw(self.folder.job_id)
+        self.children.unwatch(self._control)
+        os.close(self._events)
         # Whoever sees that the job has ended may start the next at once, so the exit is too late.
         for lock in self._held:
             fcntl.flock(lock, fcntl.LOCK_UN)
         self.folder.reserve.unlink(missing_ok=True)
         status = "cancelled" if isinstance(error, Cancelled) else "failed" if error else "done"
         self.update(status=status, ended_at=time.time(), error=StoredError.of(error))
+
+    def inner(
+        self, state: State, spec: Record, deadline: Deadline, stack: contextlib.ExitStack
+    ) -> AnyKeeper:
+        """Store a further job, and keep it in this process. Close `stack` after its `end`."""
+        from claude_orchestrator.jobs.drafting import Draft
+
+        draft = Draft(state.job_id, stack)
+        folder = draft.publish(state, spec)
+        with contextlib.suppress(OSError):
+            folder.log.symlink_to(f"../{self.folder.job_id}/{folder.log.name}")
+        handover = Handover(
+            kind=state.kind,
+            folder=str(folder.path),
+            control=draft.control,
+            held=(),
+            caller=None,
+            timeout=deadline.seconds,
+            began=deadline.began,
+            private=self.private,
+        )
+        return Keeper(handover, None, self)
+
+    def lift_deadline(self) -> None:
+        self._deadline = Deadline(None)
 
     def explain(self, raised: Exception) -> OrchestratorError:
         """Any exception as one of ours. A full disk frees the room kept for the job's records."""
@@ -134,9 +174,10 @@ class Keeper(Generic[SpecT, StateT]):
         """Why the job must stop, if it must. It serves no child, so any thread may ask."""
         with contextlib.suppress(BlockingIOError):
             self._read_control(os.read(self._control, 1 << 20))
-        # A forked child of the caller keeps the socket open, so its closing is not enough.
-        if self._caller is not None and os.getppid() != self._caller:
-            self._caller_left()
+        if self._outer and (reason := self._outer.stop_reason()):
+            self.halt(error_from_dict(reason.to_dict()))
+        if self._caller.has_left:
+            self.halt(Cancelled("The job was stopped because the process that started it ended."))
         if self._deadline.passed:
             self.halt(
                 DeadlineExceeded(
@@ -168,6 +209,8 @@ class Keeper(Generic[SpecT, StateT]):
         """Deal with the children, waiting at most this long for them or for an order."""
         self.children.pump(0 if self._orders else seconds)
         self._meanwhile()
+        if self._outer:
+            self._outer._meanwhile()
 
     @contextlib.contextmanager
     def meanwhile(self, callback: Callable[[], object]) -> Iterator[None]:
@@ -243,7 +286,7 @@ class Keeper(Generic[SpecT, StateT]):
     def emit(self, event: dict[str, Any] | bytes) -> None:
         """Append one event, or one line as a child wrote it. A failure to do so halts the job."""
         line = event if isinstance(event, bytes) else json.dumps(event).encode()
-        rest, size = memoryview(line + b"\n"), os.fstat(self._events).st_size
+        rest, size = memoryview(with_time(line)), os.fstat(self._events).st_size
         try:
             while rest:
                 rest = rest[os.write(self._events, rest) :]
@@ -253,10 +296,7 @@ class Keeper(Generic[SpecT, StateT]):
 
     def call(self, name: str, payload: Any, on_reply: Callable[[Any], None]) -> None:
         """Have the caller run its handler `name`. The reply comes during a later wait."""
-        number = next(self._call_numbers)
-        self._open_calls[number] = on_reply
-        line = json.dumps({"number": number, "name": name, "payload": payload}) + "\n"
-        self.children.send(self._to_caller, line.encode())
+        self._caller.call(Call(self.folder.job_id, name, payload, on_reply, self.halt))
 
     def call_and_wait(self, name: str, payload: Any) -> Any:
         replies: list[Any] = []
@@ -266,27 +306,11 @@ class Keeper(Generic[SpecT, StateT]):
 
     @property
     def waiting_for_caller(self) -> bool:
-        return bool(self._open_calls)
+        return self._caller.is_busy
 
     def _raise_if_halted(self) -> None:
         if reason := self.stop_reason():
             raise reason
-
-    def _caller_left(self) -> None:
-        if self._caller is not None:
-            self.halt(Cancelled("The job was stopped because the process that started it ended."))
-
-    def _read_caller(self, data: bytes) -> None:
-        if not data:
-            self._caller_left()
-            return
-        for line in self._caller_lines.feed(data):
-            reply = json.loads(line)
-            on_reply = self._open_calls.pop(reply["number"])
-            if "error" in reply:
-                self.halt(CallbackFailed(reply["error"]))
-            else:
-                on_reply(reply["value"])
 
     def _read_control(self, data: bytes) -> None:
         """A stop acts at once. Other orders are kept until the driver takes them."""
@@ -299,7 +323,7 @@ class Keeper(Generic[SpecT, StateT]):
             order = read_json(file)
             file.unlink()
             if order.get("do") == Stop.do:
-                self.halt(Cancelled("The session was stopped.", code=STOPPED))
+                self.halt(Cancelled(f"The {self.state.kind} was stopped.", code=STOPPED))
             elif hasattr(self._driver, "ORDERS"):
                 self._orders.append(order)
 

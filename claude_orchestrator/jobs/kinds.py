@@ -6,14 +6,15 @@ import importlib
 from types import ModuleType
 from typing import Any, Literal
 
-Kind = Literal["local", "session", "cloud", "shell"]
+Kind = Literal["local", "conversation", "session", "cloud", "shell"]
 
-# The word that is stored for a kind: the public name of its handle, and the package of its driver.
+# The word that is stored for a kind: the public name of its handle, and the module of its driver.
 KINDS = {
-    "local": ("LocalRun", "headless"),
-    "session": ("Session", "interactive"),
-    "cloud": ("CloudSession", "cloud"),
-    "shell": ("ShellJob", "shell"),
+    "local": ("LocalRun", "headless.driver"),
+    "conversation": ("Conversation", "headless.serving"),
+    "session": ("Session", "interactive.driver"),
+    "cloud": ("CloudSession", "cloud.driver"),
+    "shell": ("ShellJob", "shell.driver"),
 }
 # The jobs that are part of another, or made of others, by how their ids begin.
 _WITHOUT_KEEPER = {"req": "Request", "batch": "Batch"}
@@ -37,4 +38,4 @@ def driver_of(kind: str) -> ModuleType:
     "done" and raises for anything else. If it has `recover(folder)`, that is called by whoever
     finds that the keeper died. If it takes orders, `ORDERS` lists their types.
     """
-    return importlib.import_module(f"claude_orchestrator.{KINDS[kind][1]}.driver")
+    return importlib.import_module(f"claude_orchestrator.{KINDS[kind][1]}")

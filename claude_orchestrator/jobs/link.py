@@ -31,6 +31,31 @@ _FOLLOW_SECONDS = 0.02
 _EAGER_SECONDS, _EAGER_STEP_SECONDS = 1.0, 0.003
 
 
+class EventReader:
+    """Reads a job's events, as far as they have been stored. It never waits."""
+
+    def __init__(self, folder: JobFolder, after: int) -> None:
+        with storing(folder.events):
+            self._file = open(folder.events, "rb")  # noqa: SIM115 - see `close`
+        self._after = after
+        self._number = self._seen = 0
+
+    def next(self) -> tuple[int, dict[str, Any]] | None:
+        while (line := self._file.readline()).endswith(b"\n"):
+            self._number += 1
+            if self._number > self._after:
+                return self._number, parse_line(line[:-1])
+        self._seen = self._file.tell()
+        self._file.seek(self._seen - len(line))
+        return None
+
+    def has_more(self) -> bool:
+        return os.fstat(self._file.fileno()).st_size != self._seen
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class JobLink(Generic[S]):
     """Safe to share between threads: all that it knows is on disk."""
 
@@ -119,30 +144,21 @@ class JobLink(Generic[S]):
             WaitTimeout: The job had not ended `timeout` seconds after the first step.
         """
         check_wait(timeout)
-        deadline, number, finished = Deadline(timeout), 0, False
-        with storing(self.folder.events):
-            file = open(self.folder.events, "rb")  # noqa: SIM115 - closed just below
-        with file:
+        deadline = Deadline(timeout)
+        with contextlib.closing(EventReader(self.folder, after)) as reader:
+            is_last = not follow
             while True:
-                line = file.readline()
-                if line.endswith(b"\n"):
-                    number += 1
-                    if number > after:
-                        yield number, parse_line(line[:-1])
-                    continue
-                if finished or not follow:
+                yield from iter(reader.next, None)
+                if is_last:
                     return
-                seen = file.tell()
-                file.seek(seen - len(line))
-                finished = not self._wait_for_size(file.fileno(), seen, deadline.left)
+                is_last = not self.wait_for_more(reader, deadline.left)
+
+    def wait_for_more(self, reader: EventReader, timeout: float | None) -> bool:
+        """Returns False if the job has ended with no further event."""
+        return self._wait(reader.has_more, timeout, lambda: _FOLLOW_SECONDS)
 
     def _stored(self) -> S:
         return self.folder.read_state(self._state_type)
-
-    def _wait_for_size(self, descriptor: int, seen: int, timeout: float | None) -> bool:
-        return self._wait(
-            lambda: os.fstat(descriptor).st_size != seen, timeout, lambda: _FOLLOW_SECONDS
-        )
 
     def _wait(
         self, until: Callable[[], object], timeout: float | None, step: Callable[[], float]
@@ -163,7 +179,7 @@ class JobLink(Generic[S]):
             else:
                 exiting = bool(keeper_exit.poll(min(seconds, step()) * 1000))
 
-        with self._control() as control:
+        with self.control() as control:
             exiting = control is None
             # The pipe reports an error as soon as the keeper's end of it is closed.
             keeper_exit = select.poll()
@@ -174,11 +190,12 @@ class JobLink(Generic[S]):
         return met
 
     @contextlib.contextmanager
-    def _control(self) -> Iterator[int | None]:
+    def control(self) -> Iterator[int | None]:
+        """The end of the keeper's pipe that orders are written to, or None if it has gone."""
         try:
             descriptor = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
-            descriptor = None  # Nobody reads it any more.
+            descriptor = None
         try:
             yield descriptor
         finally:
@@ -186,7 +203,7 @@ class JobLink(Generic[S]):
                 os.close(descriptor)
 
     def _tell(self, line: bytes) -> bool:
-        with self._control() as control, contextlib.suppress(BrokenPipeError):
+        with self.control() as control, contextlib.suppress(BrokenPipeError):
             if control is not None:
                 os.set_blocking(control, True)
                 return bool(os.write(control, line + b"\n"))

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import stat
+import threading
 import time
 from pathlib import Path
 
@@ -42,11 +43,16 @@ def schedule_pruning(home: Path) -> None:
 
 
 def prune_if_due(home: Path) -> None:
-    # Housekeeping must not fail a job; what is left is met again tomorrow.
-    with contextlib.suppress(OSError, OrchestratorError):
+    """Housekeeping must neither fail nor delay a job. What is left is met again tomorrow."""
+
+    def prune() -> None:
+        with contextlib.suppress(OSError, OrchestratorError):
+            _prune(home, MAX_AGE_DAYS * DAY, MAX_BYTES, spare_seconds=DAY)
+
+    with contextlib.suppress(OSError, RuntimeError):
         if _age(home / "pruned") > DAY:
             os.utime(home / "pruned")
-            _prune(home, MAX_AGE_DAYS * DAY, MAX_BYTES, spare_seconds=DAY)
+            threading.Thread(target=prune, daemon=True).start()
 
 
 def _prune(home: Path, max_age: float, max_bytes: int, spare_seconds: float) -> list[str]:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ S = TypeVar("S", bound=State)
 CANCEL = b"cancel"
 # The "type" of the events that we add to the CLI's.
 OUR_EVENT = "orchestrator"
+# The key that we add to each event, for when it was stored.
+STORED_AT = "stored_at"
 # The code of an error that concerns one record, and not the store as a whole.
 DAMAGED = "STORE_DAMAGED"
 JOB_ID = re.compile(r"job_[0-9a-f]{24}")
@@ -84,6 +87,13 @@ def write_atomically(path: Path, data: bytes) -> None:
 def write_json(path: Path, data: object) -> None:
     """Records in the data are written as objects."""
     write_atomically(path, json.dumps(data, default=vars).encode())
+
+
+def with_time(event: bytes) -> bytes:
+    """A line for `events.jsonl`. The event may be huge, so it is not parsed."""
+    if not (event.startswith(b'{"') and event.endswith(b"}")):
+        return event + b"\n"
+    return b"".join([memoryview(event)[:-1], f',"{STORED_AT}":{time.time():.6f}}}\n'.encode()])
 
 
 def read_json(path: Path) -> dict[str, Any]:

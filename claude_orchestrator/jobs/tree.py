@@ -33,6 +33,15 @@ def descendants() -> list[Process]:
     return _below(os.getpid())
 
 
+def process_of(pid: int) -> list[Process]:
+    """Empty if it has ended."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return [psutil.Process(pid)]
+    return []
+
+
 def end_descendants_but(spared: Sequence[Process]) -> None:
     """Kill what is below this keeper, except those processes and what is below them."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import CommandFailed, OrchestratorError
 from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.records import as_data
 from claude_orchestrator.shell.spec import OutputRecord, ShellSpec, ShellState
 from claude_orchestrator.text import one_line, printable
 
@@ -38,6 +39,10 @@ class ShellResult:
     timeout: float | None = field(repr=False)
     cwd: Path = field(repr=False)
     job_id: str = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON data."""
+        return dict(as_data(self))
 
 
 class ShellJob(KeeperJob):
@@ -78,6 +83,7 @@ class ShellJob(KeeperJob):
             OrchestratorError: The command was stopped. `.result` holds its output until then.
         """
         check_type("check", check, bool)
+        self._check_may_block(timeout)
         result = self._result(self._link.wait(timeout))
         if error := self._link.error(result):
             raise error

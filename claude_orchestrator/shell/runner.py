@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from claude_orchestrator import loops
 from claude_orchestrator.checking import (
     StrPath,
     check_command,
     check_positive,
-    check_synchronous,
     check_type,
     check_variables,
     existing_folder,
@@ -107,6 +107,7 @@ class ShellRunner:
             DeadlineExceeded: The command was stopped. `.result` holds its output until then.
         """
         check_type("check", check, bool)
+        loops.check_may_block(loops.loop_for([on_output]))
         with self.start(command, timeout=timeout, cwd=cwd, on_output=on_output) as job:
             return job.wait(check=check)
 
@@ -123,13 +124,14 @@ class ShellRunner:
 
         Args:
             cwd: Another folder for this command, relative to the runner's.
-            on_output: Called in another thread with the stream's name and each piece of text.
+            on_output: Called in another thread with the stream's name and each piece of text. An
+                `async def` runs on this thread's event loop.
             detach: Let the command outlive this process.
         """
         check_positive("timeout", timeout)
         check_type("on_output", on_output, Callable | None)
         check_type("detach", detach, bool)
-        check_synchronous("on_output", on_output)
+        loop = loops.loop_for([on_output])
         if detach and on_output:
             raise InvalidInput("A detached command cannot call on_output. Use the job's peek().")
         folder = self._folder(cwd)
@@ -144,7 +146,7 @@ class ShellRunner:
         def deliver(pieces: list[tuple[Stream, str]]) -> None:
             assert on_output is not None
             for stream, text in pieces:
-                on_output(stream, text)
+                loops.called(loop, on_output, stream, text)
 
         spec = ShellSpec(
             command=command,
@@ -163,6 +165,7 @@ class ShellRunner:
                 detach=detach,
                 first=(argv, folder, env),
                 handlers={"on_output": deliver},
+                loop=loop,
             )
         )
 

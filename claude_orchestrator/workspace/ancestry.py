@@ -30,18 +30,18 @@ def with_whole_history(git: Git, gitdir: Path, theirs: Git, commits: list[str]) 
     """Less those that a shallow fetch brought: their missing parents would break a repository."""
     cuts = _commits_in(gitdir / "shallow") if commits else []
     new_cuts = [cut for cut in cuts if not theirs.commit_of(cut)]
-    return [c for c in commits if not any(_is_ancestor(git, cut, c) for cut in new_cuts)]
+    return [c for c in commits if not any(is_ancestor(git, cut, c) for cut in new_cuts)]
 
 
 def commit_under_uncommitted(git: Git, base: str) -> str | None:
     """The user's own commit, if `base` holds their uncommitted work and HEAD has left it."""
-    if not git.commit_of("HEAD") or _is_ancestor(git, base, "HEAD"):
+    if not git.commit_of("HEAD") or is_ancestor(git, base, "HEAD"):
         return None
     subject = git.text("rev-list", "--max-count=1", "--format=%s", base).partition("\n")[2]
     return git.commit_of(f"{base}^") if subject == UNCOMMITTED_SUBJECT else None
 
 
-def _is_ancestor(git: Git, older: str, newer: str) -> bool:
+def is_ancestor(git: Git, older: str, newer: str) -> bool:
     return not git.attempt("merge-base", "--is-ancestor", older, newer).returncode
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from claude_orchestrator.errors import Conflict, GitError, OrchestratorError, StoreError, name_some
@@ -56,24 +56,54 @@ def revert(archive: Archive) -> None:
     with _writing_in(manifest, "revert") as root:
         done = by_path([] if manifest.branch else manifest.edits) | _applied(root, archive)
         rewriting.remove_drafts(root, done)
-        fitted = {}
-        for path, edit in done.items():
-            current = rewriting.version_at(root, path, archive)
-            if path in manifest.moved_in and current is None:
-                edit = edit._replace(after=None)
-            elif path in manifest.moved_in and current == edit.after:
-                raise Conflict(
-                    f"Cannot revert: the file at {path!r} is older than the job, which moved it "
-                    "there, and may be the only copy. Nothing was touched. Move it to where it "
-                    "belongs and try again.",
-                    paths=[path],
-                )
-            fitted[path] = _undone(edit, current)
+        fitted = {
+            path: _way_back("revert", manifest, edit, rewriting.version_at(root, path, archive))
+            for path, edit in done.items()
+        }
         _carry_out("revert", manifest, _plan("revert", root, fitted), archive)
         # The files are back, and a record that is out of date does no harm to the next revert.
         with contextlib.suppress(StoreError):
             if was_applied(archive):
                 archive.write(manifest._replace(edits=[]), _APPLIED)
+
+
+@contextlib.contextmanager
+def reverting(root: Path, archives: Sequence[Archive], record: Archive) -> Iterator[None]:
+    """Undo changes that were made in `root`, newest first, and make them again if the block raises.
+
+    `record` gets what is overwritten, and a manifest of what is done.
+    """
+    undone = Manifest(str(root), [], [], [])
+    with _writing_in(undone, "rewind"):
+        now: dict[str, Version | None] = {}
+        wanted: dict[str, Version | None] = {}
+        owners: dict[str, Sequence[int]] = {}
+        misfits = set()
+        for archive in archives:
+            manifest = archive.read()
+            record.borrow(archive, manifest.edits)
+            owners |= manifest.owners
+            undone.uncovered.extend(sorted({*manifest.uncovered} - {*undone.uncovered}))
+            for edit in manifest.edits:
+                if (path := edit.path) not in now:
+                    now[path] = wanted[path] = rewriting.version_at(root, path, record)
+                # A file may fit only an older change, if the newer ones have been reverted.
+                if back := _way_back("rewind", manifest, edit, wanted[path]):
+                    wanted[path] = back.after
+                    misfits.discard(path)
+                else:
+                    misfits.add(path)
+        rewriting.remove_drafts(root, now)
+        fitted = {p: None if p in misfits else Edit(p, now[p], wanted[p]) for p in now}
+        planned = _plan("rewind", root, fitted)
+        _carry_out("rewind", undone._replace(owners=owners), planned, record)
+        try:
+            record.write(undone._replace(edits=planned))
+            yield
+        except BaseException:
+            again = [Edit(path, after, before) for path, before, after in planned]
+            rewriting.rewrite(root, again, record, {})
+            raise
 
 
 def apply(archive: Archive) -> None:
@@ -179,8 +209,17 @@ def _write_failed(verb: str, error: OSError, state: str) -> GitError:
     )
 
 
-def _undone(edit: Edit, current: Version | None) -> Edit | None:
-    """The way back, unless the file is neither as the edit left it nor as it found it."""
+def _way_back(verb: str, manifest: Manifest, edit: Edit, current: Version | None) -> Edit | None:
+    """None if the file is neither as the edit left it nor as it found it."""
+    if edit.path in manifest.moved_in and current is None:
+        edit = edit._replace(after=None)
+    elif edit.path in manifest.moved_in and current == edit.after:
+        raise Conflict(
+            f"Cannot {verb}: the file at {edit.path!r} is older than the job, which moved it "
+            "there, and may be the only copy. Nothing was touched. Move it to where it belongs "
+            "and try again.",
+            paths=[edit.path],
+        )
     back, files = Edit(edit.path, current, edit.before), edit.without_folders()
     return back if back.without_folders().before in (files.before, files.after) else None
 

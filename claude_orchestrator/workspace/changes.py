@@ -7,10 +7,11 @@ import stat
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from claude_orchestrator.errors import name_some
 from claude_orchestrator.jobs.store import storing
+from claude_orchestrator.records import as_data
 from claude_orchestrator.workspace import applying
 from claude_orchestrator.workspace.git import Git, nul_joined
 from claude_orchestrator.workspace.versions import Archive, Edit, Version
@@ -100,6 +101,11 @@ class Changes:
             Busy: A job that may write is running in the checkout.
         """
         applying.apply(self._archive)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the files, the commits and what is not covered as JSON data, without the diff."""
+        names = ("files", "commits", "dropped_commits", "uncovered")
+        return {name: as_data(getattr(self, name)) for name in names}
 
     def __repr__(self) -> str:
         paths = [edit.path for edit in self._file_edits()]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from claude_orchestrator.workspace.baseline import Baseline, touched_ignored
 from claude_orchestrator.workspace.git import SnapshotGit, as_lines, nul_joined
-from claude_orchestrator.workspace.history import made_and_dropped
+from claude_orchestrator.workspace.history import made_and_dropped, refs_of
 from claude_orchestrator.workspace.stamps import (
     INODE,
     MODE,
@@ -30,8 +30,11 @@ from claude_orchestrator.workspace.stamps import (
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Version
 
 
-def record_changes(baseline: Baseline, archive: Archive, *, until: float | None = None) -> None:
-    """Write the archive's manifest. Files touched after the time `until` count as uncovered."""
+def record_changes(baseline: Baseline, archive: Archive, *, until: float | None = None) -> str:
+    """Write the archive's manifest, and return the commit of HEAD, or "" if it has none.
+
+    Files touched after the time `until` count as uncovered.
+    """
     root, before = Path(baseline.root), baseline.stamps
     is_moved_in = _moved_in_test(baseline)
     stamps, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
@@ -67,12 +70,15 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
                 _keep_earlier(archive, path, files.before)
     uncovered.update(touched_ignored(baseline), unreadable)
     manifest = Manifest(baseline.root, edits, [], sorted(uncovered), moved_in=moved_in)
+    refs = {}
     if baseline.refs is not None and os.path.lexists(root / ".git"):
-        made, dropped = made_and_dropped(SnapshotGit(root), baseline.refs, until)
+        refs = refs_of(git := SnapshotGit(root))
+        made, dropped = made_and_dropped(git, baseline.refs, refs, until)
         manifest = manifest._replace(commits=made, dropped=dropped)
     ours = (os.geteuid(), os.getegid())
     owners = {edit.path: before[edit.path][USER:] for edit in edits if edit.before}
     archive.write(manifest._replace(owners={p: o for p, o in owners.items() if o != ours}))
+    return refs.get("HEAD", "")
 
 
 def _keep_earlier(archive: Archive, path: str, version: Version) -> None:

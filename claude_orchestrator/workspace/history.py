@@ -29,9 +29,10 @@ def log(git: Git, tips: Iterable[str], known: Iterable[str], *options: str) -> L
     return [(a.removeprefix("commit "), b) for a, b in zip(lines[::2], lines[1::2], strict=False)]
 
 
-def made_and_dropped(git: Git, before: Mapping[str, str], until: float | None) -> tuple[Log, Log]:
+def made_and_dropped(
+    git: Git, before: Mapping[str, str], now: dict[str, str], until: float | None
+) -> tuple[Log, Log]:
     """Since the refs were as in `before`. What happened after the time `until` does not count."""
-    now = refs_of(git)
     moved = [name for name in before if now.get(name) != before[name]]
     if until is not None:
         for name in (name for name in moved if name == "HEAD" or name.startswith("refs/heads/")):

@@ -105,6 +105,33 @@ class Isolated(Workspace):
                 code="WORKTREE_DAMAGED",
             )
 
+    @property
+    def state(self) -> WorktreeState:
+        return self._worktree.state
+
+    def save_turn(self, message: str) -> tuple[str | None, set[str]]:
+        """Put the work since the last turn on the branch, and go on.
+
+        Returns:
+            The new commit there, if there is one, and the files of checks that it leaves out.
+        """
+        worktree, before = self._worktree, self._worktree.state
+        worktree.state = before.replace(message=message)
+        tip, uncovered = self._read_work()
+        landed = self._land(tip) if tip != before.parent else None
+        self._advance(saved=tip, message=before.message)
+        self._write_changes(landed or tip, [*uncovered, *worktree.side_refs()])
+        committed = commits.differences(worktree.git, before.parent, tip)
+        return landed, worktree.state.litter.keys() - committed.keys()
+
+    def return_to(self, earlier: WorktreeState) -> None:
+        """Build on the commit of an earlier turn again, once the files and the branch are back."""
+        facts = ("saved", "branch", "under_base", "has_foreign")
+        self._advance(**{name: getattr(earlier, name) for name in facts})
+        self.branch = None if earlier.parent == earlier.base else earlier.branch
+        _, uncovered = self._read_work()
+        self._write_changes(earlier.parent, uncovered)
+
     def _redirect(self, keeper: AnyKeeper) -> None:
         """Without a shell, Claude must not get its edits run by an MCP server or a hook."""
         state, private = self._worktree.state, keeper.private
@@ -119,7 +146,7 @@ class Isolated(Workspace):
         """A commit of the work so far, and the changed paths that neither it nor `track` holds."""
         worktree = self._worktree
         if worktree.state.ready is None or not worktree.folder.is_dir():
-            return worktree.state.start, []
+            return worktree.state.parent, []
         tip = worktree.commit()
         if self._archive.exists(_TRACKED):
             self._write_tracked(self._tracked_now(self._archive.read(_TRACKED).edits))
@@ -132,13 +159,7 @@ class Isolated(Workspace):
             tip, paths = self._read_work()
             self._advance(tip=tip, uncovered=paths)
         state, tip = worktree.state, str(worktree.state.tip)
-        gitdir.send_large_files(worktree.gitdir)
-        if tip != state.base:
-            if tip != state.start:
-                parents = commits.parents_of(worktree.git, tip)
-                gitdir.send_back(worktree.gitdir, Path(state.root), tip, parents)
-            worktree.state, tip = branches.land(state, tip)
-            self.branch = worktree.state.branch
+        tip = self._land(tip)
         if refs := worktree.side_refs():
             worktree.keep_refs(refs, archive.folder / "uncovered.bundle")
         uncovered = [*state.uncovered, *refs]
@@ -158,6 +179,19 @@ class Isolated(Workspace):
             archive.keep_only(manifest.edits)
         archive.share_with(archives_of(state.earlier))
         return shortfall
+
+    def _land(self, tip: str) -> str:
+        """Put the commit on the branch, and return the one that holds the work there."""
+        worktree, state = self._worktree, self._worktree.state
+        gitdir.send_large_files(worktree.gitdir)
+        if tip == state.base:
+            return tip
+        if tip != state.parent:
+            parents = commits.parents_of(worktree.git, tip)
+            gitdir.send_back(worktree.gitdir, Path(state.root), tip, parents)
+        landed, commit = branches.land(state.replace(start=state.parent), tip)
+        worktree.state, self.branch = landed.replace(start=state.start), landed.branch
+        return commit
 
     def _write_changes(
         self, tip: str, uncovered: list[str], *, with_filtered: bool = True

@@ -102,6 +102,7 @@ class InPlace(Workspace):
         self._previous = previous
         self._root = find_root(cwd) or (cwd if track else None)
         self._baseline = load_baseline(archive)
+        self._last_commit = ""
 
     def prepare(self, keeper: AnyKeeper | None = None) -> None:
         if self._root:
@@ -115,7 +116,7 @@ class InPlace(Workspace):
     def finish(self, until: float | None = None) -> None:
         if self._baseline:
             with programs.patiently():
-                record_changes(self._baseline, self._archive, until=until)
+                self._last_commit = record_changes(self._baseline, self._archive, until=until)
             forget_baseline(self._archive)
             self._archive.share_with(self._previous)
         elif self._root and not self._archive.exists():

@@ -35,6 +35,7 @@ class WorktreeState(WorktreePlan):
         sidelined: The marks of what no commit could hold then. It stays out even if the work stops
             ignoring it.
         litter: The blob of each file that a check created, which is not part of the work.
+        saved: In a conversation, the commit of the turns so far, which the next one builds on.
         tip: The commit of the finished work. Once there is one, the files are not read again.
         uncovered: What that commit cannot hold.
         is_saved: Whether the branch and the changes have all the work.
@@ -44,9 +45,14 @@ class WorktreeState(WorktreePlan):
     ready_ns: int = 0
     sidelined: dict[str, str]
     litter: dict[str, str]
+    saved: str | None = None
     tip: str | None = None
     uncovered: Sequence[str] = ()
     is_saved: bool = False
+
+    @property
+    def parent(self) -> str:
+        return self.saved or self.start
 
 
 class Worktree:
@@ -145,7 +151,7 @@ class Worktree:
             self.state = self.state.replace(litter=litter, sidelined=left_out)
 
     def commit(self) -> str:
-        """A commit of the work so far, on top of `start`. It is `start` if there is no work."""
+        """A commit of the work so far, on top of the state's `parent`, or that if none is new."""
         state, git = self.state, self.git
         assert state.ready is not None
         tree, merged = self._files_as_tree(), []
@@ -169,9 +175,12 @@ class Worktree:
         first = git.text("rev-parse", f"{state.start}^{{tree}}")
         if state.ready != first or len(work) < len(changed):
             tree = commits.tree_with(git, state.start, work, self._home)
+        if state.saved:
+            first = git.text("rev-parse", f"{state.saved}^{{tree}}")
+            merged = [c for c in merged if not ancestry.is_ancestor(git, c, state.saved)]
         if tree == first and not merged:
-            return state.start
-        parents = [state.start, *merged]
+            return state.parent
+        parents = [state.parent, *merged]
         return commits.commit_tree(git, tree, parents, state.message, Git(self._root))
 
     def outside_paths(self) -> list[str]:

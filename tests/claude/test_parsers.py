@@ -94,10 +94,14 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
     limit = {"status": "rejected", "resetsAt": 1, "utilization": 1, "rateLimitType": "five_hour"}
     retry = {"attempt": 1, "error_status": 401, "error": "x", "retry_delay_ms": 1}
     failed = {"is_error": True, "errors": ["x"], "result": "x", "api_error_status": 429}
+    call = {"name": "Write", "input": {"file_path": "x"}, "id": "1"}
     samples = [event.raw for event in events if not isinstance(event, co.UnknownEvent)] + [
         {"type": "rate_limit_event", "rate_limit_info": limit},
         {"type": "system", "subtype": "api_retry", **retry},
         {"type": "result", "subtype": "error_during_execution", **failed},
+        {"type": "orchestrator", "subtype": "steer", "id": "1", "text": "x"},
+        {"type": "orchestrator", "subtype": "pending", "call": call},
+        {"type": "orchestrator", "subtype": "answered", "call_id": "1", "allowed": True},
     ]
     kinds = {type(typed_event(1, raw)) for raw in samples}
     assert set(co.Event.__subclasses__()) - kinds == {co.UnknownEvent}

@@ -6,14 +6,15 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator.claude.stream.turn import Turn
-from claude_orchestrator.headless.spec import attempt_flags, final_error, next_prompt
+from claude_orchestrator.headless.spec import Launch, final_error, next_prompt
 
 FAULT = co.VerifyFailed("`make` failed")
 
 
 def spec(**limits):
     defaults = {"attempts": 3, "max_turns": None, "max_cost_usd": None}
-    return SimpleNamespace(conversation=["--session-id=s"], **defaults | limits)
+    fixed = {"closed_schema": None, "approved_by_asking": (), "asked_unless_editing": ()}
+    return SimpleNamespace(permission_mode="dontAsk", **fixed | defaults | limits)
 
 
 def after(*costs):
@@ -30,16 +31,19 @@ def after(*costs):
 
 def test_each_process_gets_what_is_left_of_the_limits():
     limited = spec(max_turns=5, max_cost_usd=1)
-    assert attempt_flags(limited, after()) == [
-        "--session-id=s",
-        "--max-turns=5",
-        "--max-budget-usd=1.000000000",
-    ]
-    assert attempt_flags(limited, after(0.25, 0.5)) == [
-        "--resume=s",
+    assert Launch.of(limited, after()).flags() == ["--max-turns=5", "--max-budget-usd=1.000000000"]
+    assert Launch.of(limited, after(0.25, 0.5)).flags(spent=0.75) == [
         "--max-turns=1",
         "--max-budget-usd=0.250000000",
     ]
+
+
+def test_one_process_serves_all_turns_under_a_total_budget_but_not_under_a_limit_for_each():
+    def launch(spent, limit):
+        return Launch.of(spec(max_cost_usd=limit), Turn(), spent)
+
+    assert launch(0, limit=1) == launch(0.3, limit=1 - 0.3) == launch(0.7, limit=1 - 0.7)
+    assert launch(0, limit=1) != launch(0.3, limit=1)
 
 
 def test_claude_is_told_the_fault_while_it_may_try_again():

@@ -7,6 +7,7 @@ from typing import Any, assert_type
 from claude_orchestrator import (
     Allow,
     Batch,
+    Conversation,
     Deny,
     Job,
     LocalRun,
@@ -18,6 +19,7 @@ from claude_orchestrator import (
     Task,
     TextDelta,
     ToolCall,
+    arun,
     as_completed,
     run,
     run_many,
@@ -66,6 +68,17 @@ for ended in as_completed([LocalRun.start("Review", output=Finding)], timeout=60
     assert_type(ended.wait().output, Finding)
 assert_type(Job.attach("job").ended, bool)
 assert_type(Session.attach("job"), Session)
+
+
+async def in_a_coroutine() -> None:
+    assert_type((await arun("Review", output=Finding)).output, Finding)
+    async with Conversation.start(cwd="repo", approve="wait", max_total_cost_usd=1) as chat:
+        turn = chat.submit("Review", output=Finding, model="opus")
+        async for event in turn.events():
+            assert_type(event.seq, int)
+        assert_type((await turn).output, Finding)
+        chat.ask("Review", cwd="elsewhere")  # type: ignore
+
 
 run("Fix", timout=5)  # type: ignore
 run("Fix", permission_mode="bypassPermissions")  # type: ignore

@@ -1,21 +1,19 @@
-"""`approve`, `hooks` and `functions`: the caller's functions, and how the CLI is answered."""
+"""`hooks` and `functions`: the caller's functions, and how the CLI is answered."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import json
-import os
 import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from claude_orchestrator.checking import check_synchronous, check_type, is_below
-from claude_orchestrator.claude.options.tools import KNOWN_TOOLS, check_known, is_about_files
-from claude_orchestrator.claude.stream.events import ToolCall
+from claude_orchestrator import loops
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.claude.options.approving import Allow, Deny, denial_for, plain_input
+from claude_orchestrator.claude.options.tools import KNOWN_TOOLS, check_known
 from claude_orchestrator.errors import InvalidInput
 
 # The run's own timeout is the limit, so the CLI's must not come first.
@@ -29,20 +27,6 @@ _MATCHED = {
     "PreCompact": "trigger",
     "Notification": "notification_type",
 }
-
-
-@dataclass(frozen=True)
-class Allow:
-    """Let the call go ahead, with `input` in place of Claude's if it is given."""
-
-    input: Mapping[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Deny:
-    """Refuse, and tell Claude why."""
-
-    reason: str = "The caller did not allow this."
 
 
 @dataclass(frozen=True)
@@ -67,7 +51,8 @@ HookEvent = Literal[
     "PreCompact",
     "Notification",
 ]
-HookFunction: TypeAlias = Callable[[HookCall], bool | str | Allow | Deny | None]
+_HookAnswer: TypeAlias = bool | str | Allow | Deny | None
+HookFunction: TypeAlias = Callable[[HookCall], _HookAnswer | Awaitable[_HookAnswer]]
 
 
 @dataclass(frozen=True)
@@ -129,51 +114,26 @@ def _matching(event: str, matcher: str | None) -> Callable[[dict[str, Any]], boo
 Hooks: TypeAlias = Mapping[HookEvent, HookFunction | Hook | Sequence[HookFunction | Hook]]
 
 
-def permission_decision(
-    approve: Callable[[ToolCall], object], call: ToolCall, folders: Sequence[Path] | None
-) -> dict[str, Any]:
-    """Ask `approve`, unless a file tool leaves `folders`. Anything but a clear yes denies."""
-    try:
-        is_outside = folders is not None and _leaves(call, folders)
-        answer = Deny("That is outside the working folders.") if is_outside else approve(call)
-        if answer is True or isinstance(answer, Allow):
-            changed = answer.input if isinstance(answer, Allow) else None
-            return {
-                "behavior": "allow",
-                "updatedInput": _plain(call.input if changed is None else changed),
-            }
-        if answer is not False and answer is not None and not isinstance(answer, Deny):
-            raise TypeError(f"approve must return True, False, Allow or Deny, not {answer!r}")
-    except BaseException as error:
-        answer = _denial_for("approve", error)
-    return {"behavior": "deny", "message": str((answer or Deny()).reason)}
-
-
-def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
-    if not is_about_files(call.name):
-        return False
-    named = [call.input.get(key) for key in ("file_path", "notebook_path", "path")]
-    named += [call.input.get("pattern")] if call.name == "Glob" else []
-    paths = (folders[0] / os.path.expanduser(path.strip()) for path in named if path)
-    return not all(is_below(os.path.realpath(path), folders) for path in paths)
+def each_hook(hooks: Hooks) -> Iterator[tuple[str, Hook]]:
+    for event, given in hooks.items():
+        for item in given if isinstance(given, Sequence) else [given]:
+            yield event, item if isinstance(item, Hook) else Hook(item)
 
 
 class HookTable:
     """A run's hooks, by the ids under which the CLI calls them."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, hooks: Hooks, loop: loops.Loop) -> None:
+        self._loop = loop
         self._functions: dict[str, HookFunction] = {}
         self._matchers: dict[str, Callable[[dict[str, Any]], bool]] = {}
         self.registration: dict[str, list[dict[str, Any]]] = {}
-        for event, given in hooks.items():
-            for item in given if isinstance(given, Sequence) else [given]:
-                hook = item if isinstance(item, Hook) else Hook(item)
-                check_synchronous(f"A {event} hook", hook.function)
-                callback_id = f"hook_{len(self._functions)}"
-                self._functions[callback_id] = hook.function
-                entry = {"hookCallbackIds": [callback_id], "timeout": _HOOK_SECONDS}
-                self._matchers[callback_id] = _matching(event, hook.matcher)
-                self.registration.setdefault(event, []).append(entry)
+        for event, hook in each_hook(hooks):
+            callback_id = f"hook_{len(self._functions)}"
+            self._functions[callback_id] = hook.function
+            entry = {"hookCallbackIds": [callback_id], "timeout": _HOOK_SECONDS}
+            self._matchers[callback_id] = _matching(event, hook.matcher)
+            self.registration.setdefault(event, []).append(entry)
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         raw = request["input"]
@@ -181,10 +141,11 @@ class HookTable:
             return {}
         event, tool = raw["hook_event_name"], raw.get("tool_name")
         call = HookCall(event, tool, raw.get("tool_input", {}), raw.get("tool_response"), raw)
+        function = self._functions[request["callback_id"]]
         try:
-            return _hook_output(event, self._functions[request["callback_id"]](call))
+            return _hook_output(event, loops.called(self._loop, function, call))
         except BaseException as error:
-            denial = _denial_for(f"A {event} hook", error)
+            denial = denial_for(f"A {event} hook", error)
             # Blocking a stop would keep Claude working for as long as the hook is broken.
             return (
                 _hook_output(event, denial) if event in ("PreToolUse", "UserPromptSubmit") else {}
@@ -204,7 +165,7 @@ def _hook_output(event: str, answer: object) -> dict[str, Any]:
         case Deny(reason):
             return {"decision": "block", "reason": str(reason)}
         case Allow(changed) if event == "PreToolUse" and changed is not None:
-            details = {"updatedInput": _plain(changed)}
+            details = {"updatedInput": plain_input(changed)}
         case str():
             details = {"additionalContext": answer}
         case _:
@@ -212,22 +173,11 @@ def _hook_output(event: str, answer: object) -> dict[str, Any]:
     return {"hookSpecificOutput": {"hookEventName": event, **details}}
 
 
-def _plain(tool_input: Mapping[str, Any]) -> Any:
-    """Raises here, where it denies, if the input is not JSON data."""
-    return json.loads(json.dumps(dict(tool_input)))
-
-
-def _denial_for(name: str, error: BaseException) -> Deny:
-    import logging
-
-    logging.getLogger("claude_orchestrator").warning("%s raised", name, exc_info=error)
-    return Deny(f"{name} failed, so this is not allowed: {error!r}")
-
-
 class FunctionServer:
     """Answers the four MCP methods that the CLI uses."""
 
-    def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
+    def __init__(self, functions: Sequence[Callable[..., Any]], loop: loops.Loop) -> None:
+        self._loop = loop
         self._tools: dict[str, _Tool] = {}
         for tool in map(_Tool, functions):
             if self._tools.setdefault(tool.name, tool) is not tool:
@@ -249,7 +199,7 @@ class FunctionServer:
             case {"method": "tools/call", "params": {"name": name} as params} if (
                 name in self._tools
             ):
-                result = self._tools[name].call(params.get("arguments") or {})
+                result = self._tools[name].call(params.get("arguments") or {}, self._loop)
             case {"method": str(method)} if method == "ping" or method.startswith("notifications/"):
                 result = {}
             case _:
@@ -266,7 +216,6 @@ class _Tool:
                 f"{self.name!r} cannot be a tool's name. Define the function with `def`, and name "
                 "it with up to 50 ASCII letters, digits and underscores."
             )
-        check_synchronous(f"The function {self.name}", function)
         self._function = function
         try:
             self._parameters = _parameters(function)
@@ -281,14 +230,14 @@ class _Tool:
         text = inspect.getdoc(named) or self.name
         self.description = {"name": self.name, "description": text, "inputSchema": schema}
 
-    def call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def call(self, arguments: dict[str, Any], loop: loops.Loop) -> dict[str, Any]:
         import pydantic_core
 
         try:
             checked = self._arguments.model_validate(arguments)
             values = {p.name: getattr(checked, f"p{n}") for n, p in enumerate(self._parameters)}
             by_place = [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
-            value = self._function(*by_place, **values)
+            value = loops.called(loop, self._function, *by_place, **values)
             text = (
                 value
                 if isinstance(value, str)

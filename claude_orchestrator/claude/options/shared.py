@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
+from claude_orchestrator import loops
 from claude_orchestrator.checking import (
     StrPath,
     check_text,
@@ -16,11 +17,10 @@ from claude_orchestrator.checking import (
     suggest,
 )
 from claude_orchestrator.claude.options import tools
-from claude_orchestrator.claude.options.callbacks import Allow, Deny
+from claude_orchestrator.claude.options.approving import Approver
 from claude_orchestrator.claude.options.flags import harmless_flags
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES, Agent, Role
 from claude_orchestrator.claude.options.servers import server_entries
-from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.jobs.bash import step_command
 from claude_orchestrator.options import (
@@ -29,7 +29,6 @@ from claude_orchestrator.options import (
     check_commands_allowed,
     options_of,
     parsed,
-    synchronous,
 )
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
@@ -40,7 +39,6 @@ from claude_orchestrator.workspace.patterns import check_protectable, pattern_li
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
-Approver = Callable[[ToolCall], bool | Allow | Deny]
 
 _MAX_METADATA_BYTES = 64_000
 _HARMLESS_PARTS = ("skills", "agents")
@@ -194,8 +192,12 @@ class ClaudeOptions(TypedDict, total=False):
     policy: Annotated[Policy | None, Option(decides="nothing")]
     """A ceiling on what the other options may ask for."""
 
-    approve: Annotated[Approver | None, Option(parse=synchronous, stored="name")]
-    """A function that decides each tool call which would ask a person."""
+    approve: Annotated[Approver | Literal["wait"] | None, Option(stored="name")]
+    """A function that decides each tool call which would ask a person. With `"wait"`, the call
+    stays in the job's `pending` until someone answers it."""
+
+    questions: Annotated[bool, Option(default=False)]
+    """Let Claude ask questions and present a plan, which `approve` answers."""
 
     metadata: Annotated[
         Mapping[str, Any] | None, Option(default={}, parse=_metadata, decides="nothing")
@@ -220,6 +222,7 @@ class ClaudeConfig(Record):
         given: The options that the caller chose, in a form that means the same in any folder.
         load_settings: Whether the CLI itself is to load all settings.
         parts: If not, those parts of them that it is given.
+        loop: The event loop that runs the `async def` callbacks, if there are any.
     """
 
     given: Mapping[str, Any]
@@ -253,10 +256,17 @@ class ClaudeConfig(Record):
     mcp_servers: Mapping[str, Mapping[str, Any]]
     agents: Mapping[str, Agent]
     policy: Policy | None
-    approve: Approver | None
+    approve: Approver | Literal["wait"] | None
+    questions: bool
     metadata: dict[str, Any]
     claude: StrPath | None
     claude_args: Sequence[str]
+    loop: loops.Loop = None
+
+    @property
+    def callbacks(self) -> dict[str, list[Any]]:
+        """The functions that run in this process, by option."""
+        return {"approve": [self.approve] if callable(self.approve) else []}
 
     @property
     def only_reads(self) -> bool:
@@ -298,6 +308,7 @@ class ClaudeConfig(Record):
             names = [*tools.READING_TOOLS, *tools.WRITING_TOOLS, "Agent"]
         names += sorted(tool for tool in self.requested_tools if not tool.startswith("mcp__"))
         names += ["Bash"] if self.shell else []
+        names += [tools.QUESTION_TOOL, tools.PLAN_TOOL] if self.questions else []
         names += ["Skill"] if self.load_settings or self.plugins or "skills" in self.parts else []
         return list(dict.fromkeys(names))
 
@@ -330,7 +341,31 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     check_protectable(config.protect, find_root(config.cwd) or config.cwd, config.cwd)
     _check_role(config)
     _check_tools(config)
+    return with_loop(config)
+
+
+def with_mode(config: C, mode: PermissionMode) -> C:
+    """The config for a turn in another mode. Raises if its other options rule that out."""
+    config = config.replace(permission_mode=mode)
+    if config.policy:
+        _check_policy(config, config.policy)
+    _check_role(config)
+    _check_tools(config)
     return config
+
+
+def with_loop(config: C) -> C:
+    functions = (function for listed in config.callbacks.values() for function in listed)
+    return config.replace(loop=config.loop or loops.loop_for(functions))
+
+
+def check_detachable(config: ClaudeConfig) -> None:
+    for name in (name for name, functions in config.callbacks.items() if functions):
+        other = 'approve="wait"' if name == "approve" else "job.events()"
+        raise InvalidInput(
+            f"detach=True cannot be used with a callable in `{name}`, which runs in this "
+            f"process. Leave out one of the two; {other} works in any process."
+        )
 
 
 def in_worktree(config: C) -> C:
@@ -417,5 +452,9 @@ def _check_tools(config: ClaudeConfig) -> None:
             raise InvalidInput("Bash was asked for, and it needs shell=True as well.")
         if config.permission_mode == "auto":
             raise InvalidInput("The 'auto' mode runs commands, so it needs shell=True as well.")
+    if config.questions and not config.approve:
+        raise InvalidInput(
+            'With questions=True someone must answer. Add approve="wait", or a function.'
+        )
     if config.approve and config.permission_mode == "dontAsk":
         raise InvalidInput("In 'dontAsk' mode `approve` is never asked. Leave out one of the two.")

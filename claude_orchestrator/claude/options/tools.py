@@ -11,6 +11,7 @@ from claude_orchestrator.errors import InvalidInput
 READING_TOOLS = ("Read", "Glob", "Grep")
 WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
 NETWORK_TOOLS = ("WebFetch", "WebSearch")
+QUESTION_TOOL, PLAN_TOOL = "AskUserQuestion", "ExitPlanMode"
 KNOWN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, *NETWORK_TOOLS, "Agent", "Task", "Bash", "Skill")
 # Tools of this or an earlier CLI that are never offered, and whose names are close to ours.
 _OTHER_TOOLS = (

@@ -38,7 +38,9 @@ def check_not_switched_off(spec: CliSpec, env: Mapping[str, str]) -> None:
     """A CLI on a terminal cannot be asked about its settings, so a second one is."""
     argv = [spec.argv[0], *protocol.STREAM_FLAGS, "--restricted", "--strict-mcp-config"]
     argv.append('--settings={"sandbox":{"enabled":true}}')
-    said = run_program(argv, cwd=spec.config_root, env=env, stdin=protocol.settings_line()).stdout
+    said = run_program(
+        argv, cwd=spec.config_root, env=env, stdin=protocol.request_line("settings", "get_settings")
+    ).stdout
     for event in map(parse_line, said.splitlines()):
         match event:
             case {"type": "control_response", "response": {"response": dict(settings)}}:

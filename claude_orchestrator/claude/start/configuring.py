@@ -46,7 +46,7 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
     (ours / ".git").mkdir(parents=True)
     values = read_object(scratch / "settings.json")
     in_sandbox = bash_sandbox.is_asked_for(spec, files)
-    values["permissions"] = permissions(spec, env, user, project, in_sandbox=in_sandbox)
+    values["permissions"], asked = permissions(spec, env, user, project, in_sandbox=in_sandbox)
     excluded = listed(files, "claudeMdExcludes")
     if spec.project_instructions:
         values["claudeMdExcludes"] = excluded + add_instructions(spec, env, excluded, ours)
@@ -82,7 +82,7 @@ def configured(spec: S, env: Mapping[str, str]) -> tuple[S, dict[str, str]]:
         env["CLAUDE_CODE_SHELL_PREFIX"] = _shell_prefix(spec, env, closed)
     flags.append(_file_flag(scratch, "settings", values))
     names = [name for name, entry in servers.items() if entry.get("type") != "sdk"]
-    facts = {"servers": names, "in_sandbox": in_sandbox}
+    facts = {"servers": names, "in_sandbox": in_sandbox, "asked_unless_editing": asked}
     has_others = any(file.data for file in files)
     return spec.replace(argv=[*spec.argv, *flags], has_others_settings=has_others, **facts), env
 

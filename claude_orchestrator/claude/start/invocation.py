@@ -22,7 +22,7 @@ from claude_orchestrator.claude.start.settings import (
     user_settings,
     variables_of,
 )
-from claude_orchestrator.claude.start.spec import CliSpec
+from claude_orchestrator.claude.start.spec import CliSpec, approved_in
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.jobs import locks
 from claude_orchestrator.jobs.bubblewrap import check_available
@@ -111,6 +111,8 @@ class Invocation:
             add_dirs=list(map(str, config.add_dirs)),
             plugins=list(map(str, config.plugins)),
             tools=self.tools,
+            approved_by_asking=_approved_by_asking(config),
+            holds_calls=config.approve == "wait",
             **own,
         )
 
@@ -165,7 +167,10 @@ def invocation(config: ClaudeConfig) -> Invocation:
         env=env,
         flags=flags,
         tools=tools,
-        allowed=_allowed_rules(config),
+        allowed=[
+            *config.allowed_tools,
+            *approved_in(config.permission_mode, _approved_by_asking(config)),
+        ],
         settings=settings,
         mcp_servers=dict(config.mcp_servers),
         agents=agents,
@@ -235,11 +240,9 @@ def check_hooks_run(config: ClaudeConfig) -> None:
             raise InvalidInput(f"With {name} in `env`, the CLI runs no hook. Leave it out.")
 
 
-def _allowed_rules(config: ClaudeConfig) -> list[str]:
-    """Asking for the shell or for a server approves it, unless something else is to judge."""
-    rules = list(config.allowed_tools)
-    if config.approve or config.permission_mode in ("auto", "plan"):
-        return rules
+def _approved_by_asking(config: ClaudeConfig) -> list[str]:
+    """Asking for the shell or for a server approves it, unless `approve` is to judge."""
     wholes = [f"mcp__{name}" for name in config.mcp_servers] + (["Bash"] if config.shell else [])
-    named = [f"{tool_name(rule)}__" for rule in rules]
-    return rules + [tool for tool in wholes if not any(n.startswith(f"{tool}__") for n in named)]
+    named = [f"{tool_name(rule)}__" for rule in config.allowed_tools]
+    unnamed = [tool for tool in wholes if not any(n.startswith(f"{tool}__") for n in named)]
+    return [] if config.approve else unnamed

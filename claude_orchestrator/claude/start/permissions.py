@@ -19,7 +19,7 @@ from claude_orchestrator.claude.start.settings import (
     home_folder,
     project_settings,
 )
-from claude_orchestrator.claude.start.spec import CliSpec
+from claude_orchestrator.claude.start.spec import CliSpec, asked_in
 from claude_orchestrator.workspace.git import find_root
 
 # The CLI lets its file tools use these parts of its config folder, with no rule and no question.
@@ -34,8 +34,11 @@ def permissions(
     project: Sequence[SettingsFile],
     *,
     in_sandbox: bool,
-) -> dict[str, Any]:
-    """`project` has the files of the workspace. Those of a worktree's checkout restrict too."""
+) -> tuple[dict[str, Any], list[str]]:
+    """The settings, and the spec's `asked_unless_editing`.
+
+    `project` has the files of the workspace. Those of a worktree's checkout restrict too.
+    """
     folders, cwd = _folders(spec, env), Path(spec.cwd)
     files = [*project, user]
     if worktree := folders.worktree:
@@ -66,12 +69,14 @@ def permissions(
             added += [os.path.normpath(folders.cwd / os.path.expanduser(path)) for path in named]
     blocks = (BLOCK_READS, *BLOCK_FILE_TOOLS)
     blocked = [key for key in blocks if any(file.get(f"permissions.{key}") for file in files)]
+    others: list[str] = []
     if spec.is_confined:
         # Newer CLIs need only these two settings. The rules that follow are for the others.
         blocked += BLOCK_FILE_TOOLS
         working = [cwd, *map(Path, spec.add_dirs)]
-        allow, others = _confined(allow, working, spec.permission_mode)
-        ask += others
+        allow, others = _confined(allow, working)
+        others = [tool for tool in others if tool not in ask]
+        ask += asked_in(spec.permission_mode, others)
         deny += _config_denials(config_folder(env), working, in_sandbox)
         # It also keeps out a CLAUDE.md that is a link to elsewhere, but would cripple a shell.
         blocked += [] if spec.shell or in_sandbox else [BLOCK_READS]
@@ -83,7 +88,7 @@ def permissions(
     found |= dict.fromkeys(blocked, True)
     if "disable" in (file.get("permissions.disableAutoMode") for file in files):
         found["disableAutoMode"] = "disable"
-    return {**found, "additionalDirectories": added}
+    return {**found, "additionalDirectories": added}, others
 
 
 def _folders(spec: CliSpec, env: Mapping[str, str]) -> Folders:
@@ -96,7 +101,7 @@ def _folders(spec: CliSpec, env: Mapping[str, str]) -> Folders:
     )
 
 
-def _confined(allow: list[str], working: list[Path], mode: str) -> tuple[list[str], list[str]]:
+def _confined(allow: list[str], working: list[Path]) -> tuple[list[str], list[str]]:
     """The allow rules for these folders only, and the tools that must then go on asking."""
     bare = [rule for rule in allow if rule in WRITING_TOOLS]
     rules = [rule for rule in allow if rule not in (*READING_TOOLS, *WRITING_TOOLS)]
@@ -104,7 +109,7 @@ def _confined(allow: list[str], working: list[Path], mode: str) -> tuple[list[st
     if not bare:
         return rules, []
     # A rule with a path is about all the writing tools, and one with none is about one.
-    has_all = mode in ("acceptEdits", "auto") or any(rule.startswith("Edit(") for rule in rules)
+    has_all = any(rule.startswith("Edit(") for rule in rules)
     rules += [f"Edit(/{escaped(folder)}/**)" for folder in working]
     return rules, [] if has_all else [tool for tool in WRITING_TOOLS if tool not in bare]
 

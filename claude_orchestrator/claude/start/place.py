@@ -32,6 +32,7 @@ class _Stored(Record):
 
     session_id: str | None = None
     branch: str | None = None
+    turn_of: str | None = None
 
 
 class _Flags(Record):
@@ -111,7 +112,9 @@ def _jobs_of(session_id: str) -> Iterator[JobFolder]:
     """The conversation's runs and sessions, newest first. Other jobs' damage is no obstacle."""
     for folder in store.newest_first():
         try:
-            if folder.read("state", _Stored).session_id == session_id:
+            # The work of a conversation's turns is with the conversation.
+            stored = folder.read("state", _Stored)
+            if stored.session_id == session_id and not stored.turn_of:
                 JobLink(folder, State).state()  # If it is lost, this saves its work.
                 yield folder
         except StoreError:

@@ -19,6 +19,10 @@ class CliSpec(WorkspaceSpec):
         is_confined: Whether the file tools are held to `cwd` and `add_dirs`, whatever rules say.
         file_rules: Those of `allowed_tools` that are about the file tools.
         tools: The built-in tools that Claude is offered.
+        holds_calls: Whether `approve` is "wait".
+        approved_by_asking: The shell and the servers that were asked for, and have no rule.
+        asked_unless_editing: Once `configured`, the writing tools that ask, in a mode that does
+            not accept edits, although a path rule of ours would allow them.
         servers: Once `configured`, the names of the MCP servers that must start.
         in_sandbox: Once `configured`, whether Bash must run in the CLI's sandbox.
         has_others_settings: Once `configured`, whether the CLI gets values that we did not write.
@@ -36,6 +40,9 @@ class CliSpec(WorkspaceSpec):
     add_dirs: Sequence[str] = ()
     plugins: Sequence[str] = ()
     tools: Sequence[str] = ()
+    holds_calls: bool = False
+    approved_by_asking: Sequence[str] = ()
+    asked_unless_editing: Sequence[str] = ()
     servers: Sequence[str] = ()
     in_sandbox: bool = False
     has_others_settings: bool = False
@@ -49,3 +56,12 @@ class CliSpec(WorkspaceSpec):
     def adds_config_root(self) -> bool:
         """Whether that folder has instructions or skills, which Claude must be able to read."""
         return f"--add-dir={self.config_root}" in self.argv
+
+
+def approved_in(mode: str, approved_by_asking: Sequence[str]) -> list[str]:
+    """In two modes the CLI judges each call itself."""
+    return [] if mode in ("auto", "plan") else list(approved_by_asking)
+
+
+def asked_in(mode: str, asked_unless_editing: Sequence[str]) -> list[str]:
+    return [] if mode in ("acceptEdits", "auto") else list(asked_unless_editing)

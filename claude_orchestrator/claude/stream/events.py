@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import contextlib
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from claude_orchestrator.claude.stream.answer import blocks_of, text_of
 from claude_orchestrator.claude.stream.turn import cost_of
-from claude_orchestrator.jobs.store import OUR_EVENT
+from claude_orchestrator.jobs.store import OUR_EVENT, STORED_AT
+from claude_orchestrator.records import as_data
 
 T = TypeVar("T")
 
@@ -20,6 +22,10 @@ class ToolCall:
     name: str
     input: dict[str, Any]
     id: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the call as JSON data."""
+        return dict(as_data(self))
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,22 @@ class RateLimit:
 
 @dataclass(frozen=True)
 class Event:
-    """The base of all events. `seq` counts from 1, and `events(after=seq)` goes on from there."""
+    """The base of all events. `seq` counts from 1, and `events(after=seq)` goes on from there.
+
+    `timestamp` is when the event was stored. It is None if an earlier version stored it.
+    """
 
     seq: int
     raw: dict[str, Any] = field(repr=False)
+    timestamp: datetime | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the event as JSON data, with its class's name as "type".
+
+        Only an `UnknownEvent` has its `raw` there.
+        """
+        data = {"type": type(self).__name__, **as_data(self)}
+        return data if isinstance(self, UnknownEvent) else {k: data[k] for k in data if k != "raw"}
 
 
 @dataclass(frozen=True)
@@ -110,6 +128,28 @@ class ToolDenied(Event):
 
 
 @dataclass(frozen=True)
+class CallPending(Event):
+    """With `approve="wait"`, a call has joined `pending`, and waits for `answer`."""
+
+    call: ToolCall
+
+
+@dataclass(frozen=True)
+class CallAnswered(Event):
+    """A pending call has been answered."""
+
+    call_id: str
+    allowed: bool
+
+
+@dataclass(frozen=True)
+class Steered(Event):
+    """The run has accepted a message from `steer`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class ApiRetry(Event):
     """A model call failed, and the CLI will try again."""
 
@@ -150,11 +190,15 @@ class UnknownEvent(Event):
 
 
 def typed_event(seq: int, raw: dict[str, Any]) -> Event:
-    try:
-        return _known_event(seq, raw) or UnknownEvent(seq, raw)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError):
-        # A later CLI may reshape an event; that must not end the run.
-        return UnknownEvent(seq, raw)
+    seconds = raw.pop(STORED_AT, None)
+    event: Event = UnknownEvent(seq, raw)
+    # A later CLI may reshape an event; that must not end the run.
+    odd = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError)
+    with contextlib.suppress(*odd):
+        event = _known_event(seq, raw) or event
+    with contextlib.suppress(*odd):
+        event = replace(event, timestamp=datetime.fromtimestamp(_as(float, seconds), UTC))
+    return event
 
 
 def _known_event(seq: int, raw: dict[str, Any]) -> Event | None:
@@ -188,6 +232,13 @@ def _known_event(seq: int, raw: dict[str, Any]) -> Event | None:
             return TurnEnded(seq, raw, _as(str, text), bool(raw.get("is_error")), cost_of(raw))
         case {"type": kind, "subtype": "attempt"} if kind == OUR_EVENT:
             return AttemptStarted(seq, raw, _as(int, raw["attempt"]), _as(str, raw["prompt"]))
+        case {"type": kind, "subtype": "steer"} if kind == OUR_EVENT:
+            return Steered(seq, raw, _as(str, raw["text"]))
+        case {"type": kind, "subtype": "pending", "call": call} if kind == OUR_EVENT:
+            name, call_id = _as(str, call["name"]), _as(str, call["id"])
+            return CallPending(seq, raw, ToolCall(name, _as(dict, call["input"]), call_id))
+        case {"type": kind, "subtype": "answered"} if kind == OUR_EVENT:
+            return CallAnswered(seq, raw, _as(str, raw["call_id"]), _as(bool, raw["allowed"]))
         case {"type": kind, "subtype": "command"} if kind == OUR_EVENT:
             purpose, name, output = (_as(str, raw[key]) for key in ("purpose", "name", "output"))
             return CommandEnded(seq, raw, purpose, name, _as(bool, raw["passed"]), output)

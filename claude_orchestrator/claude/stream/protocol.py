@@ -30,24 +30,22 @@ _SIGNATURES = {
 
 
 def prompt_line(
-    text: str, images: Sequence[dict[str, Any]] = (), skill: str | None = None
+    text: str,
+    images: Sequence[dict[str, Any]] = (),
+    command: str | None = None,
+    message_id: str | None = None,
 ) -> bytes:
-    text = f"/{skill} {text}" if skill else text
+    """The CLI's verdict names the `message_id` of each message that it answers."""
+    text = f"/{command} {text}" if command else text
     content = [*images, {"type": "text", "text": text}] if images else text
     # client_composed stops the CLI from running `/x` and from attaching `@x`.
     message = {"role": "user", "content": content}
-    return _line({"type": "user", "client_composed": not skill, "message": message})
+    named = {"uuid": message_id} if message_id else {}
+    return _line({"type": "user", **named, "client_composed": not command, "message": message})
 
 
-def hooks_line(registration: dict[str, Any]) -> bytes:
-    return _request_line("initialize", {"subtype": "initialize", "hooks": registration})
-
-
-def settings_line() -> bytes:
-    return _request_line("settings", {"subtype": "get_settings"})
-
-
-def _request_line(request_id: str, request: dict[str, Any]) -> bytes:
+def request_line(request_id: str, subtype: str, **fields: Any) -> bytes:
+    request = {"subtype": subtype, **fields}
     return _line({"type": "control_request", "request_id": request_id, "request": request})
 
 

@@ -35,6 +35,10 @@ class Transcript:
         """False until the conversation's first prompt, and so long it cannot be resumed."""
         return bool(self._found())
 
+    @property
+    def path(self) -> Path | None:
+        return next(iter(self._found()), None)
+
     def news(self) -> Iterator[Entry]:
         """The entries that were added since the last look."""
         for path in self._found():

@@ -8,7 +8,8 @@ from typing import Any
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.locate import typed_name
-from claude_orchestrator.claude.stream.answer import Answer
+from claude_orchestrator.claude.stream.answer import Answer, blocks_of
+from claude_orchestrator.claude.stream.transcript import had_too_little
 from claude_orchestrator.jobs.store import OUR_EVENT
 
 _TOKENS = {
@@ -28,6 +29,8 @@ class Turn:
     Attributes:
         last_result: The CLI's verdict on the newest attempt; None while that is under way.
         background: Tasks that the CLI is still running, which will bring a further verdict.
+        unanswered: The messages from `steer` that no verdict has covered, by their ids.
+        mode: The permission mode that the CLI last named. An approved plan changes it.
     """
 
     def __init__(self, *, resumed: bool = False) -> None:
@@ -44,6 +47,9 @@ class Turn:
         self.last_result: dict[str, Any] | None = None
         self.last_api_error: str | None = None
         self.background: set[str] = set()
+        self.unanswered: dict[str, str] = {}
+        self.mode: str | None = None
+        self.has_called_tools = self.has_compacted = False
         self._resumed = resumed
         self._spent: float | None = 0.0
 
@@ -58,6 +64,11 @@ class Turn:
         return None if unreported or self._spent is None else round(self._spent, 10)
 
     @property
+    def known_cost(self) -> float:
+        """What the CLI has reported, which may be less than was spent."""
+        return self._spent or 0.0
+
+    @property
     def is_answered(self) -> bool:
         return self.last_result is not None and not self.background
 
@@ -69,6 +80,12 @@ class Turn:
                 self.last_result = self.last_api_error = None
             case {"type": kind, "subtype": "restored", "paths": list(paths)} if kind == OUR_EVENT:
                 self.restored.update(map(str, paths))
+            case {"type": kind, "subtype": "steer", "id": str(name)} if kind == OUR_EVENT:
+                self.unanswered[name] = str(event.get("text"))
+            case {"type": "system", "subtype": "status", "permissionMode": str(mode)}:
+                self.mode = mode
+            case {"type": "system", "subtype": "compact_boundary"}:
+                self.has_compacted = True
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.session_id, self.last_result = session_id, None
                 self.model = _string(event.get("model")) or self.model
@@ -80,6 +97,7 @@ class Turn:
             case {"type": "assistant", "error": str(error)}:
                 self.last_api_error = error
             case {"type": "assistant", "message": dict(message)}:
+                self.has_called_tools |= bool(blocks_of(message.get("content"), "tool_use"))
                 if not event.get("parent_tool_use_id") and message.get("model") != "<synthetic>":
                     self.model = _string(message.get("model")) or self.model
             case {"type": "rate_limit_event", "rate_limit_info": {"status": str()} as info}:
@@ -89,6 +107,8 @@ class Turn:
 
     def _add_result(self, result: dict[str, Any]) -> None:
         self.last_result = result
+        if not result.get("is_error") and isinstance(ids := result.get("user_message_uuids"), list):
+            self.unanswered = {n: text for n, text in self.unanswered.items() if n not in ids}
         if not result.get("is_error") and isinstance(result.get("result"), str):
             self.answer.settle(result["result"])
         # A failed start names a conversation that never came to be.
@@ -173,6 +193,19 @@ def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.Orche
     ):
         return errors.SessionNotFound(f"{said} Pass the session_id of an earlier result.")
     return errors.CliFailed(f"The CLI's turn failed: {said} The job's events show what it did.")
+
+
+def compaction_failure(
+    turn: Turn, exit_code: int | None, stderr: str
+) -> errors.OrchestratorError | None:
+    """None if the CLI has compacted, or had too little to compact."""
+    failure = turn_failure(turn, exit_code, stderr)
+    if failure and failure.code != "PROMPT_BLOCKED":
+        return failure
+    if turn.has_compacted or had_too_little(turn.text):
+        return None
+    said = _said(turn.last_result or {})
+    return errors.CliFailed(f"The CLI did not compact: {said} Try again.", code="COMPACT_FAILED")
 
 
 def api_failure(

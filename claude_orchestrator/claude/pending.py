@@ -1,0 +1,62 @@
+"""`pending` and `answer`, which the handles of runs, conversations and sessions share."""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import contextlib
+from typing import Any
+
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.claude.holding import AnswerCall, not_pending
+from claude_orchestrator.claude.options.approving import Verdict, decision
+from claude_orchestrator.claude.stream.events import ToolCall
+from claude_orchestrator.errors import StoreError
+from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.store import typed
+
+
+class AskingJob(Job):
+    """A job whose tool calls may wait for an answer."""
+
+    @property
+    def pending(self) -> builtins.list[ToolCall]:
+        """With `approve="wait"`, the calls that wait for `answer`, oldest first."""
+        return _pending(self._holder())
+
+    def answer(self, call_id: str | None, answer: Verdict) -> None:
+        """Answer a call in `pending`, from any process, and return when it has left that list.
+
+        Args:
+            answer: What `approve` may return: True, False, `Allow` or `Deny`. A question takes
+                text, or a list of choices. Several questions take a dict of those, by question.
+
+        Raises:
+            InvalidInput: The answer does not fit the call, which goes on waiting. Or, with the
+                code CALL_NOT_PENDING, another answer came first or the turn has ended.
+        """
+        check_type("call_id", call_id, str)
+
+        def refuse() -> Any:
+            raise not_pending(str(call_id))
+
+        link = self._holder()
+        call = next((call for call in _pending(link) if call.id == call_id), None) or refuse()
+        assert link is not None
+        link.ask(AnswerCall(call_id=str(call_id), decision=decision(call, answer)), refuse)
+
+    @abc.abstractmethod
+    def _holder(self) -> JobLink[Any] | None:
+        """The job whose state has the calls."""
+
+    def _pending_ids(self) -> set[str | None]:
+        with contextlib.suppress(StoreError):
+            return {call.id for call in self.pending}
+        return set()
+
+
+def _pending(link: JobLink[Any] | None) -> builtins.list[ToolCall]:
+    if link is None or not link.is_alive() or (state := link.state()).ended:
+        return []
+    return [typed(link.folder.path / "state.json", ToolCall, call) for call in state.pending]

@@ -1,0 +1,387 @@
+"""`Conversation`: one headless CLI and one workspace, kept warm between turns."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self, Unpack, cast, overload
+
+from claude_orchestrator import loops
+from claude_orchestrator.checking import check_positive, check_text, check_type
+from claude_orchestrator.claude.account.usage import check_usage
+from claude_orchestrator.claude.lasting import LastingJob
+from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
+from claude_orchestrator.claude.start.place import choose_place
+from claude_orchestrator.claude.stream.protocol import image_block
+from claude_orchestrator.claude.stream.transcript import had_too_little
+from claude_orchestrator.errors import (
+    InvalidInput,
+    NotRunning,
+    OrchestratorError,
+    SetupFailed,
+    StoreError,
+)
+from claude_orchestrator.headless.handlers import Checks
+from claude_orchestrator.headless.options import (
+    ConversationOptions,
+    RunConfig,
+    RunOptions,
+    TurnOptions,
+    run_config,
+    stored_values,
+    turn_config,
+)
+from claude_orchestrator.headless.result import RunResult, U
+from claude_orchestrator.headless.run import LocalRun, checks_for
+from claude_orchestrator.headless.spec import (
+    ConversationSpec,
+    ConversationState,
+    MeasureContext,
+    Rewind,
+    RunState,
+    Submit,
+)
+from claude_orchestrator.headless.start import launch_job
+from claude_orchestrator.jobs import programs
+from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import new_job_id
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.options import check_options, options_of, parsed
+from claude_orchestrator.records import as_data
+from claude_orchestrator.text import brief, dollars, one_line
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.imports import check_redirectable
+from claude_orchestrator.workspace.versions import archive_of
+
+Status = Literal["starting", "idle", "working", "waiting", "stopped", "failed"]
+
+_TITLE = "Conversation"
+_DETACHED_WARM_SECONDS = 600
+_TURNS_SHOWN = 5
+# The options of a turn that are fields of its spec as they are.
+_PLAIN = ("attempts", "model", "effort", "permission_mode", "max_turns", "max_cost_usd", "metadata")
+
+
+@dataclass(frozen=True)
+class ContextUsage:
+    """How full Claude's context is. `categories` has the tokens of each part, by the CLI's name."""
+
+    total_tokens: int
+    max_tokens: int
+    percentage: float
+    categories: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures as JSON data."""
+        return dict(as_data(self))
+
+
+class Conversation(LastingJob):
+    """A handle on a headless CLI that takes one turn after another. Threads may share one.
+
+    Each turn is an ordinary run. Dropping the handle stops nothing, and leaving its `with` block
+    stops the conversation.
+    """
+
+    _KIND, _STATE = "conversation", ConversationState
+    _link: JobLink[ConversationState]
+
+    def __init__(self, folder: JobFolder) -> None:
+        super().__init__(folder)
+        # Only the handle from `start` has these. The checks are by the id of their job.
+        self._config: RunConfig | None = None
+        self._output: Any = None
+        self._checks: dict[str, Checks] = {}
+        self._started: dict[str, LocalRun[Any]] = {}
+
+    @classmethod
+    def start(cls, *, output: Any = None, **options: Unpack[ConversationOptions]) -> Self:
+        """Start the CLI, and return without waiting for it or for `setup`.
+
+        The options that a turn may set are the defaults of each turn. `timeout` is one of those,
+        and also the limit for making a worktree ready.
+        """
+        check_options(options, ConversationOptions, "output")
+        of_runs = options_of(RunOptions)
+        config = run_config(_TITLE, {n: value for n, value in options.items() if n in of_runs})
+        own = parsed({n: v for n, v in options.items() if n not in of_runs}, ConversationOptions)
+        if config.detach and "keep_warm" not in options:
+            own["keep_warm"] = _DETACHED_WARM_SECONDS
+        chat, deadline = cls(JobFolder.of(job_id := new_job_id())), Deadline(config.timeout)
+        with programs.before_start(deadline):
+            place = choose_place(config, job_id, _TITLE)
+        chat._config, chat._output, checks = place.config, output, chat._checks
+        checks[job_id] = checks_for(place.config, output)
+        facts = {"job_id": job_id, "metadata": config.metadata, "cost_usd": 0.0}
+        launch_job(
+            ConversationState.first("conversation", _TITLE, str(config.cwd), **facts),
+            "",
+            place,
+            lambda turn: checks.get(turn, checks[job_id]),
+            deadline,
+            kind=ConversationSpec,
+            max_total_cost_usd=own["max_total_cost_usd"],
+            keep_warm=own["keep_warm"],
+        )
+        return chat
+
+    @overload
+    def ask(
+        self, prompt: str, *, output: type[U], **options: Unpack[TurnOptions]
+    ) -> RunResult[U]: ...
+    @overload
+    def ask(
+        self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
+    ) -> RunResult[Any]: ...
+    def ask(
+        self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
+    ) -> RunResult[Any]:
+        """Take a turn and wait for its result, as `run` does. Ctrl-C cancels only the turn."""
+        config = self._turn_config(prompt, options)
+        loops.check_may_block(config.loop or self._loop())
+        with self._submit(prompt, output, config, options) as turn:
+            return turn.wait()
+
+    @overload
+    def submit(
+        self, prompt: str, *, output: type[U], **options: Unpack[TurnOptions]
+    ) -> LocalRun[U]: ...
+    @overload
+    def submit(
+        self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
+    ) -> LocalRun[Any]: ...
+    def submit(
+        self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
+    ) -> LocalRun[Any]:
+        """Start a turn and return at once. What is left out is as it was given to `start`.
+
+        Raises:
+            Busy: Another turn has not ended, or another job is writing in the checkout.
+            BudgetExceeded: `max_total_cost_usd` is spent.
+            NotRunning: The conversation has stopped.
+        """
+        return self._submit(prompt, output, self._turn_config(prompt, options), options)
+
+    def rewind(self, to: RunResult[Any] | LocalRun[Any] | str | None) -> Changes | None:
+        """Put the files, the branch and Claude's memory back as they were after a turn.
+
+        It does all of that or nothing. The later turns stay in the store, and in `rewound`.
+
+        Args:
+            to: The turn's result, handle or id. None goes back to before the first turn.
+
+        Returns:
+            What was done to the files. Its `uncovered` names what could not be put back. Outside
+            git it is None, unless `track` was given.
+
+        Raises:
+            Conflict: Someone else has since edited one of the files, or moved the branch.
+            Busy: A turn has not ended.
+        """
+        if not isinstance(to, RunResult | LocalRun | str | None):
+            raise InvalidInput(f"Give a turn's result, handle or job id, not {brief(to)}.")
+        job_id = to if to is None or isinstance(to, str) else to.job_id
+        done = self._order(Rewind(to=job_id and job_id.strip()))
+        return Changes(Path(done)) if isinstance(done, str) else None
+
+    def compact(self, instructions: str = "", timeout: float | None = 3600) -> bool:
+        """Have the CLI summarize the conversation. Returns False if there was too little of it."""
+        check_type("instructions", instructions, str)
+        check_positive("timeout", timeout)
+        if instructions.strip():
+            check_text("instruction", instructions, MAX_PROMPT_BYTES)
+        loops.check_may_block(self._loop())
+        fields = {"prompt": instructions, "compacts": True, "checks": [], "schema": None}
+        order = self._order_for(fields, Deadline(timeout), images=[], may_write=False)
+        with LocalRun(self._opened(order)) as job:
+            return not had_too_little(job.wait().text)
+
+    def context_usage(self) -> ContextUsage:
+        """Ask the CLI how full Claude's context is."""
+        said = cast(dict[str, Any], self._order(MeasureContext()))
+        parts = [part for part in said["categories"] if part.get("kind", "used") == "used"]
+        categories = {part["name"]: part["tokens"] for part in parts}
+        return ContextUsage(said["totalTokens"], said["maxTokens"], said["percentage"], categories)
+
+    @property
+    def status(self) -> Status:
+        """The status is "working" during a turn, and "waiting" while a call is `pending`."""
+        status = _status(self._link.state())
+        return "waiting" if status == "working" and self.pending else status
+
+    @property
+    def session_id(self) -> str:
+        """The CLI's name for the conversation, for `resume`."""
+        return str(self._link.state().session_id)
+
+    @property
+    def cost_usd(self) -> float:
+        """What its turns and compactions are known to have cost, the rewound ones too."""
+        return self._link.state().cost_usd or 0.0
+
+    @property
+    def turns(self) -> builtins.list[LocalRun[Any]]:
+        """The turns that have not been rewound, oldest first, the running one too."""
+        return list(map(self._turn, self._link.state().turns))
+
+    @property
+    def rewound(self) -> builtins.list[LocalRun[Any]]:
+        """The turns that `rewind` has undone. Their results and events stay readable."""
+        return list(map(self._turn, self._link.state().rewound))
+
+    @property
+    def changes(self) -> Changes | None:
+        """What the turns that have ended changed. Outside git it is None, unless `track` is set."""
+        self._link.state()  # If it is lost, this saves its work.
+        archive = archive_of(self._link.folder)
+        return Changes(archive.folder) if archive.exists() else None
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that holds a worktree's work, with a commit for each turn, if there is any."""
+        return self._link.state().branch
+
+    @property
+    def cwd(self) -> Path:
+        """Where Claude works: in the worktree, if there is one."""
+        return Path(self._spec.cwd)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._link.state().metadata or {}
+
+    def _turn_config(self, prompt: str, options: TurnOptions) -> RunConfig:
+        check_text("prompt", prompt, MAX_PROMPT_BYTES)
+        if not self._link.is_alive():
+            raise self._ended()
+        config = turn_config(self._config or self._stored_config, options)
+        if not self._config and config.callbacks["verify"]:
+            raise InvalidInput(
+                "Only the handle from Conversation.start() can give `verify` a function. Use that "
+                "handle, or a command."
+            )
+        return config
+
+    def _submit(
+        self, prompt: str, output: Any, config: RunConfig, options: TurnOptions
+    ) -> LocalRun[Any]:
+        deadline, sets_output = Deadline(config.timeout), output is not ...
+        output = output if sets_output else self._output
+        checks = checks_for(config, output)
+        fields = {"prompt": prompt, **{n: getattr(config, n) for n in _PLAIN if n in options}}
+        if sets_output:
+            fields |= {**checks.of_output(), "detach": config.detach or not self._config}
+        if "verify" in options:
+            fields["checks"] = checks.of_verify()
+        with programs.before_start(deadline):
+            check_usage(config.policy, config.claude)
+        if plan := self._spec.worktree:
+            env = {n: value for n, value in (os.environ | config.env).items() if value is not None}
+            for check in (check for check in config.verify if isinstance(check, str)):
+                check_redirectable(check, Path(plan.root), env)
+        images = list(map(image_block, config.images)) if "images" in options else None
+        may_write = config.may_write or (not self._config and self._spec.serves_cli)
+        order = self._order_for(fields, deadline, images=images, may_write=may_write)
+        self._checks[order.job_id] = checks
+        try:
+            folder = self._opened(order)
+        except BaseException:
+            del self._checks[order.job_id]
+            raise
+        own = config if self._config else None
+        turn = self._started[order.job_id] = LocalRun(
+            folder, config=own, output=output, conversation=self
+        )
+        return turn._watch()
+
+    def _order_for(self, fields: dict[str, Any], deadline: Deadline, **facts: Any) -> Submit:
+        facts |= {"timeout": deadline.seconds, "began": deadline.began}
+        return Submit(job_id=new_job_id(), fields=fields, **facts)
+
+    def _opened(self, order: Submit) -> JobFolder:
+        folder = JobFolder(self._link.folder.path.with_name(order.job_id))
+        try:
+            self._order(order)
+        except KeyboardInterrupt:
+            # The keeper has the order, and nobody would have the turn's handle.
+            with contextlib.suppress(OrchestratorError):
+                if self._link.wait_for(folder.path.exists, 5):
+                    JobLink(folder, RunState).cancel()
+            raise
+        return folder
+
+    def _turn(self, job_id: str) -> LocalRun[Any]:
+        folder = JobFolder(self._link.folder.path.with_name(job_id))
+        return self._started.get(job_id) or LocalRun(folder, conversation=self)
+
+    @cached_property
+    def _spec(self) -> ConversationSpec:
+        return self._link.folder.read("spec", ConversationSpec)
+
+    @cached_property
+    def _stored_config(self) -> RunConfig:
+        """Enough to judge a turn's options. The callbacks stay with the process that has them."""
+        stored = self._spec.options
+        asks = {"approve": "wait"} if "approve" in stored.withheld else {}
+        return run_config(_TITLE, stored_values(self._link.folder, stored) | asks)
+
+    def _holder(self) -> JobLink[RunState] | None:
+        active = self._link.state().active if self._link.is_alive() else None
+        return self._turn(active)._holder() if active else None
+
+    def _ended(self) -> OrchestratorError:
+        """Why it never became ready, or else how to go on."""
+        state, error = self._link.wait(), self.error
+        if error and error.code == SetupFailed.code:
+            return error
+        resume = f"resume={state.session_id!r}" if state.turns or self._spec.resumed else ""
+        return NotRunning(
+            f"The conversation has stopped. {f'{error} ' if error else ''}To go on, use "
+            f"Conversation.start({resume}) with the same options."
+        )
+
+    def _summary(self, state: ConversationState) -> str:
+        return f"{_status(state)}, turns {len(state.turns)}, cost {dollars(state.cost_usd)}"
+
+    def _repr_html_(self) -> str | None:
+        """Made from the store alone, so that showing a conversation never waits for its keeper."""
+        from claude_orchestrator import markup
+
+        if (state := self._link.peek()) is None:
+            return None  # The notebook then shows `repr`.
+        rows, waiting = [], []
+        for turn in map(self._turn, state.turns[-_TURNS_SHOWN:]):
+            with contextlib.suppress(StoreError):
+                if seen := turn._link.peek():
+                    result, error = turn._outcome()
+                    said = one_line(str(error or (result.text if result else "")), 200)
+                    cost = dollars(seen.cost_usd) if seen.ended else ""
+                    rows.append((markup.badge(seen.status), seen.title, said, cost))
+                    waiting += [call.name for call in turn.pending]
+        facts = {
+            "job": self.job_id,
+            "turns": len(state.turns),
+            "rewound": len(state.rewound) or None,
+            "cost": dollars(state.cost_usd),
+            "branch": state.branch,
+            "waiting for an answer to": ", ".join(waiting) or None,
+            "error": state.error and state.error.code,
+        }
+        recent = (
+            markup.table(rows, ("Status", "Prompt", "Reply", "Cost")) if rows else markup.Html()
+        )
+        reason = markup.block(state.error.message if state.error else "")
+        return markup.card(_TITLE, "waiting" if waiting else _status(state), facts, recent, reason)
+
+
+def _status(state: ConversationState) -> Status:
+    if state.status == "running":
+        return "working" if state.active else "idle"
+    if state.status == "starting":
+        return "starting"
+    return "failed" if state.status == "failed" else "stopped"
