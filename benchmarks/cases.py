@@ -137,7 +137,7 @@ def first_turn(model, folder):
 
 def awaiting(model, folder):
     async def measure():
-        before, shell = threading.active_count(), co.ShellRunner(["flock"], cwd=folder)
+        before, shell = threading.active_count(), co.ShellRunner(None, cwd=folder)
         with open(folder / "gate", "w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             jobs = [shell.start("flock --shared gate true") for _ in range(200)]

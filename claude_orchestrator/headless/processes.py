@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 from claude_orchestrator.claude.start.settings import config_folder
 from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.headless.memory import Memory, Point
 from claude_orchestrator.headless.process import CliProcess, RunKeeper
 from claude_orchestrator.headless.spec import Launch, RunSpec
 from claude_orchestrator.jobs import tree
 
 if TYPE_CHECKING:
     from psutil import Process
-
-    from claude_orchestrator.headless.memory import Memory
 
 
 class Processes:
@@ -44,13 +43,14 @@ class Processes:
 
     @property
     def memory(self) -> Memory:
-        from claude_orchestrator.headless.memory import Memory
-
         owner = self._owner
         session_id = self.answered_in or owner.state.session_id or ""
         if self._memory is None or self._memory.session_id != session_id:
             self._memory = Memory(config_folder(owner.private.env), session_id)
         return self._memory
+
+    def point_in_memory(self) -> Point:
+        return self.memory.point() if self._has_history() else Point()
 
     def spare_what_setup_left(self) -> None:
         spec = self._owner.spec
@@ -138,11 +138,14 @@ class Processes:
         flags = self._owner.spec.conversation
         if self._launch is None:
             return flags
-        if self.answered_in or self.memory.can_resume():
-            return [f"--resume={self.answered_in or self.memory.session_id}"]
+        if self._has_history():
+            return [f"--resume={self.memory.session_id}"]
         if f"--session-id={self.memory.session_id}" in flags:
             self.memory.free_its_id()
         return flags
+
+    def _has_history(self) -> bool:
+        return bool(self.answered_in) or self.memory.can_resume()
 
     @property
     def _settings_file(self) -> Path:

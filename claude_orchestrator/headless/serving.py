@@ -123,7 +123,7 @@ class Server:
         """It ends by raising, when the conversation is stopped."""
         keeper, processes = self._keeper, self._processes
         keeper.lift_deadline()
-        self._points[None] = processes.memory.point()
+        self._points[None] = processes.point_in_memory()
         self._start_ahead()
         while True:
             if not keeper.wait(self._has_work, keeper.spec.keep_warm):
@@ -227,7 +227,7 @@ class Server:
                 processes.spent += runner.turn.known_cost
                 error = runner.conclude(self._as_of_turn(of_work))
             if not inner.spec.compacts:
-                self._points[inner.folder.job_id] = processes.memory.point()
+                self._points[inner.folder.job_id] = processes.point_in_memory()
                 if isinstance(runner.workspace, TurnWorkspace):
                     runner.workspace.may_have_written = (
                         turn.order.may_write and runner.turn.has_called_tools

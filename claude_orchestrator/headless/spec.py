@@ -86,13 +86,11 @@ class RunState(State):
 
     Attributes:
         worker: The address of the cluster's worker that the run was on, if it was on one.
-        turn_of: The conversation in whose keeper it ran, if it is a turn of one.
         pending: The calls that wait for an answer.
     """
 
     session_id: str | None = None
     worker: str | None = None
-    turn_of: str | None = None
     pending: Sequence[dict[str, Any]] = ()
 
 

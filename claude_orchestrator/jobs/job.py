@@ -130,7 +130,7 @@ class Job(abc.ABC):
 
     def _ask_to_stop(self) -> None:
         """Begin what `cancel` does, without waiting."""
-        raise NotImplementedError
+        self.cancel()
 
     def _after_stop(self) -> None:
         self.cancel()

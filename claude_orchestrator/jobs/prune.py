@@ -88,6 +88,9 @@ def _ended_at(folder: JobFolder) -> float | None:
         return None
     if not state.ended or folder.keep.exists():
         return None
+    # A conversation that goes on needs its turns in order to rewind.
+    if state.turn_of and locks.is_held(JobFolder(folder.path.with_name(state.turn_of)).lock):
+        return None
     return state.ended_at or state.created_at
 
 

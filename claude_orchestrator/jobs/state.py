@@ -40,6 +40,7 @@ class State(Record):
     Attributes:
         title: What job lists show.
         cwd: The folder that the job was started for; never a worktree.
+        turn_of: The job in whose keeper it runs, if it has none of its own.
     """
 
     format: int
@@ -53,6 +54,7 @@ class State(Record):
     error: StoredError | None = None
     cost_usd: float | None = None
     metadata: dict[str, Any] | None = None
+    turn_of: str | None = None
 
     @classmethod
     def first(cls, kind: Kind, title: str, cwd: str, **facts: Any) -> Self:

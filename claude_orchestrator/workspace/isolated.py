@@ -128,9 +128,23 @@ class Isolated(Workspace):
         """Build on the commit of an earlier turn again, once the files and the branch are back."""
         facts = ("saved", "branch", "under_base", "has_foreign")
         self._advance(**{name: getattr(earlier, name) for name in facts})
-        self.branch = None if earlier.parent == earlier.base else earlier.branch
-        _, uncovered = self._read_work()
-        self._write_changes(earlier.parent, uncovered)
+        self.record_saved(self._read_work()[1])
+
+    def record_saved(self, uncovered: list[str]) -> None:
+        """Write down the changes that are on the branch."""
+        state = self._worktree.state
+        self.branch = None if state.parent == state.base else state.branch
+        self._write_changes(state.parent, uncovered)
+
+    def check_intact(self) -> None:
+        """Without its link, git would take a repository above the folder for the worktree's."""
+        if not self._worktree.is_intact():
+            raise GitError(
+                f"The worktree {self._worktree.folder} has lost its link to the repository. Your "
+                "checkout was not touched. Stop the conversation, which saves its files to the "
+                "branch, and resume it.",
+                code="WORKTREE_DAMAGED",
+            )
 
     def _redirect(self, keeper: AnyKeeper) -> None:
         """Without a shell, Claude must not get its edits run by an MCP server or a hook."""

@@ -117,6 +117,7 @@ class _TurnInWorktree(TurnWorkspace):
                 manifest = self._saved(manifest)
         self.branch, state = whole.branch, whole.state
         self.archive.write(manifest._replace(branch=state.branch, has_foreign=state.has_foreign))
+        whole.check_intact()
 
     def _saved(self, manifest: Manifest) -> Manifest:
         whole, root = self._whole, Path(self.began_with.root)
@@ -160,7 +161,7 @@ class ConversationWorkspace(Workspace):
     def prepare(self, keeper: AnyKeeper | None = None) -> None:
         if self._isolated:
             self._isolated.prepare(keeper)
-            self._isolated.return_to(self._isolated.state)
+            self._isolated.record_saved([])
         else:
             self.add_up(())
 
@@ -169,6 +170,8 @@ class ConversationWorkspace(Workspace):
             self._isolated.finish()
 
     def for_turn(self, folder: JobFolder, message: str | None, prompt: str) -> TurnWorkspace:
+        if self._isolated:
+            self._isolated.check_intact()
         previous = [turn.archive for turn in list(self._turns.values())[-1:]]
         turn = self._turns[folder.job_id] = (
             _TurnInWorktree(
@@ -192,6 +195,8 @@ class ConversationWorkspace(Workspace):
 
         It gives the archive of what has been done to the files.
         """
+        if self._isolated:
+            self._isolated.check_intact()
         turns = [self._turns[job_id] for job_id in later if job_id in self._turns]
         for turn in (t for t in turns if t.may_have_written and not t.archive.exists()):
             raise GitError(

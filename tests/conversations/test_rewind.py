@@ -35,6 +35,7 @@ def test_it_goes_back_over_shell_edits_commits_and_a_compaction(start, model, re
     chat.compact()
     chat.ask("MARK_3")
     spent = chat.cost_usd
+    assert co.prune_jobs(max_age_days=0) == []
 
     done = chat.rewind(first)
     assert state() == before

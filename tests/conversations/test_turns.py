@@ -345,3 +345,32 @@ def test_results_events_and_errors_are_json_data(start, model):
     calls = [call["name"] for event in sent for call in event.get("tool_calls", ())]
     assert calls == ["Write", "StructuredOutput"]
     assert not any("stored_at" in event.raw for event in events)
+
+
+def test_a_worktree_that_loses_its_link_takes_no_further_turn(start, model, repo, tmp_path):
+    put(tmp_path, {"damage.sh": "touch new.txt; rm .git"})
+    model.when("damage").bash(f"sh {tmp_path}/damage.sh").reply("Done")
+    chat = start(**WRITES, worktree=True)
+    for call in (lambda: chat.ask("damage"), lambda: chat.ask("more"), lambda: chat.rewind(None)):
+        with pytest.raises(co.GitError, match="lost its link"):
+            call()
+    with pytest.raises(co.GitError, match="lost its link"):
+        chat.stop()
+    assert git(repo, "diff", "--name-only", "main", chat.branch) == "new.txt"
+    assert model.prompts == ["damage"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("worktree", [False, True])
+def test_the_sandbox_holds_in_each_turn_and_leaves_nothing(start, model, repo, tmp_path, worktree):
+    put(repo, {"work.sh": f"touch {tmp_path}/outside; echo x > .git; touch $1; git add $1"})
+    chat = start(**WRITES, sandbox=True, worktree=worktree)
+    for name in ("one", "two", "three"):
+        model.when(name).bash(f"sh work.sh {name}").reply("Done")
+        result = chat.ask(name, verify=f"! touch {tmp_path}/outside")
+        assert paths(result.changes) == [name]
+        if name == "two":
+            chat.rewind(chat.turns[0])
+    chat.stop()
+    assert paths(chat.changes) == ["one", "three"] and not (tmp_path / "outside").exists()
+    assert job_processes() == []
