@@ -26,6 +26,8 @@ OnOutput = Callable[[bytes], None]
 _MOST_UNRENDERED_BYTES = 32_000
 # Time for the CLI to write the end of its transcript, without which a resume loses a turn.
 _EXIT_SECONDS = 1.5
+# For a busy tmux server to learn how the CLI ended.
+_REAP_SECONDS = 10
 
 
 class OnPty:
@@ -93,7 +95,7 @@ class InPane:
 
     def exit_code(self) -> int | None:
         if self._exit_code is None and self._has_ended():
-            self._keeper.children.pump_until(self._collect_exit_code, _EXIT_SECONDS)
+            self._keeper.children.pump_until(self._collect_exit_code, _REAP_SECONDS)
             # With its pane closed, the CLI was hung up on.
             self._exit_code = -signal.SIGHUP if self._exit_code is None else self._exit_code
         return self._exit_code
@@ -123,4 +125,6 @@ class InPane:
     def _collect_exit_code(self) -> bool:
         facts = self._pane.facts()
         self._exit_code = facts.exit_code if facts else None
+        if facts and self._exit_code is None:
+            self._pane.tmux.reap()
         return facts is None or self._exit_code is not None

@@ -120,3 +120,12 @@ def test_their_escape_interrupts_and_closing_the_pane_ends_it(start_in_tmux, mod
     person("kill-server")
     with pytest.raises(CliFailed):
         request.wait()
+
+
+@pytest.mark.parametrize("times", [2, pytest.param(18, marks=pytest.mark.stress)])
+def test_their_exit_is_a_stop_every_time(start_in_tmux, person, times):
+    """A new tmux server misses about one exit in three, until it is made to look."""
+    for _ in range(times):
+        session = start_in_tmux()
+        person.say(session, "/exit")
+        assert (session.wait().status, session.exit_code) == ("stopped", 0)

@@ -81,6 +81,15 @@ class Tmux:
                 return []
             raise
 
+    def reap(self) -> None:
+        """Have the server note every exit so far, which it does whenever a child of its own ends.
+
+        With utempter, it misses the signal of a program that exits just as its terminal closes.
+        """
+        with contextlib.suppress(TmuxError):
+            # It may miss this one too, so it is not waited for.
+            self.run("run-shell", "-b", "true")
+
     def new_session(self, name: str, rows: int, columns: int) -> Pane:
         """An empty pane in a new session, and a server if there is none."""
         if not _NEW_NAME.fullmatch(name):
