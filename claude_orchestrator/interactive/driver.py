@@ -21,8 +21,6 @@ from claude_orchestrator.claude.start.trust import (
     remember_trust,
     withdraw_trust,
 )
-from claude_orchestrator.claude.stream.answer import Answer
-from claude_orchestrator.claude.stream.transcript import Transcript, ends_turn
 from claude_orchestrator.errors import (
     Cancelled,
     CliFailed,
@@ -35,6 +33,7 @@ from claude_orchestrator.errors import (
     StoreError,
     TmuxError,
 )
+from claude_orchestrator.interactive import mod
 from claude_orchestrator.interactive.hooks import HookListener, editor_text
 from claude_orchestrator.interactive.log import LogWriter, newest_part
 from claude_orchestrator.interactive.machine import messages as m
@@ -49,8 +48,10 @@ from claude_orchestrator.interactive.spec import (
     SessionSpec,
     SessionState,
 )
+from claude_orchestrator.interactive.spending import Spending
 from claude_orchestrator.interactive.terminals import InPane, OnPty
 from claude_orchestrator.interactive.tmux.server import Pane
+from claude_orchestrator.interactive.turn_record import TurnRecord
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import POLL_SECONDS, Deadline, poll
 from claude_orchestrator.jobs.scratch import delete_scratch
@@ -91,7 +92,7 @@ def drive(keeper: SessionKeeper) -> None:
     if worktree and isinstance(ending, NotTrusted):
         ending.args = (f"Trust this repository, {worktree.root}, for its worktree. {ending}",)
     try:
-        _stop(keeper, runner.terminal)
+        _stop(keeper, runner)
     finally:
         runner.close(ending)
         if worktree:
@@ -144,11 +145,11 @@ def _finish(keeper: SessionKeeper, workspace: Workspace) -> None:
         keeper.remember(branch=workspace.branch)
 
 
-def _stop(keeper: SessionKeeper, terminal: OnPty | InPane | None) -> None:
+def _stop(keeper: SessionKeeper, runner: SessionRunner) -> None:
     """The CLI is ended even if tmux is stuck. If tmux stays so, the dead pane is left."""
     try:
         with contextlib.suppress(programs.ProgramStopped, TmuxError), programs.patiently():
-            if terminal:
+            if terminal := runner.terminal:
                 try:
                     _keep_last_screen(keeper, terminal)
                 finally:
@@ -158,6 +159,7 @@ def _stop(keeper: SessionKeeper, terminal: OnPty | InPane | None) -> None:
                 Pane.at(keeper.spec.pane).close()
     finally:
         keeper.children.sweep()
+        runner.count_cost()
         clear_up_after_bash(keeper.spec)
         delete_scratch(keeper.spec.scratch)
 
@@ -183,10 +185,12 @@ class SessionRunner(Runner):
         self._keeper = keeper
         self._log = LogWriter(keeper.folder.path / "output")
         self._arrived: deque[m.Event] = deque()
-        self._hooks = HookListener(Path(spec.scratch), keeper.children, self._on_hook)
+        self._scratch = Path(spec.scratch)
+        self._hooks = HookListener(self._scratch, keeper.children, self._on_hook)
         self._editor_text: Path | None = None
         self._request: RequestWriter | None = None
-        self._answers: Transcript | None = None
+        self._turn: TurnRecord | None = None
+        self._spending = Spending()
         self._eager = Deadline(0)
 
     def serve(self) -> None:
@@ -199,18 +203,22 @@ class SessionRunner(Runner):
         if spec.adds_config_root:
             # The CLI asks about each added folder, and this one is our own.
             give_trust(spec.config_root, env)
-        keeper.check()
-        terminal = self.terminal = (InPane if spec.pane else OnPty)(keeper, argv, self._on_output)
-        keeper.note(pid=terminal.pid, argv=argv)
+        mod.install_mod(self._scratch)
         self.tell(m.AwaitReady(trust=bool(spec.trust), timeout=spec.start_timeout))
-        while True:
-            exit_code = terminal.exit_code()
-            self.step()
-            if exit_code is not None:
-                self.tell(m.Exited())
-                raise self._ending(exit_code)
-            if not self._arrived:
-                keeper.serve(POLL_SECONDS if self._eager.passed else _EAGER_POLL_SECONDS)
+        exit_code = self._serve_cli([*argv, mod.mod_flag(self._scratch)])
+        if not self.status and mod.is_forbidden(self._screen()):
+            exit_code = self._serve_cli(argv)
+        self.tell(m.Exited())
+        raise self._ending(exit_code)
+
+    def count_cost(self) -> None:
+        """Take in what our mod has told."""
+        for reading in mod.take_readings(self._scratch):
+            if self._spending.session is None:
+                self._arrived.append(m.ModLoaded())
+            self._spending.add(reading)
+        if self._spending.session != self._keeper.state.cost_usd:
+            self._keeper.note(cost_usd=self._spending.session)
 
     def close(self, reason: OrchestratorError) -> None:
         """End the open request. Call it once the CLI is gone, so that its changes are final."""
@@ -220,6 +228,21 @@ class SessionRunner(Runner):
         super().step()
         self._publish()
 
+    def _serve_cli(self, argv: list[str]) -> int:
+        """Returns its exit code."""
+        keeper = self._keeper
+        keeper.check()
+        place = InPane if keeper.spec.pane else OnPty
+        terminal = self.terminal = place(keeper, argv, self._on_output)
+        keeper.note(pid=terminal.pid, argv=argv)
+        while True:
+            exit_code = terminal.exit_code()
+            self.step()
+            if exit_code is not None:
+                return exit_code
+            if not self._arrived:
+                keeper.serve(POLL_SECONDS if self._eager.passed else _EAGER_POLL_SECONDS)
+
     def _arrivals(self) -> Iterator[m.Event]:
         keeper = self._keeper
         if self.terminal:
@@ -227,6 +250,7 @@ class SessionRunner(Runner):
             # Nothing may be typed or let through once the session has been told to stop.
             if reason := keeper.stop_reason():
                 raise reason
+            self.count_cost()
         if self._editor_text and not self._editor_text.exists():
             self._editor_text = None
             yield m.EditorRan()
@@ -253,13 +277,19 @@ class SessionRunner(Runner):
                     "approve", call, lambda said: self._arrived.append(m.Decided(name, said))
                 )
             case m.LoadByEditor(text):
-                self._editor_text = editor_text(Path(self._keeper.spec.scratch))
+                self._editor_text = editor_text(self._scratch)
                 with storing(self._editor_text):
                     self._editor_text.write_bytes(f"{text} ".encode())
                 self._write(keys.EDIT)
+            case m.LeaveForMod(text):
+                with storing(file := mod.swapped_text(self._scratch)):
+                    file.write_bytes(text.encode())
             case m.TakeSnapshot(until):
                 self._take_snapshot(until)
-            case m.Accepted() if self._request:
+            case m.Accepted(prompt_id) if self._request:
+                self._turn = TurnRecord(self._config, self._keeper.state.session_id, prompt_id)
+                self.count_cost()
+                self._spending.watch_next_turn()
                 self._request.update(status="working", accepted_at=time.time())
             case m.PassKeys(order):
                 try:
@@ -284,7 +314,9 @@ class SessionRunner(Runner):
         elif isinstance(order, m.Ask):
             if self._editor_text:
                 self._editor_text.unlink(missing_ok=True)
-            self._end_request(error, self._whole_answer(str(value or "")) if not error else "")
+            mod.swapped_text(self._scratch).unlink(missing_ok=True)
+            self._await_record(None if error else str(value or ""))
+            self._end_request(error)
         else:
             self._publish()
             self._keeper.answer(order, value, error)
@@ -303,25 +335,28 @@ class SessionRunner(Runner):
         request = RequestWriter(file, record, keeper.spec)
         request.open(may_write=keeper.spec.may_write)
         self._request = request
-        self._answers = Transcript(self._config, keeper.state.session_id)
         is_waiting = self._machine.activity == "waiting"
         keeper.note(request=order.request_id, activity="waiting" if is_waiting else "working")
         keeper.answer(order)
 
-    def _whole_answer(self, reported: str) -> str:
-        """A hook tells only the last piece of an answer. The transcript has all, a little later."""
-        answer, has_ended = Answer(), False
+    def _await_record(self, reported: str | None) -> None:
+        """A hook tells only the last piece of an answer. All else comes a little later."""
+        turn, request = self._turn, self._request
+        if not (turn and request):
+            return
+        # An interrupted turn has no last entry, but is known to be over only after a wait.
+        has_last_entry = reported is not None or self._keeper.state.last_hook == "StopFailure"
 
         def is_all_there() -> bool:
-            nonlocal has_ended
-            for entry in self._answers.news() if self._answers else ():
-                answer.add(entry)
-                has_ended = ends_turn(entry) if entry.get("message") else has_ended
-            return has_ended and answer.ends_with(reported)
+            turn.read()
+            self.count_cost()
+            is_written = turn.has_ended and turn.answer.ends_with(reported or "")
+            return (is_written or not has_last_entry) and not self._spending.is_turn_open
 
         poll(is_all_there, _TRANSCRIPT_SECONDS)
-        answer.settle(reported)
-        return answer.text
+        if reported is not None:
+            turn.answer.settle(reported)
+            request.record = request.record.replace(text=turn.answer.text)
 
     def _take_snapshot(self, until: float) -> None:
         keeper, quick = self._keeper, Deadline(_QUICK_SNAPSHOT_SECONDS)
@@ -338,14 +373,20 @@ class SessionRunner(Runner):
         with programs.supervised(stop_reason):
             self._request.watch_files()
 
-    def _end_request(self, error: OrchestratorError | None, text: str = "") -> None:
+    def _end_request(self, error: OrchestratorError | None) -> None:
         keeper, request, self._request = self._keeper, self._request, None
+        turn, self._turn = self._turn, None
+        if request and turn:
+            turn.read()
+            request.record = request.record.replace(
+                denials=turn.denials, cost_usd=self._spending.turn
+            )
         if request:
             request.record_changes()
             # Whoever sees the request end must find the session free.
             self._publish()
             session_id = keeper.state.session_id
-            request.close(error, text=text, log_end=self._log.size, session_id=session_id)
+            request.close(error, log_end=self._log.size, session_id=session_id)
 
     def _publish(self) -> None:
         activity, request = self._machine.activity, self._request

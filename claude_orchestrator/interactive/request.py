@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from claude_orchestrator.checking import check_type
+from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import (
     InvalidInput,
     JobNotFound,
@@ -53,6 +54,8 @@ class Reply:
         changes: What changed during this turn, by anyone. None outside git.
         duration: Seconds from the submission to the turn's end.
         restored: The paths under `protect` that were changed in this turn, and have been put back.
+        cost_usd: What this turn cost, subagents included, or None if the CLI has not said.
+        permission_denials: The calls that were not allowed in this turn, subagents' included.
     """
 
     text: str
@@ -62,6 +65,8 @@ class Reply:
     job_id: str = field(repr=False)
     session_id: str = field(repr=False)
     restored: list[str] = field(default_factory=list, repr=False)
+    cost_usd: float | None = field(default=None, repr=False)
+    permission_denials: list[ToolCall] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         return self.text
@@ -146,6 +151,8 @@ class Request(Job):
             job_id=self.job_id,
             session_id=record.session_id,
             restored=list(record.restored),
+            cost_usd=record.cost_usd,
+            permission_denials=[ToolCall(**call) for call in record.denials],
         )
 
     @property

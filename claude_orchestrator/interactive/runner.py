@@ -78,7 +78,7 @@ class Runner:
             case m.Write(data):
                 self._write(data)
             case m.CheckPrompt(text) if self.status:
-                keys.checked_prompt(text, Path(self.status.cwd))
+                keys.refuse_mentions(text, Path(self.status.cwd))
 
     def _arrivals(self) -> Iterable[m.Event]:
         """The hooks, orders and other events that have come by themselves."""

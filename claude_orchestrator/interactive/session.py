@@ -36,7 +36,7 @@ from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import Order, Stop, new_job_id
 from claude_orchestrator.jobs.store import damaged
-from claude_orchestrator.text import one_line
+from claude_orchestrator.text import dollars, one_line
 from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.planning import worktree_of
@@ -89,13 +89,22 @@ class Session(KeeperJob):
         """Hand over a prompt and return at once. After `timeout` its turn is interrupted.
 
         Raises:
-            InvalidInput: The CLI would not take the prompt as plain text.
+            InvalidInput: The prompt is one of the CLI's commands, or has nothing visible in it.
             Busy: Another request has not ended, or another job is writing in the checkout.
         """
         check_positive("timeout", timeout)
-        text = keys.checked_prompt(prompt, self.cwd)
+        text = keys.readable_prompt(prompt)
+        if (escaped := keys.escape_mentions(text, self.cwd)) == text:
+            escaped = ""
         request_id = new_job_id().replace("job", "req")
-        self._order(Ask(request_id=request_id, prompt=text, timeout=timeout))
+        self._order(
+            Ask(
+                request_id=request_id,
+                prompt=text,
+                escaped=escaped,
+                timeout=timeout,
+            )
+        )
         return self.request(request_id)
 
     def send(self, text: str, *, enter: bool = True, paste: bool = True) -> None:
@@ -125,7 +134,7 @@ class Session(KeeperJob):
     def compact(self, instructions: str = "", timeout: float | None = DEFAULT_TIMEOUT) -> bool:
         """Have the CLI summarize the conversation. Returns False if there was too little of it."""
         check_positive("timeout", timeout)
-        text = "" if instructions == "" else keys.typable("instruction", instructions)
+        text = "" if instructions == "" else keys.readable("instruction", instructions)
         return bool(self._order(Compact(instructions=text, timeout=timeout)))
 
     def wait_idle(self, timeout: float | None = None) -> None:
@@ -200,6 +209,14 @@ class Session(KeeperJob):
     def session_id(self) -> str:
         """The conversation, for `resume`. It changes if a person types /clear."""
         return self._link.state().session_id
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What this session has spent up to its last turn's end, or None if the CLI has not said.
+
+        It counts a person's turns and compactions, and not what a resumed conversation cost before.
+        """
+        return self._link.state().cost_usd
 
     @property
     def name(self) -> str | None:
@@ -360,6 +377,7 @@ class Session(KeeperJob):
             "branch": self.branch,
             "tmux": self.tmux_session,
             "requests": len(requests),
+            "cost": None if state.cost_usd is None else dollars(state.cost_usd),
             "error": state.error and state.error.code,
         }
         rows = [
@@ -383,7 +401,10 @@ class Session(KeeperJob):
         try:
             if "@" in text and not enter:
                 raise InvalidInput("Later text could make a file's name of its @.")
-            return keys.pasted(text and keys.checked_prompt(text, self.cwd)).decode()
+            prompt = text and keys.readable_prompt(keys.typable("prompt", text))
+            if keys.escape_mentions(prompt, self.cwd) != prompt:
+                raise InvalidInput("The CLI would attach what its @ names. Use ask().")
+            return keys.pasted(prompt).decode()
         except InvalidInput as error:
             raise PolicyRefused(
                 f"The session's policy allows no shell, so send() takes only plain text. {error}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from claude_orchestrator.claude.screen.status import Activity
 from claude_orchestrator.claude.start.spec import CliSpec
@@ -71,6 +71,8 @@ class RequestRecord(Record):
     text: str = ""
     tracked: bool = False
     restored: Sequence[str] = ()
+    cost_usd: float | None = None
+    denials: Sequence[dict[str, Any]] = ()
     error: StoredError | None = None
 
     @property

@@ -80,10 +80,12 @@ class InPane:
         self._keeper = keeper
         self._pane = Pane.at(spec.pane)
         self._text = ""
-        os.mkfifo(scratch / "output", 0o600)
-        keeper.children.watch(os.open(scratch / "output", os.O_RDWR), on_output)
-        self._pane.keep_after_exit()
-        self._pane.copy_output(scratch / "output")
+        # If a CLI has been started here before, tmux still copies the pane's output.
+        if not (scratch / "output").exists():
+            os.mkfifo(scratch / "output", 0o600)
+            keeper.children.watch(os.open(scratch / "output", os.O_RDWR), on_output)
+            self._pane.keep_after_exit()
+            self._pane.copy_output(scratch / "output")
         self._pane.start(pane_command(scratch, argv, spec.cwd, marked(keeper.private.env)))
         facts = self._pane.facts()
         if facts is None:

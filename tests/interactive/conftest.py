@@ -28,9 +28,11 @@ def trusted(model, repo):
 
 @pytest.fixture
 def blocking_hooks(trusted):
-    """The project's hooks block prompts with "secret", and compaction once `block` exists."""
+    """The project's hooks block prompts with "secret" until `allow` exists, and compaction once `block`
+    does.
+    """
     commands = {
-        "UserPromptSubmit": "! grep -q 'a secret' || { echo Not $((6 * 7)) >&2; exit 2; }",
+        "UserPromptSubmit": "[ -e allow ] || ! grep -q 'a secret' || { echo Not $((6 * 7)) >&2; exit 2; }",
         "PreCompact": "[ ! -e block ] || exit 2",
     }
     hooks = {e: [{"hooks": [{"type": "command", "command": c}]}] for e, c in commands.items()}

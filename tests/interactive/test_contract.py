@@ -76,7 +76,7 @@ class Cli:
         self.expect(
             "draws its input box", lambda: dialogs.input_box(self.screen.text()) is not None
         )
-        self.process.send(keys.pasted(text) + dialogs.ENTER)
+        self.process.send(keys.pasted(text) + keys.SUBMIT)
 
 
 @pytest.fixture

@@ -15,12 +15,14 @@ pytestmark = pytest.mark.wiring
 ODD_LETTERS = "e\u0301 a\ufe00b\u034fc\u3164d \U0001f468\u200d\U0001f469\u200d\U0001f467 end"
 
 
-@pytest.mark.parametrize("prompt", [ODD_LETTERS, "a\tzero\u200bwidth", "a secret"])
+@pytest.mark.parametrize(
+    "prompt", [f"a secret {ODD_LETTERS}", "a secret \u00e9 e\u0301", "a secret"]
+)
 def test_a_prompt_that_is_held_back_does_not_join_later_text(
     start_anywhere, blocking_hooks, model, prompt
 ):
     session = start_anywhere(load_settings=True)
-    with pytest.raises(SessionError, match=r"altered|blocked"):
+    with pytest.raises(SessionError, match="blocked"):
         session.ask(prompt)
     session.send("hello")
     assert wait_until(lambda: model.prompts) == ["hello"]
@@ -102,20 +104,21 @@ def test_a_prompt_that_is_interrupted_in_a_hook_does_not_join_the_next(start_any
 @pytest.mark.parametrize(
     ("draft", "prompt"),
     [
-        ("one\ntwo\nthree\nfour\nfive\nsix", "zero\u200bwidth"),
-        ("half typed", "zero\u200bwidth\n" * 30),
+        ("one\ntwo\nthree\nfour\nfive\nsix", "a secret"),
+        ("half typed", "a secret\n" * 19),
         ("half typed", "/etc/shadow is a secret"),
     ],
     ids=["placeholder", "scrolled", "slash"],
 )
 def test_a_draft_is_not_lost_with_a_prompt_that_is_held_back(
-    start, blocking_hooks, model, draft, prompt
+    start, blocking_hooks, model, repo, draft, prompt
 ):
     session = start(load_settings=True)
     session.send(draft, enter=False)
     wait_until(lambda: input_box(session.screen()) in (draft, "[Pasted text #1 +5 lines]"))
-    with pytest.raises(SessionError, match=r"altered|blocked"):
+    with pytest.raises(SessionError, match="blocked"):
         session.ask(prompt)
+    (repo / "allow").touch()
     session.ask("hello")
     wait_until(lambda: input_box(session.screen()))
     session.send("")

@@ -23,7 +23,7 @@ from claude_orchestrator import (
     UsageLimit,
     WaitTimeout,
 )
-from tests.support import sent, wait_until
+from tests.support import commit_all, marks, put, sent, wait_until
 
 pytestmark = pytest.mark.wiring
 
@@ -40,6 +40,8 @@ DELIVERED = [
     "mail me@a.txt about @property and `@a.txt`",
     "ends like an emoji :smile",
     "shot.png",
+    "/* a comment */",
+    ' @cache\n def f(): "@a.txt" @a.txt. @"a.txt" @a.txt#L1-2 @agent-Explore',
     "שלום 👨‍👩‍👧",
 ]
 REFUSED = [
@@ -49,29 +51,33 @@ REFUSED = [
     "\ufe00\u3164/exit",
     "exit",
     "Quit ",
-    "a\x1b[201~\r!touch m",
-    "a\0b",
-    "read @a.txt.",
-    'read @"a.txt"',
-    "read @a.txt#L1-2",
+    "\x1b[1m/\x1b[0mexit",
+    "\x00exit\x07",
 ]
+# What is asked, and what the model gets.
+CLEANED = {
+    "windows\r\nlines\r\n": "windows\nlines",
+    "a\x1b[201~\r!touch m": "a\n!touch m",
+    "a\0b\x03\x03\x0cc": "a b\nc",
+    "+\ufeffimport zero\u200bwidth": "+import zerowidth",
+    "\x1b[31mFAILED\x1b[0m\ttest": "FAILED\ttest",
+}
 
 
 def test_a_prompt_is_delivered_once_and_exactly_or_refused(start_anywhere, model, repo):
     (repo / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    put(repo, {"cache/MARK_listed": "", "a.txt": "MARK_attached"})
+    commit_all(repo)
     session = start_anywhere()
     for prompt in REFUSED:
         with pytest.raises(InvalidInput) as raised:
             session.ask(prompt)
         assert raised.value.code == "PROMPT_REFUSED"
     assert session.requests() == []
-    with pytest.raises(SessionError, match="u200b") as raised:
-        session.ask("zero\u200bwidth")
-    assert raised.value.code == "PROMPT_ALTERED"
-    for prompt in DELIVERED:
+    for prompt in [*DELIVERED, *CLEANED]:
         assert session.ask(prompt).text == "Done"
-    session.ask("windows\r\nlines\r\n")
-    assert model.prompts == [*DELIVERED, "windows\nlines"]
+    assert model.prompts == [*DELIVERED, *CLEANED.values()]
+    assert not marks(model.requests) and "invoke the agent" not in sent(model)
     assert len(model.requests) == len(model.prompts)
     assert "<pasted_content" not in json.dumps(model.requests[-1]["messages"])
     assert not (repo / "m").exists()
@@ -180,11 +186,17 @@ def test_permissions_go_to_approve(start, model, repo):
     reply = start(approve=approve).ask("write")
     assert [change.path for change in reply.changes.files] == ["yes.txt"]
     assert "Not that one" in sent(model)
+    denied = {"file_path": str(repo / "no.txt"), "content": "n"}
+    assert [(call.name, call.input) for call in reply.permission_denials] == [("Write", denied)]
 
 
 def test_with_nobody_to_ask_a_permission_is_denied(start, model, repo):
     model.when("write").write("no.txt", "n").reply("Tried")
-    assert start(permission_mode="manual").ask("write").changes.files == []
+    reply = start(permission_mode="manual").ask("write")
+    assert (reply.changes.files, [call.name for call in reply.permission_denials]) == (
+        [],
+        ["Write"],
+    )
     assert "Nobody is here" in sent(model)
 
 

@@ -1,14 +1,21 @@
 """A tmux session that a person uses too."""
 
+import contextlib
 import subprocess
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from claude_orchestrator import Busy, Cancelled, CliFailed, DeadlineExceeded
-from tests.support import wait_until
+from claude_orchestrator import Busy, Cancelled, CliFailed, DeadlineExceeded, TmuxController
+from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.claude.screen.dialogs import draft, input_box
+from tests.support import marks, put, wait_until
 
 pytestmark = pytest.mark.wiring
+
+LETTERS = "abcdefghijklmnopqrst"
 
 
 @pytest.fixture
@@ -129,3 +136,82 @@ def test_their_exit_is_a_stop_every_time(start_in_tmux, person, times):
         session = start_in_tmux()
         person.say(session, "/exit")
         assert (session.wait().status, session.exit_code) == ("stopped", 0)
+
+
+def test_a_call_that_they_refuse_is_among_the_denials(start_in_tmux, model):
+    model.when("write").write("new.txt", "x")
+    session = start_in_tmux()
+    request = session.submit("write")
+    wait_until(lambda: request.status == "waiting")
+    session.send("3", paste=False, enter=False)
+    with pytest.raises(Cancelled) as raised:
+        request.wait(30)
+    assert [call.name for call in raised.value.result.permission_denials] == ["Write"]
+
+
+@contextlib.contextmanager
+def typing(person, screen, *, head_start):
+    """They type through the block, which begins after so many letters. All must stay in the box."""
+    has_begun = threading.Event()
+
+    def type_letters():
+        for number, letter in enumerate(LETTERS):
+            if number == head_start:
+                has_begun.set()
+            person("send-keys", "-l", letter)
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor() as pool:
+        typist = pool.submit(type_letters)
+        has_begun.wait(60)
+        yield
+        typist.result()
+    wait_until(lambda: input_box(screen()) == LETTERS)
+    person("send-keys", "C-u")
+    wait_until(lambda: not draft(screen()))
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("times", [1, pytest.param(10, marks=pytest.mark.stress)])
+def test_their_typing_spoils_no_request_and_loses_no_letter(start_in_tmux, model, person, times):
+    session = start_in_tmux()
+    cases = [("how are you", 3), ("as they begin", 0), ("a\ttab\n" * 50 + "end", 0)] * times
+    for prompt, head_start in cases:
+        with typing(person, session.screen, head_start=head_start):
+            assert session.ask(prompt).text == "Done"
+    with typing(person, session.screen, head_start=0):
+        assert session.compact()
+    assert model.prompts == [prompt for prompt, _ in cases]
+
+
+@pytest.mark.contract
+def test_keys_on_either_side_of_our_write_stay_out_of_the_prompt(start, model):
+    """A busy CLI reads all this at once, as it does here."""
+    session, prompt = start(), "word " * 900 + "end"
+    ours = (keys.SET_ASIDE + keys.pasted(prompt) + keys.SUBMIT).decode()
+    session.send(f"abc{ours}def", paste=False, enter=False)
+    wait_until(lambda: model.prompts and input_box(session.screen()) == "abcdef")
+    assert model.prompts == [prompt]
+
+
+def test_their_typing_spoils_nothing_that_a_controller_sends(socket, trusted, model, person):
+    claude = TmuxController("claude", socket)
+    claude.launch(["--permission-mode=manual"], cwd=trusted)
+    with typing(person, claude.capture, head_start=0):
+        claude.send("how are you")
+    assert wait_until(lambda: model.prompts) == ["how are you"]
+
+
+def test_a_half_typed_command_comes_back_and_their_own_mentions_work(
+    start_in_tmux, model, person, repo
+):
+    put(repo, {"a.txt": "MARK_attached"})
+    session = start_in_tmux()
+    person("send-keys", "-l", "/etc/a and")
+    wait_until(lambda: input_box(session.screen()) == "/etc/a and")
+    session.ask("see @a.txt")
+    assert marks(model.requests) == set()
+    wait_until(lambda: input_box(session.screen()) == "/etc/a and")
+    person("send-keys", "C-u")
+    person.say(session, "and @a.txt please")
+    wait_until(lambda: marks(model.requests) == {"attached"})

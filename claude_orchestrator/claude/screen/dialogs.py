@@ -45,6 +45,16 @@ _FOOTER = re.compile(r"enterto(confirm|continue|select)|escto(cancel|exit|reject
 _BORDER = re.compile(r"─| \S.* ─$")
 _SCROLLED = re.compile(r"─* ↑ \d+")
 _PLACEHOLDER = re.compile(r'Try "[^\n]*"|Send a message to try again|Once fixed, send a message')
+_STASHED = re.compile(r"(draft|\u203a) stashed")
+_MODE = re.compile(r"\s*(?:-- \w+ --\s*)?[\u23f5\u23f8]+ (.+?) on\b")
+_MODES = {
+    "manual mode": "manual",
+    "accept edits": "acceptEdits",
+    "plan mode": "plan",
+    "auto mode": "auto",
+    "don't ask": "dontAsk",
+    "bypass permissions": "bypassPermissions",
+}
 # The line that stands in for the spinner; a prompt or a reply starts with another mark.
 _REJECTED = re.compile(r"^[^\s\u25cf\u23fa\u276f] 401 .*retrying in .*attempt (?!1/)\d+/", re.M)
 
@@ -133,6 +143,20 @@ def trust_key(screen: str) -> bytes | None:
     if not (dialog and dialog.kind == "trust" and len(chosen) == len(yes) == 1):
         return None
     return ENTER if chosen == yes else DOWN if chosen < yes else UP
+
+
+def has_stash(screen: str) -> bool:
+    """Whether a draft is set aside. Ctrl-S then brings it back, or puts another in its place."""
+    return bool(_STASHED.search(screen))
+
+
+def permission_mode(screen: str) -> str | None:
+    """The mode in the line under the input box, if that shows one."""
+    if input_box(screen) is None:
+        return None
+    # A status line may say anything, but it stands above that line.
+    found = _MODE.match(screen.rstrip().rpartition("\n")[2])
+    return _MODES.get(found[1]) if found else None
 
 
 def input_box(screen: str) -> str | None:

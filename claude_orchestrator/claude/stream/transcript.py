@@ -127,3 +127,34 @@ def last_api_error(config: Path, session_id: str) -> str | None:
             case {"subtype": "api_error", "error": {"formatted": str(text)}}:
                 said = text
     return said
+
+
+def is_denial(entry: Entry) -> bool:
+    """Whether the entry is the result of a call that was not allowed to run."""
+    match entry:
+        case {"permissionDecision": {"decision": "reject"}} | {"toolDenialKind": "permission-rule"}:
+            return True
+        # A plain "No" in a dialog. The oldest CLI does not tell it from an interrupted command.
+        case {"toolDenialByPerson": True}:
+            return True
+    return False
+
+
+def is_notification(entry: Entry) -> bool:
+    """Whether the CLI has prompted Claude by itself, since work in the background has ended."""
+    match entry:
+        case {"type": "user", "message": {"content": str(text)}}:
+            return text.startswith("<task-notification>")
+    return False
+
+
+class SubagentTranscripts(Transcript):
+    """Follows those of all a conversation's subagents, each of which has a file of its own."""
+
+    def __init__(self, config: Path, session_id: str) -> None:
+        self._main = Transcript(config, session_id, from_start=True)
+        super().__init__(config, session_id)
+
+    def _found(self) -> list[Path]:
+        folders = (path.with_suffix("") / "subagents" for path in self._main._found())
+        return [path for folder in folders for path in folder.rglob("agent-*.jsonl")]

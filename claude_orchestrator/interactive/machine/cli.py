@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import Activity
+from claude_orchestrator.claude.screen.visible import without_invisibles
 from claude_orchestrator.claude.stream.turn import api_failure
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.interactive.machine import timing
@@ -25,6 +26,7 @@ class Cli:
         has_hooks: We started it, with our hooks and our editor. Otherwise there are no turns to
             follow, and only the transcript confirms anything.
         has_person: Someone may be watching it, as in tmux.
+        has_mod: Our mod runs in it. Managed settings may forbid that.
         status: The latest that it has said; None before it is ready.
         box: The text in the input box, or None if the screen has no box.
         turn: The turn that runs, whoever began it.
@@ -38,6 +40,7 @@ class Cli:
         self.now = now
         self.has_hooks = has_hooks
         self.has_person = has_person
+        self.has_mod = False
         self.status: StatusSeen | None = None
         self.screen = ""
         self.box: str | None = None
@@ -50,13 +53,18 @@ class Cli:
         self.cleared_at = now
         self.actions: list[Action] = []
         self.is_screen_fresh = self.wants_screen = False
-        self._looked = -math.inf
+        self._looked = self._box_changed = -math.inf
         self._gone: deque[tuple[float, str]] = deque()
         self._drawn_dialog, self._drawn = -math.inf, now
 
     def see(self, screen: str) -> None:
         self.screen, self.is_screen_fresh, self._looked = screen, True, self.now
-        self.box = dialogs.draft(screen)
+        if (box := dialogs.draft(screen)) != self.box:
+            self.box, self._box_changed = box, self.now
+
+    def is_being_typed_in(self) -> bool:
+        is_new = self.now - self._box_changed < timing.DRAFT_STILL
+        return self.has_person and bool(self.box) and is_new
 
     def look(self, every: float = 0) -> bool:
         """Whether the screen and the transcript are as of now. If not, they are asked for."""
@@ -145,7 +153,7 @@ class Cli:
 
 def _as_shown(text: str) -> str:
     """What is left of a text in any box on any screen. Terminals differ on emoji and marks."""
-    composed = keys.canonical(keys.without_invisibles(text))
+    composed = keys.canonical(without_invisibles(text))
     return dialogs.squeezed("".join(c for c in composed if c.isascii() or c.isalnum()))
 
 

@@ -95,6 +95,8 @@ class Machine:
                 self._decide(name, decision)
             case m.EditorRan() if isinstance(operation, Asking):
                 operation.has_editor_run = True
+            case m.ModLoaded():
+                cli.has_mod = True
             case m.Failed(m.TakeSnapshot(), error) if operation:
                 operation.give_up(error)
             case m.Failed(_, error) if self._queue:

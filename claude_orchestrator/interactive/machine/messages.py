@@ -38,10 +38,15 @@ class IdleOrder(Order):
 
 
 class Ask(IdleOrder):
-    """Submit a prompt. The value is the reply, or without hooks None once the CLI has taken it."""
+    """Submit a prompt. The value is the reply, or without hooks None once the CLI has taken it.
+
+    Attributes:
+        escaped: What to type in its place if our mod is missing, where the two differ.
+    """
 
     do: str = "ask"
     prompt: str
+    escaped: str = ""
     request_id: str = ""
 
 
@@ -116,6 +121,11 @@ class EditorRan:
 
 
 @dataclass
+class ModLoaded:
+    """Our mod runs in the CLI, so `LeaveForMod` works."""
+
+
+@dataclass
 class Decided:
     """The answer to `AskCaller`."""
 
@@ -161,6 +171,13 @@ class LoadByEditor:
 
 
 @dataclass
+class LeaveForMod:
+    """Put the text where our mod finds it, when it is given the stand-in."""
+
+    text: str
+
+
+@dataclass
 class TakeSnapshot:
     """Note the files before the next event is told. Fail if it is still going on at `until`."""
 
@@ -185,6 +202,8 @@ class AskCaller:
 class Accepted:
     """The CLI has taken the prompt of the `Ask`, or has been given the `Compact`."""
 
+    prompt_id: object = None
+
 
 @dataclass
 class PassKeys:
@@ -208,6 +227,7 @@ Event: TypeAlias = (
     | Tick
     | ScreenSeen
     | EditorRan
+    | ModLoaded
     | Decided
     | Exited
     | Failed
@@ -217,6 +237,7 @@ Action: TypeAlias = (
     | Write
     | CheckPrompt
     | LoadByEditor
+    | LeaveForMod
     | TakeSnapshot
     | AnswerHook
     | AskCaller
@@ -225,4 +246,4 @@ Action: TypeAlias = (
     | Finish
 )
 # The actions whose failure is one of their order, and is told as `Failed`.
-Fallible = CheckPrompt | Write | LoadByEditor | TakeSnapshot
+Fallible = CheckPrompt | Write | LoadByEditor | LeaveForMod | TakeSnapshot

@@ -6,6 +6,7 @@ import re
 from itertools import zip_longest
 
 from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.visible import without_invisibles
 from claude_orchestrator.claude.stream import transcript
 from claude_orchestrator.claude.stream.turn import api_failure
 from claude_orchestrator.errors import Busy, OrchestratorError, SessionError
@@ -16,6 +17,7 @@ from claude_orchestrator.interactive.machine.messages import (
     Ask,
     CheckPrompt,
     Compact,
+    LeaveForMod,
     LoadByEditor,
     Payload,
     TakeSnapshot,
@@ -34,7 +36,7 @@ class Asking(Submitting[Ask]):
     def __init__(self, cli: Cli, order: Ask) -> None:
         super().__init__(cli, order, order.prompt)
         self.has_editor_run = False
-        self._uses_editor = cli.has_hooks and keys.needs_editor(order.prompt)
+        self._uses_mod = False
         self._needs_snapshot = cli.has_hooks
         self._turn: Turn | None = None
         self._is_in_transcript = False
@@ -44,7 +46,9 @@ class Asking(Submitting[Ask]):
         """Whether this is our prompt, if perhaps altered, and not one that a person sent."""
         if self.state != self.submitted or self._turn or self.error:
             return False
-        return _letters(self._text) in _letters(received) or "[Image #" in received
+        letters = _letters(received)
+        is_ours = any(_letters(text) in letters for text in {self._text, self._typed})
+        return is_ours or "[Image #" in received
 
     def judge(self, received: str, turn: Turn) -> OrchestratorError | None:
         """Begin the turn, or return why the prompt must be held back."""
@@ -60,14 +64,18 @@ class Asking(Submitting[Ask]):
             self.error = _alteration(self._text, received)
         if not self.error:
             self._turn = cli.turn = turn
-            cli.actions.append(Accepted())
+            cli.actions.append(Accepted(turn.prompt_id))
         return self.error
+
+    def queued(self) -> State | None:
+        # The work of a turn that a person began since the snapshot is not ours.
+        self._needs_snapshot |= self._cli.has_hooks and self._cli.activity() != "idle"
+        return super().queued()
 
     def snapshotting(self) -> State | None:
         if not self._cli.look():
             return None
-        # The work of a turn that a person began meanwhile is not ours.
-        self._needs_snapshot = self._cli.activity() != "idle"
+        self._needs_snapshot = False
         return self.queued
 
     def loading(self) -> State | None:
@@ -92,7 +100,7 @@ class Asking(Submitting[Ask]):
         if not cli.has_hooks and cli.look():
             self.error = self._refusal
             if self._is_in_transcript and not self.error:
-                return self.done
+                return self.restoring
         if self.error:
             return self.awaiting_return
         if self._waited >= timing.CONFIRM and cli.look():
@@ -115,7 +123,7 @@ class Asking(Submitting[Ask]):
             raise failure
         if turn.is_answered():
             self.value = turn.text()
-            return self.done
+            return self.restoring
         if not self._cli.look():
             return None
         self.error = self.stop_reason or self._refusal or interrupted()
@@ -123,17 +131,21 @@ class Asking(Submitting[Ask]):
 
     def _make_room(self) -> State:
         """The snapshot may fail, so it comes before any keys that are not easily undone."""
-        cli = self._cli
+        cli, order = self._cli, self.order
+        self._uses_mod = cli.has_mod and keys.needs_mod(order.prompt)
+        self._text = order.prompt if self._uses_mod else order.escaped or order.prompt
+        self._typed = keys.STAND_IN if self._uses_mod else self._text
+        self._uses_editor = cli.has_hooks and keys.needs_editor(self._typed)
         if not (self._needs_snapshot and (cli.box or self._uses_editor)):
             return super()._make_room()
         cli.act(TakeSnapshot(self._deadline))
         return self.snapshotting
 
-    def _submit(self) -> State:
+    def _submit(self, first: bytes) -> State:
         cli = self._cli
-        cli.actions.append(CheckPrompt(self._text))
+        cli.actions.append((LeaveForMod if self._uses_mod else CheckPrompt)(self._text))
         if not self._uses_editor:
-            return super()._submit()
+            return super()._submit(first)
         self._box_before = cli.box
         cli.actions.append(LoadByEditor(self._text))
         return self.loading
@@ -205,7 +217,7 @@ class Compacting(Submitting[Compact]):
         cli = self._cli
         if self._is_compacted:
             self.value, self.error = True, None
-            return self.done
+            return self.restoring
         if self.error:
             return self.clearing
         if self._failure:
@@ -215,7 +227,7 @@ class Compacting(Submitting[Compact]):
         # The screen may still show what an earlier /compact said.
         if transcript.had_too_little(self._output or cli.screen.rpartition("/compact")[2]):
             self.value = False
-            return self.done
+            return self.restoring
         raise SessionError(
             f"The CLI did not compact. Try again. {printable(self._output) or cli.shown()}",
             code="COMPACT_FAILED",
@@ -240,4 +252,4 @@ def _alteration(sent: str, received: str) -> SessionError | None:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[\W_]", "", keys.canonical(keys.without_invisibles(text)))
+    return re.sub(r"[\W_]", "", keys.canonical(without_invisibles(text)))

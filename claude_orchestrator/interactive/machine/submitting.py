@@ -3,8 +3,11 @@
     start -> queued -> awaiting_box -> stashing -> loading -> submitted -> running
                                                                               |
              done <- cleared <- clearing <- awaiting_return <- stopped <- escaping
+               ^--------------------- restoring <-----------------'
 
-States that are not needed are passed over. `prompts.py` has those that differ with the text.
+As a rule one write sets the draft aside, pastes the text and submits it, so that no key of a person
+can come between. States that are not needed are passed over. `prompts.py` has those that differ
+with the text.
 """
 
 from __future__ import annotations
@@ -31,6 +34,8 @@ from claude_orchestrator.interactive.machine.messages import (
 from claude_orchestrator.interactive.machine.operations import Operation, State
 
 OrderT = TypeVar("OrderT", bound=IdleOrder, covariant=True)
+
+_SPECIAL = ("/", "!")
 
 
 class IdleOperation(Operation[OrderT]):
@@ -111,8 +116,12 @@ class Submitting(IdleOperation[OrderT]):
 
     def __init__(self, cli: Cli, order: OrderT, text: str) -> None:
         super().__init__(cli, order)
-        self._text = text
+        # What the model is to get, and what goes into the box for it.
+        self._text = self._typed = text
+        self._uses_editor = False
         self._draft = ""
+        self._has_stashed = self._is_draft_back = False
+        self._patient_until = math.inf
         self._submitted_at = math.inf
 
     def read(self, seen: EntrySeen) -> None:
@@ -121,14 +130,20 @@ class Submitting(IdleOperation[OrderT]):
             self._take_entry(seen.entry)
 
     def awaiting_box(self) -> State | None:
-        """After text that starts with "/", the last draft comes back only as the CLI turns idle."""
+        """The screen may be late with the last draft, and a person may be typing the next."""
         cli = self._cli
         if self.stop_reason:
             raise self.stop_reason
+        if cli.activity() == "working":
+            return self.queued
         if not cli.look():
             return None
         is_missing = not cli.box if cli.draft else cli.box is None
         if (is_missing or cli.shows_gone_text()) and self._waited < timing.REDRAW:
+            return None
+        # Setting a draft aside moves its cursor to the end.
+        self._patient_until = min(self._patient_until, cli.now + timing.MOST_TYPING)
+        if cli.is_being_typed_in() and cli.now < self._patient_until:
             return None
         return self._make_room()
 
@@ -138,10 +153,25 @@ class Submitting(IdleOperation[OrderT]):
             return None
         # What does not go away is the CLI's own suggestion, which typing replaces.
         cli.draft = "" if cli.box == self._draft else self._draft
-        return self._submit_if_safe()
+        self._has_stashed = bool(cli.draft)
+        return self._submit_if_safe(b"")
 
     def submitted(self) -> State | None:
         raise NotImplementedError
+
+    def restoring(self) -> State | None:
+        """The CLI does not bring back a draft that starts with "/" or "!" by itself."""
+        cli = self._cli
+        if not cli.draft.startswith(_SPECIAL):
+            return self.done
+        if not cli.look():
+            return None
+        if cli.box != "" or not dialogs.has_stash(cli.screen):
+            return self.done
+        if self._waited < timing.REDRAW:
+            return None
+        cli.write(keys.STASH)
+        return self.done
 
     def awaiting_return(self) -> State | None:
         """The CLI puts a blocked prompt back into the box, where it would pass for a draft."""
@@ -155,15 +185,16 @@ class Submitting(IdleOperation[OrderT]):
         # the box is judged when it may be cleared, and not before.
         if not (is_back and cli.may_clear()) and self._waited < timing.APPEAR:
             return None
-        # The draft is back too, though it may have scrolled out of sight.
-        has_draft = cli.draft and not self._text.lstrip().startswith("/")
+        # A draft is back too, in the lines above, which may have scrolled out of sight. If there
+        # are none, it was only the CLI's own suggestion.
+        has_draft = cli.draft and self._is_draft_back and "\n" in (cli.box or "")
         return self.done if has_draft else self.clearing
 
     def clearing(self) -> State | None:
         cli = self._cli
         if not cli.look():
             return None
-        if not cli.holds_only(self._text):
+        if not self._is_only_ours():
             return self.done
         if not cli.may_clear():
             return None
@@ -173,11 +204,12 @@ class Submitting(IdleOperation[OrderT]):
         cli.write(keys.CLEAR)
         cli.cleared_at = cli.now
         cli.note_gone(self._text)
+        cli.note_gone(self._typed)
         return self.cleared
 
     def cleared(self) -> State | None:
         cli = self._cli
-        if not cli.look() or (cli.holds_only(self._text) and self._waited < timing.REDRAW):
+        if not cli.look() or (self._is_only_ours() and self._waited < timing.REDRAW):
             return None
         cli.cleared_at = cli.now
         return self.done
@@ -188,15 +220,26 @@ class Submitting(IdleOperation[OrderT]):
     def _take_entry(self, entry: Entry) -> None:
         raise NotImplementedError
 
+    def _is_only_ours(self) -> bool:
+        """A prompt that is blocked comes back as it was typed, and an interrupted one as it was."""
+        return self._cli.holds_only(self._typed) or self._cli.holds_only(self._text)
+
     def _make_room(self) -> State:
         cli = self._cli
         cli.draft, self._draft = "", cli.box or ""
-        if not self._draft:
-            return self._submit_if_safe()
-        cli.write(keys.STASH)
-        return self.stashing
+        # In these cases the screen must show what Ctrl-S has done, before anything is pasted.
+        is_unsure = dialogs.has_stash(cli.screen) or self._draft.startswith(_SPECIAL)
+        if self._draft and (is_unsure or self._uses_editor):
+            cli.write(keys.STASH)
+            return self.stashing
+        # A person's first letters may be on their way to a box that looks empty.
+        self._has_stashed = bool(self._draft or cli.has_person) and not (
+            is_unsure or self._uses_editor
+        )
+        cli.draft = self._draft
+        return self._submit_if_safe(keys.SET_ASIDE if self._has_stashed else b"")
 
-    def _submit_if_safe(self) -> State:
+    def _submit_if_safe(self, first: bytes) -> State:
         cli = self._cli
         if cli.box is None or cli.box.startswith("!"):
             raise SessionError(
@@ -205,15 +248,19 @@ class Submitting(IdleOperation[OrderT]):
                 code="NO_INPUT_BOX",
             )
         self._refuse_dialog()
-        return self._submit()
+        return self._submit(first)
 
-    def _submit(self) -> State:
-        return self._enter(keys.pasted(self._text))
+    def _submit(self, first: bytes) -> State:
+        return self._enter(first + keys.pasted(self._typed))
 
     def _enter(self, typed: bytes) -> State:
         self._submitted_at = self._cli.now
-        self._cli.note_gone(self._text)
-        self._cli.write(typed + dialogs.ENTER)
+        self._cli.note_gone(self._typed)
+        # After a "/" the CLI keeps the draft until it is idle, and for good if a person types.
+        is_kept = self._has_stashed and self._typed.lstrip().startswith("/")
+        restore = keys.STASH if is_kept and self._cli.has_person else b""
+        self._is_draft_back = bool(restore) or not is_kept
+        self._cli.write(typed + keys.SUBMIT + restore)
         return self.submitted
 
     def _abandon(self, error: OrchestratorError) -> State:

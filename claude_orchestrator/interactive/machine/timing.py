@@ -11,6 +11,8 @@ IDLE_AFTER_ESCAPE, IDLE_UNASKED = 0.15, 1.0
 STATUS_UNCHANGED = 5.0
 # For the screen to show a key's effect, and for the CLI to show something by itself.
 REDRAW, APPEAR = 1.0, 3.0
+# A person is left to type until their draft has stood still, but a request does not wait for ever.
+DRAFT_STILL, MOST_TYPING = 1.0, 10.0
 # Two presses of Ctrl-C within 0.6 s end the CLI.
 BETWEEN_CLEARS = 1.2
 # For the CLI to load a prompt, or to confirm one.

@@ -28,7 +28,7 @@ from claude_orchestrator.interactive.tmux.plan import (
     Plan,
     PlanRunner,
     hand_over,
-    restart_command,
+    start_command,
 )
 from claude_orchestrator.interactive.tmux.server import Pane, PaneFacts, Tmux
 from claude_orchestrator.jobs import locks, store
@@ -142,7 +142,7 @@ class TmuxController:
         self, text: str, *, timeout: float | None = DEFAULT_TIMEOUT, wait: bool = True
     ) -> Outcome:
         """Submit a prompt once the running turn has ended, and return when the CLI has taken it."""
-        keys.typable("prompt", text)
+        keys.readable("prompt", text)
         return self._do(Plan(action="send", message=text, timeout=timeout), wait)
 
     def compact(
@@ -162,7 +162,7 @@ class TmuxController:
             helper has taken over, as it does inside the CLI and with `wait=False`.
         """
         check_type("message", message, str | None)
-        text = "" if instructions == "" else keys.typable("instruction", instructions)
+        text = "" if instructions == "" else keys.readable("instruction", instructions)
         if message is None:
             message = _WAKE_UP["compact"] if self._cli().is_our_ancestor() else ""
         plan = Plan(action="compact", instructions=text, message=_wake(message), timeout=timeout)
@@ -177,6 +177,7 @@ class TmuxController:
     ) -> Outcome:
         """Once the turn has ended, resume the conversation in a new CLI with the same flags.
 
+        It keeps the permission mode, model and effort that were chosen in the old one.
         `message` then wakes it up; None sends a default one, and "" none.
 
         Returns:
@@ -274,7 +275,7 @@ def _check_restartable(cli: PaneCli) -> None:
             "session, and start another with `resume`.",
             code="RESTART_FAILED",
         )
-    restart_command(cli)
+    start_command(cli)
 
 
 def _wake(message: str) -> str:

@@ -8,14 +8,14 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from claude_orchestrator.claude.screen.dialogs import ENTER, input_box, shown
 from claude_orchestrator.claude.screen.status import Status, read_status
 from claude_orchestrator.claude.start.settings import config_folder
-from claude_orchestrator.claude.stream.transcript import Transcript
+from claude_orchestrator.claude.stream.transcript import Entry, Transcript, written_at
 from claude_orchestrator.errors import CliFailed, TmuxError
 from claude_orchestrator.interactive.machine.machine import Machine
 from claude_orchestrator.interactive.machine.messages import Accepted, Action, AwaitReady, Finish
@@ -99,6 +99,16 @@ class PaneCli(PaneRunner):
 
     def has_transcript(self) -> bool:
         return Transcript(self._config, self.current_status().session_id).exists
+
+    def own_entries(self) -> Iterator[Entry]:
+        """What this process has added to its conversation's transcript."""
+        status, is_own = self.current_status(), False
+        for entry in Transcript(self._config, status.session_id, from_start=True).news():
+            # Some entries have no time, and belong with the one before them.
+            if (made := written_at(entry)) is not None:
+                is_own = made >= status.started_at
+            if is_own:
+                yield entry
 
     def is_our_ancestor(self) -> bool:
         return self.process in ancestors()

@@ -24,6 +24,7 @@ from claude_orchestrator.errors import (
     TmuxError,
 )
 from claude_orchestrator.interactive.machine.messages import Ask, AwaitRest, Compact, IdleOrder
+from claude_orchestrator.interactive.tmux.choices import with_choices
 from claude_orchestrator.interactive.tmux.pane_cli import (
     PaneCli,
     await_answer,
@@ -106,14 +107,20 @@ class PlanRunner:
     def _restart(self) -> None:
         old, pane = self._cli, self._cli.pane
         status = old.current_status()
-        argv, cwd, session_id = restart_command(old), status.cwd, status.session_id
-        by_hand = f"cd {shlex.quote(cwd)} && {shlex.join(argv)}"
-        self._note(f"to resume by hand: {by_hand}")
-        if draft := dialogs.draft(pane.screen()):
+        began_as, cwd, session_id = start_command(old), status.cwd, status.session_id
+        screen = pane.screen()
+        argv = _resuming(old, with_choices(began_as, screen, ()))
+        by_hand = self._note_command(argv, cwd)
+        if draft := dialogs.draft(screen):
             self._note(f"the input box held: {draft}")
         try:
             with pane.staying():
-                self._cli = self._start_again(argv, cwd, in_shell=self._end_cli())
+                in_shell = self._end_cli()
+                # Only now is the transcript whole.
+                chosen = _resuming(old, with_choices(began_as, screen, old.own_entries()))
+                if chosen != argv:
+                    by_hand = self._note_command(chosen, cwd)
+                self._cli = self._start_again(chosen, cwd, in_shell=in_shell)
         except OrchestratorError as error:
             if error.code == "STARTUP_DIALOG":
                 # The new CLI runs, so resuming by hand would open the conversation twice.
@@ -130,6 +137,11 @@ class PlanRunner:
                 code="RESTART_FAILED",
             )
         self._note(f"process {self._cli.process.pid} is ready in conversation {session_id}")
+
+    def _note_command(self, argv: list[str], cwd: str) -> str:
+        by_hand = f"cd {shlex.quote(cwd)} && {shlex.join(argv)}"
+        self._note(f"to resume by hand: {by_hand}")
+        return by_hand
 
     def _start_again(self, argv: list[str], cwd: str, *, in_shell: bool) -> PaneCli:
         pane, env = self._cli.pane, self._cli.env
@@ -189,8 +201,8 @@ class PlanRunner:
                 log.write(f"{when} {self._plan.action}: {printable(text)}\n")
 
 
-def restart_command(cli: PaneCli) -> list[str]:
-    """The CLI's own command line, for its present conversation. Raises if that could not run."""
+def start_command(cli: PaneCli) -> list[str]:
+    """The CLI's own command line, with no conversation. Raises if that could not run again."""
     import psutil
 
     status = cli.current_status()
@@ -204,9 +216,13 @@ def restart_command(cli: PaneCli) -> list[str]:
             f"The CLI was started as {argv[0]!r} in {status.cwd}, and one of the two is gone, so "
             "it was left running. Restart it by hand."
         )
+    return argv
+
+
+def _resuming(cli: PaneCli, argv: list[str]) -> list[str]:
     # A conversation that has had no prompt cannot be resumed, but its id is still free.
     flag = "--resume" if cli.has_transcript() else "--session-id"
-    return [*argv, f"{flag}={status.session_id}"]
+    return [*argv, f"{flag}={cli.current_status().session_id}"]
 
 
 def hand_over(cli: PaneCli, plan: Plan, log: Path, lock: int) -> None:

@@ -49,7 +49,7 @@ _WHILE_PENDING = {
 
 class Ask(WithOutput):
     text: Text
-    """The prompt. It is plain text: a slash command or an @file mention is refused."""
+    """The prompt. It is plain text: a slash command is refused, and @file attaches nothing."""
     timeout_ms: TimeoutMs = None
     """How long this call waits for the reply; 40 s if omitted. The turn goes on regardless."""
     idle_ms: IdleMs = 30_000

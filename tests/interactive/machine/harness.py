@@ -1,7 +1,7 @@
 """A machine on a clock that the test moves, with a screen that the test draws."""
 
 from claude_orchestrator.claude.screen import keys
-from claude_orchestrator.claude.screen.dialogs import ENTER, POINTER
+from claude_orchestrator.claude.screen.dialogs import POINTER
 from claude_orchestrator.interactive.machine import messages as m
 from claude_orchestrator.interactive.machine.machine import Machine
 
@@ -14,7 +14,9 @@ def box(text=""):
 
 
 def entered(text):
-    return keys.pasted(text) + ENTER
+    """The one write that submits the text where a person may be typing."""
+    restore = keys.STASH if text.startswith("/") else b""
+    return keys.SET_ASIDE + keys.pasted(text) + keys.SUBMIT + restore
 
 
 def outcome_of(finish):

@@ -21,7 +21,6 @@ from claude_orchestrator.interactive.runner import Runner
 from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.jobs.state import Order
 from claude_orchestrator.testing import ScriptedModel
-from tests.interactive.machine.harness import entered
 from tests.interactive.machine.traces import CAUSES, FOLDER, REACTIONS, fields_of
 from tests.support import wait_until
 
@@ -176,7 +175,7 @@ def queued_by_a_person(cli):
     cli.model.when("theirs").reply("For the person")
     cli.tell(ours := ask("ours"))
     cli.until(lambda: cli.model.prompts)
-    cli.cli.send(entered("theirs"))
+    cli.cli.send(keys.pasted("theirs") + b"\r")
     cli.until(lambda: cli.shows("queued"))
     release.set()
     cli.finish(ours)

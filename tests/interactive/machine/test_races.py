@@ -24,7 +24,7 @@ def ask(cli, prompt, timeout=None):
 
 
 def await_entry_of(cli, prompt):
-    cli.wait_until(lambda: cli.keys[-1:] == [entered(prompt)])
+    cli.wait_until(lambda: cli.keys and keys.pasted(prompt) + keys.SUBMIT in cli.keys[-1])
 
 
 def begin_turn(cli, prompt):
@@ -168,7 +168,7 @@ def test_send_returns_only_once_its_turn_has_begun():
 
 
 def test_text_that_shows_late_is_still_set_aside():
-    cli = idle_cli()
+    cli = idle_cli(has_person=False)
     cli.tell(m.SendKeys(keys="half typed", enter=""))
     cli.wait(0.1)
     cli.screen = f"The logo moves\n{box()}"
@@ -177,23 +177,24 @@ def test_text_that_shows_late_is_still_set_aside():
     cli.screen = box("half typed")
     cli.tick()
     ask(cli, "next")
-    cli.wait(0.1)
-    assert cli.keys == [b"half typed", keys.STASH]
+    await_entry_of(cli, "next")
+    assert cli.keys == [b"half typed", entered("next")]
 
 
 def test_a_draft_that_comes_back_late_is_set_aside_again():
-    cli = idle_cli()
+    cli = idle_cli(has_person=False)
     cli.screen = box("half typed")
-    for _ in range(2):
-        ask(cli, "/etc/hosts")
+    for prompt in ("/etc/hosts", "/etc/ssl"):
+        ask(cli, prompt)
         cli.wait(0.6)
         cli.screen = box("half typed")
-        cli.wait_until(lambda: cli.keys[-1:] == [keys.STASH])
+        await_entry_of(cli, prompt)
         cli.screen = box()
-        await_entry_of(cli, "/etc/hosts")
-        begin_turn(cli, "/etc/hosts")
-        end_turn(cli, "/etc/hosts")
-    assert cli.keys == [keys.STASH, entered("/etc/hosts")] * 2
+        begin_turn(cli, prompt)
+        end_turn(cli, prompt)
+    assert cli.keys == [
+        entered(path).removesuffix(keys.STASH) for path in ("/etc/hosts", "/etc/ssl")
+    ]
 
 
 def test_our_last_prompt_on_a_late_screen_is_not_taken_for_a_draft():
@@ -301,7 +302,7 @@ def test_a_dialog_that_opens_while_the_editor_loads_a_prompt_gets_no_enter():
     assert cli.keys == []
     cli.status("idle")
     cli.tick()
-    assert cli.keys == [ENTER]
+    assert cli.keys == [keys.SUBMIT]
 
 
 def test_a_cli_that_ignores_escape_is_given_up():
@@ -316,30 +317,28 @@ def cli_with_a_draft_set_aside(prompt, timeout=None):
     cli = idle_cli()
     cli.screen = box("my draft")
     ask(cli, prompt, timeout)
-    cli.wait_until(lambda: cli.keys)
-    cli.screen = box()
     await_entry_of(cli, prompt)
     cli.screen = box("my draft")
     return cli
 
 
 def test_a_prompt_that_is_given_up_on_its_way_is_not_added_to_a_draft():
-    cli = cli_with_a_draft_set_aside("late", timeout=1)
+    cli = cli_with_a_draft_set_aside("late", timeout=2)
     cli.wait(1.5)
     begin_turn(cli, "late")
     cli.status("idle")
     cli.wait(5)
     assert [hook.output for hook in cli.actions(m.AnswerHook)] == [{}]
-    assert (cli.keys, cli.outcomes) == ([keys.STASH, entered("late"), keys.ESCAPE], ["CLI_TIMEOUT"])
+    assert (cli.keys, cli.outcomes) == ([entered("late"), keys.ESCAPE], ["CLI_TIMEOUT"])
 
 
 def test_a_draft_that_has_scrolled_out_of_sight_is_not_cleared_with_a_blocked_prompt():
-    cli = cli_with_a_draft_set_aside("one two")
+    cli = cli_with_a_draft_set_aside("one\ntwo")
     cli.hook("UserPromptSubmit", prompt="one-two", prompt_id="altered")
     cli.status("idle")
-    cli.screen = box("one two")
+    cli.screen = box("one\n  two")
     cli.wait(5)
-    assert (cli.keys, cli.outcomes) == ([keys.STASH, entered("one two")], ["PROMPT_ALTERED"])
+    assert (cli.keys, cli.outcomes) == ([entered("one\ntwo")], ["PROMPT_ALTERED"])
 
 
 def test_a_draft_that_reads_like_our_interrupted_prompt_is_not_cleared():
@@ -347,7 +346,7 @@ def test_a_draft_that_reads_like_our_interrupted_prompt_is_not_cleared():
     begin_turn(cli, "my draft")
     cli.status("idle")
     cli.wait(5)
-    assert (cli.keys, cli.outcomes) == ([keys.STASH, entered("my draft")], ["INTERRUPTED"])
+    assert (cli.keys, cli.outcomes) == ([entered("my draft")], ["INTERRUPTED"])
 
 
 @pytest.mark.parametrize(("prompt", "draft"), [("one", "my draft"), ("by\teditor", "")])

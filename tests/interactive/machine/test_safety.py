@@ -45,7 +45,7 @@ class CheckedHarness(Harness):
 
     def _check(self, data, event):
         assert isinstance(event, m.Tick | m.ScreenSeen)
-        if data.endswith(b"\r"):
+        if keys.SUBMIT in data:
             assert self._activity != "waiting" and event.text != DIALOG
         elif data == keys.ESCAPE:
             assert self._activity != "idle" and self.has_hooks
@@ -73,7 +73,7 @@ def do_something(cli, chance):
             cli.entry(chance.choice(ENTRIES))
         case 10:
             failure = m.Failed(m.Write(b""), TmuxError("It is gone."))
-            cli.tell(chance.choice([m.EditorRan(), m.EditorRan(), failure]))
+            cli.tell(chance.choice([m.EditorRan(), m.EditorRan(), m.ModLoaded(), failure]))
         case _:
             for _ in range(3):
                 cli.tick()
