@@ -353,7 +353,7 @@ class SessionRunner(Runner):
             is_written = turn.has_ended and turn.answer.ends_with(reported or "")
             return (is_written or not has_last_entry) and not self._spending.is_turn_open
 
-        poll(is_all_there, _TRANSCRIPT_SECONDS)
+        poll(is_all_there, _TRANSCRIPT_SECONDS, step=_EAGER_POLL_SECONDS)
         if reported is not None:
             turn.answer.settle(reported)
             request.record = request.record.replace(text=turn.answer.text)

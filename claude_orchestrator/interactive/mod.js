@@ -10,7 +10,7 @@ async function tellCost($, event) {
 }
 
 export function register(on) {
-  // The CLI has by now looked for commands, mentions and images, and only in the stand-in.
+  // The CLI has by now looked for commands and mentions, and only in the stand-in.
   on("prompt.submit", async ($, e, next) =>
     next(e.text.trim() === STAND_IN ? { ...e, text: await $.fs.read(PROMPT) } : e),
   );
@@ -27,7 +27,12 @@ export function register(on) {
     await tellCost($, e.agentId ? "other" : "turn_end");
     return next(e);
   });
-  // With a hook on "session.compact", the CLI would skip PreCompact in an empty conversation.
+  // The CLI writes its transcript before Stop hooks. With any mod loaded, the last message misses
+  // that by a moment, and every reply would wait 0.1 s for the next write.
+  on("classic.Stop", async ($, e, next) => {
+    await $.clock.sleep(2);
+    return next(e);
+  });
   on("command.run", { command: "compact" }, async ($, e, next) => {
     await tellCost($, "other");
     const compacted = await next(e);

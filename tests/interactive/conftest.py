@@ -28,11 +28,13 @@ def trusted(model, repo):
 
 @pytest.fixture
 def blocking_hooks(trusted):
-    """The project's hooks block prompts with "secret" until `allow` exists, and compaction once `block`
-    does.
+    """The project's hooks block prompts with "secret" unless `allow` exists.
+
+    They block compaction once `block` exists.
     """
+    block = "{ echo Not $((6 * 7)) >&2; exit 2; }"
     commands = {
-        "UserPromptSubmit": "[ -e allow ] || ! grep -q 'a secret' || { echo Not $((6 * 7)) >&2; exit 2; }",
+        "UserPromptSubmit": f"[ -e allow ] || ! grep -q 'a secret' || {block}",
         "PreCompact": "[ ! -e block ] || exit 2",
     }
     hooks = {e: [{"hooks": [{"type": "command", "command": c}]}] for e, c in commands.items()}

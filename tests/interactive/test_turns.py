@@ -68,15 +68,15 @@ def test_a_prompt_is_delivered_once_and_exactly_or_refused(start_anywhere, model
     (repo / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     put(repo, {"cache/MARK_listed": "", "a.txt": "MARK_attached"})
     commit_all(repo)
-    session = start_anywhere()
+    session, image = start_anywhere(), f"{repo}/shot.png\n'{repo}/shot.png'\n{repo}/shot.png"
     for prompt in REFUSED:
         with pytest.raises(InvalidInput) as raised:
             session.ask(prompt)
         assert raised.value.code == "PROMPT_REFUSED"
     assert session.requests() == []
-    for prompt in [*DELIVERED, *CLEANED]:
+    for prompt in [*DELIVERED, image, *CLEANED]:
         assert session.ask(prompt).text == "Done"
-    assert model.prompts == [*DELIVERED, *CLEANED.values()]
+    assert model.prompts == [*DELIVERED, image, *CLEANED.values()]
     assert not marks(model.requests) and "invoke the agent" not in sent(model)
     assert len(model.requests) == len(model.prompts)
     assert "<pasted_content" not in json.dumps(model.requests[-1]["messages"])

@@ -28,7 +28,9 @@ _MENTION = re.compile(r'(?<![^\s\u3001\u3002\uff01\uff1f])@(?="([^"]{1,4096})"|(
 _TO_LAST_WORD = re.compile(r".*\w", re.ASCII)
 # A longer paste reaches the model wrapped, and marked as something that the user did not write.
 _SMALL_PASTE = re.compile(r"[^\n]{1,300}\n?|\n")
-_ALTERED_BY_PASTE = re.compile(r"\A!|\t|\.(png|jpe?g|gif|webp)\b", re.IGNORECASE)
+# A paste that has an image's whole path attaches the image, so it is cut after the dot.
+_IN_IMAGE_NAME = re.compile(r"(?<=\.)(?=png|jpe?g|gif|webp)", re.IGNORECASE)
+_ALTERED_BY_PASTE = re.compile(r"\A!|\t")
 _MOST_PASTES = 20
 
 
@@ -87,7 +89,10 @@ def pasted(text: str) -> bytes:
     escaped by a backslash. A leading one keeps "!" from switching to the shell.
     """
     padded = f" {text} " if text.startswith("!") else f"{text} "
-    return b"".join(bracketed(piece) for piece in _SMALL_PASTE.findall(padded))
+    pieces = (
+        piece for part in _IN_IMAGE_NAME.split(padded) for piece in _SMALL_PASTE.findall(part)
+    )
+    return b"".join(map(bracketed, pieces))
 
 
 def bracketed(text: str) -> bytes:

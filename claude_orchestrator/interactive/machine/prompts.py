@@ -195,7 +195,9 @@ class Compacting(Submitting[Compact]):
 
     def submitted(self) -> State | None:
         cli = self._cli
-        if self._has_begun or not cli.has_hooks:
+        # In a conversation with nothing in it, no hook fires.
+        cli.look(every=_COMPACTION_GLANCE_SECONDS)
+        if self._has_begun or self._output or not cli.has_hooks:
             cli.actions.append(Accepted())
             return self.running
         if self._waited >= timing.CONFIRM and cli.look():
