@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from claude_orchestrator import ApiError, Cancelled, Session, list_jobs
+from claude_orchestrator import ApiError, Cancelled, Session, list_jobs, run
 from claude_orchestrator.interactive.spending import Reading, Spending
 from claude_orchestrator.interactive.turn_record import TurnRecord
 from tests.support import CALL_COST, command_hook, marks, put, wait_until
@@ -133,6 +133,29 @@ def test_every_denied_call_is_in_its_own_turns_reply(start, model, repo):
         session.ask("fail")
     assert [call.name for call in raised.value.result.permission_denials] == ["Write"]
     wait_until(lambda: "my own line" in session.screen())
+
+
+@pytest.mark.wiring
+@pytest.mark.contract
+def test_a_session_tells_of_the_same_denials_as_a_run(start, model, repo):
+    put(repo, {"kept.txt": "a"})
+    script = model.when("try")
+    for path in (model.home / ".claude.json", "a.txt", "b.txt", "kept.txt", ".git/config"):
+        script.read(path).write(path, "x").edit(path, "a", "b").tool(
+            "Grep", pattern="a", path=str(path)
+        )
+    script.bash("rm a.txt").bash("false").tool("NoSuchTool").reply("Tried")
+    options = {
+        "permission_mode": "acceptEdits",
+        "shell": True,
+        "protect": ["kept.txt"],
+        "disallowed_tools": ["Edit(a.txt)", "Read(b.txt)", "Bash(rm *)"],
+    }
+    results = start(**options).ask("try"), run("try", cwd=repo, **options)
+    ours, theirs = (
+        [(c.name, c.input.get("file_path")) for c in r.permission_denials] for r in results
+    )
+    assert ours == theirs and ("Read", str(model.home / ".claude.json")) in ours
 
 
 @pytest.mark.wiring

@@ -137,6 +137,9 @@ def is_denial(entry: Entry) -> bool:
         # A plain "No" in a dialog. The oldest CLI does not tell it from an interrupted command.
         case {"toolDenialByPerson": True}:
             return True
+        # A file tool refuses this as it checks its input, and only the words say so.
+        case {"message": {"content": [{"is_error": True, "content": str(text)}]}}:
+            return text.startswith("<tool_use_error>This path is outside the working directories")
     return False
 
 
