@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from claude_orchestrator.claude.holding import AnswerCall
 from claude_orchestrator.claude.screen import dialogs, keys
 from claude_orchestrator.claude.screen.status import Status, read_status
 from claude_orchestrator.claude.start.bash_sandbox import check_not_switched_off
@@ -34,6 +35,7 @@ from claude_orchestrator.errors import (
     TmuxError,
 )
 from claude_orchestrator.interactive import mod
+from claude_orchestrator.interactive.held_calls import HeldDialogs
 from claude_orchestrator.interactive.hooks import HookListener, editor_text
 from claude_orchestrator.interactive.log import LogWriter, newest_part
 from claude_orchestrator.interactive.machine import messages as m
@@ -61,7 +63,7 @@ from claude_orchestrator.workspace.opening import open_workspace, protection_of
 from claude_orchestrator.workspace.workspace import LAST_WORK_SECONDS, Unprotected, Workspace
 
 SPEC, STATE = SessionSpec, SessionState
-ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen)
+ORDERS = (m.Ask, m.Compact, m.Interrupt, m.SendKeys, m.ShowScreen, AnswerCall)
 
 # Stopped by its owner, or left by a person.
 _ORDERLY = (STOPPED, "SESSION_ENDED")
@@ -191,6 +193,7 @@ class SessionRunner(Runner):
         self._request: RequestWriter | None = None
         self._turn: TurnRecord | None = None
         self._spending = Spending()
+        self._held = HeldDialogs(keeper, self._hooks)
         self._eager = Deadline(0)
 
     def serve(self) -> None:
@@ -254,8 +257,12 @@ class SessionRunner(Runner):
         if self._editor_text and not self._editor_text.exists():
             self._editor_text = None
             yield m.EditorRan()
+        self._held.see(self.status)
         for order in keeper.take_orders():
             try:
+                if isinstance(order, AnswerCall):
+                    self._held.answer(order)
+                    continue
                 if isinstance(order, m.ShowScreen):
                     keeper.answer(order, self._screen())
                     continue
@@ -273,9 +280,7 @@ class SessionRunner(Runner):
             case m.AnswerHook(name, output):
                 self._hooks.answer(name, output)
             case m.AskCaller(name, call):
-                self._keeper.call(
-                    "approve", call, lambda said: self._arrived.append(m.Decided(name, said))
-                )
+                self._ask_about(name, call)
             case m.LoadByEditor(text):
                 self._editor_text = editor_text(self._scratch)
                 with storing(self._editor_text):
@@ -302,6 +307,15 @@ class SessionRunner(Runner):
                 self._finish(order, value, error)
             case _:
                 super()._perform(action)
+
+    def _ask_about(self, name: str, call: m.Payload) -> None:
+        def decide(decision: m.Payload) -> None:
+            self._arrived.append(m.Decided(name, decision))
+
+        if self._keeper.spec.holds_calls:
+            self._held.hold(name, call, decide)
+        else:
+            self._keeper.call("approve", call, decide)
 
     def _finish(self, order: Order, value: object, error: OrchestratorError | None) -> None:
         if error and (isinstance(order, m.AwaitReady) or error.code == UNRESPONSIVE):
@@ -376,6 +390,8 @@ class SessionRunner(Runner):
     def _end_request(self, error: OrchestratorError | None) -> None:
         keeper, request, self._request = self._keeper, self._request, None
         turn, self._turn = self._turn, None
+        if turn:
+            self._held.drop()
         if request and turn:
             turn.read()
             request.record = request.record.replace(
@@ -398,6 +414,7 @@ class SessionRunner(Runner):
     def _on_hook(self, hook: m.Hook) -> None:
         keeper, payload = self._keeper, hook.payload
         self._arrived.append(hook)
+        self._held.hear(payload)
         self._eager = Deadline(_EAGER_SECONDS)
         keeper.emit({"type": "hook", **payload})
         event = payload.get("hook_event_name")

@@ -15,6 +15,7 @@ from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.text import LineSplitter, parse_line
 
 _TOLD = ("SessionStart", "Stop", "StopFailure", "PreCompact", "PostCompact")
+AFTER_TOOL = ("PostToolUse", "PostToolUseFailure")
 _ASKED = ("UserPromptSubmit", "PermissionRequest")
 # A slow `approve` is waited for, so the CLI's limit must not come first.
 _HOOK_SECONDS = 20 * 86400
@@ -28,7 +29,7 @@ if [ "$mode" = ask ]; then read -r answer <&3; [ -z "$answer" ] || exec cat "$$.
 _EDITOR = "claude-orchestrator-editor"
 
 
-def install_hooks(scratch: Path) -> dict[str, Any]:
+def install_hooks(scratch: Path, *, holds_calls: bool = False) -> dict[str, Any]:
     """Write the hooks' files, and return the settings that switch them on."""
     folder = scratch / "hooks"
     folder.mkdir()
@@ -39,7 +40,8 @@ def install_hooks(scratch: Path) -> dict[str, Any]:
         command = f"cd {shlex.quote(str(folder))} && mode={mode} && . ./hook"
         return [{"hooks": [{"type": "command", "command": command, "timeout": _HOOK_SECONDS}]}]
 
-    table = dict.fromkeys(_TOLD, entry("tell")) | dict.fromkeys(_ASKED, entry("ask"))
+    told = (*_TOLD, *(AFTER_TOOL if holds_calls else ()))
+    table = dict.fromkeys(told, entry("tell")) | dict.fromkeys(_ASKED, entry("ask"))
     return {"hooks": table, "disableAllHooks": False}
 
 
@@ -86,6 +88,14 @@ class HookListener:
                 os.write(descriptor, b"out\n" if output else b"\n")
             finally:
                 os.close(descriptor)
+
+    def is_waiting(self, name: str) -> bool:
+        """Whether the hook still holds its FIFO open."""
+        try:
+            os.close(os.open(self._folder / f"{name}.wake", os.O_WRONLY | os.O_NONBLOCK))
+        except OSError:
+            return False
+        return True
 
     def _read(self, data: bytes) -> None:
         for name in (line.decode() for line in self._lines.feed(data) if line.isdigit()):

@@ -5,7 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from claude_orchestrator.checking import StrPath
-from claude_orchestrator.claude.options.shared import ClaudeConfig, ClaudeOptions, claude_config
+from claude_orchestrator.claude.options.shared import (
+    ClaudeConfig,
+    ClaudeOptions,
+    check_detachable,
+    claude_config,
+)
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import Option, check_options, positive
 
@@ -62,7 +67,7 @@ class SessionOptions(ClaudeOptions, total=False):
     """The terminal's width, from 40 to 1000. The default is 120."""
 
     detach: Annotated[bool, Option(default=False)]
-    """Let a session on a pty outlive this process. It cannot be used with `approve`."""
+    """Let a session on a pty outlive this process. `approve` cannot be a function then."""
 
     wait: Annotated[bool, Option(default=True)]
     """With `False`, `start` does not wait for the CLI to be ready, and the first request does."""
@@ -103,11 +108,8 @@ def session_config(given: Mapping[str, Any]) -> SessionConfig:
         raise InvalidInput("`session_id` names a new conversation. Leave out it or `resume`.")
     if config.tmux_socket is not None and not config.tmux:
         raise InvalidInput("`tmux_socket` is about tmux. Add tmux=True, or leave it out.")
-    if config.detach and config.approve:
-        raise InvalidInput(
-            "detach=True cannot be used with `approve`, which runs in this process. Leave out one "
-            "of the two."
-        )
+    if config.detach:
+        check_detachable(config)
     if config.policy and config.trust:
         config.policy.check_trust()
     return config

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from claude_orchestrator.checking import check_type
+from claude_orchestrator.claude.pending import AskingJob
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import (
     InvalidInput,
@@ -29,11 +30,11 @@ from claude_orchestrator.interactive.spec import (
     SessionState,
 )
 from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.programs import ProgramStopped
 from claude_orchestrator.jobs.state import STOPPED, StoredError
 from claude_orchestrator.jobs.store import JobFolder, read_record, storing, write_json
+from claude_orchestrator.records import as_data
 from claude_orchestrator.workspace.applying import holding_checkout
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.opening import protection_of
@@ -68,11 +69,15 @@ class Reply:
     cost_usd: float | None = field(default=None, repr=False)
     permission_denials: list[ToolCall] = field(default_factory=list, repr=False)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the reply as JSON data. `changes` is there without its diff."""
+        return dict(as_data(self))
+
     def __str__(self) -> str:
         return self.text
 
 
-class Request(Job):
+class Request(AskingJob):
     """A handle on one prompt, from `Session.submit`, or in any process from its `request_id`."""
 
     def __init__(self, link: JobLink[SessionState], request_id: str) -> None:
@@ -168,6 +173,7 @@ class Request(Job):
             WaitTimeout: `timeout` passed. The turn goes on.
             OrchestratorError: It failed or was interrupted; `.result` has its changes.
         """
+        self._check_may_block(timeout)
         try:
             self._link.wait_for(lambda: self._record().ended, timeout)
         except WaitTimeout:
@@ -181,9 +187,23 @@ class Request(Job):
         assert reply is not None
         return reply
 
+    def __await__(self) -> Generator[Any, None, Reply]:
+        return super().__await__()
+
     def cancel(self) -> None:
         """Withdraw the prompt, or interrupt its turn. The session and any other turn go on."""
-        if self.ended:
+        if not self.ended:
+            self._ask_to_stop()
+            self._link.wait_for(lambda: self.ended)
+
+    def _holder(self) -> JobLink[SessionState] | None:
+        return None if self.ended or not self._record().accepted_at else self._link
+
+    def _is_at_rest(self) -> bool:
+        return not self._link.is_alive() or self.ended
+
+    def _ask_to_stop(self) -> None:
+        if self._is_at_rest():
             return
         spec = self._link.folder.read("spec", SessionSpec)
         if not spec.withdraws_requests and self.status == "queued":
@@ -192,7 +212,6 @@ class Request(Job):
                 "alone. Use the session's interrupt(), which also ends the turn that runs."
             )
         self._link.post(Interrupt(request_id=self.request_id))
-        self._link.wait_for(lambda: self.ended)
 
     def __repr__(self) -> str:
         try:

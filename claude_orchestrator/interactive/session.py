@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
 from claude_orchestrator.checking import check_positive, check_type
+from claude_orchestrator.claude.lasting import LastingJob
 from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.errors import (
-    Busy,
-    GitError,
     InvalidInput,
     OrchestratorError,
     PolicyRefused,
     SessionError,
-    StoreError,
     WaitTimeout,
 )
 from claude_orchestrator.interactive import log
@@ -32,12 +30,10 @@ from claude_orchestrator.interactive.options import SessionOptions, session_conf
 from claude_orchestrator.interactive.request import Reply, Request, moment, record_files
 from claude_orchestrator.interactive.spec import SessionSpec, SessionState
 from claude_orchestrator.interactive.start import start_session
-from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
-from claude_orchestrator.jobs.state import Order, Stop, new_job_id
+from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import damaged
 from claude_orchestrator.text import dollars, one_line
-from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.planning import worktree_of
 from claude_orchestrator.workspace.versions import archive_of
@@ -49,7 +45,7 @@ _TAIL_BYTES_PER_LINE = 2000
 _REQUESTS_SHOWN = 5
 
 
-class Session(KeeperJob):
+class Session(LastingJob):
     """A handle on an interactive CLI, from `start`, `attach` or `list`. Threads may share one.
 
     Dropping it stops nothing. Leaving its `with` block stops the session.
@@ -79,6 +75,7 @@ class Session(KeeperJob):
 
     def ask(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Reply:
         """Submit a prompt and wait for the reply. `timeout` and Ctrl-C interrupt the turn."""
+        self._check_may_block()
         try:
             return self.submit(prompt, timeout).wait()
         except KeyboardInterrupt:
@@ -97,14 +94,7 @@ class Session(KeeperJob):
         if (escaped := keys.escape_mentions(text, self.cwd)) == text:
             escaped = ""
         request_id = new_job_id().replace("job", "req")
-        self._order(
-            Ask(
-                request_id=request_id,
-                prompt=text,
-                escaped=escaped,
-                timeout=timeout,
-            )
-        )
+        self._order(Ask(request_id=request_id, prompt=text, escaped=escaped, timeout=timeout))
         return self.request(request_id)
 
     def send(self, text: str, *, enter: bool = True, paste: bool = True) -> None:
@@ -134,6 +124,7 @@ class Session(KeeperJob):
     def compact(self, instructions: str = "", timeout: float | None = DEFAULT_TIMEOUT) -> bool:
         """Have the CLI summarize the conversation. Returns False if there was too little of it."""
         check_positive("timeout", timeout)
+        self._check_may_block()
         text = "" if instructions == "" else keys.readable("instruction", instructions)
         return bool(self._order(Compact(instructions=text, timeout=timeout)))
 
@@ -143,6 +134,8 @@ class Session(KeeperJob):
         Raises:
             WaitTimeout: `timeout` passed first.
         """
+        if self.status != "idle":
+            self._check_may_block(timeout)
         try:
             idle = self._link.wait_for(lambda: self.status == "idle", timeout)
         except WaitTimeout:
@@ -157,52 +150,9 @@ class Session(KeeperJob):
         """Return what the terminal shows, or what it showed when the session ended."""
         return str(self._link.ask(ShowScreen(), lambda: self._link.state().screen))
 
-    def stop(self) -> None:
-        """End the CLI and all that it started, and save a worktree's work. It may be repeated.
-
-        Raises:
-            GitError: The work could not be saved to the branch; the message says where it is.
-        """
-        was_running = self._link.is_alive()
-        try:
-            is_told = was_running and self._link.post(Stop())
-        except StoreError:
-            is_told = False  # As on a full disk, where a cancel still works.
-        if is_told:
-            self._link.wait()
-        else:
-            self._link.cancel()
-        if was_running and isinstance(error := self.error, GitError):
-            raise error
-
-    def cancel(self) -> None:
-        """Do what `stop` does."""
-        self.stop()
-
-    def discard(self, *, force: bool = False) -> None:
-        """Delete the branch of a session that has ended. `changes` stays readable.
-
-        Raises:
-            GitError: Someone else has committed to the branch, and `force` is not set.
-        """
-        if not self.ended:
-            raise Busy(f"{self.job_id} is still running. Stop it, then discard its work.")
-        if (branch := self.branch) and (changes := self.changes):
-            discard_branch(changes.root, branch, self.job_id, force=force)
-
-    def wait(self, timeout: float | None = None) -> Self:
-        """Wait until the session has ended, which this does not bring about, and return it.
-
-        Raises:
-            WaitTimeout: `timeout` passed. The session goes on.
-            OrchestratorError: It ended otherwise than by `stop()` or a person's /exit.
-        """
-        super().wait(timeout)
-        return self
-
     @property
     def status(self) -> SessionStatus:
-        """The status is "waiting" while a dialog is open."""
+        """The status is "waiting" while a dialog is open, or a call is `pending`."""
         return _status(self._link.state())
 
     @property
@@ -411,11 +361,8 @@ class Session(KeeperJob):
                 code="LOCAL_SHELL_DISABLED",
             ) from None
 
-    def _order(self, order: Order) -> object:
-        def refuse() -> None:
-            raise self._ended()
-
-        return self._link.ask(order, refuse)
+    def _holder(self) -> JobLink[SessionState]:
+        return self._link
 
     def _ended(self) -> OrchestratorError:
         """Why it never became ready, or else that it has ended."""
@@ -428,7 +375,7 @@ class Session(KeeperJob):
 
 def _status(state: SessionState) -> SessionStatus:
     if state.status == "running":
-        return state.activity or "idle"
+        return "waiting" if state.pending else state.activity or "idle"
     if state.status == "starting":
         return "starting"
     return "failed" if state.status == "failed" else "stopped"

@@ -55,6 +55,7 @@ class SessionState(State):
     exit_code: int | None = None
     screen: str = ""
     branch: str | None = None
+    pending: Sequence[dict[str, Any]] = ()
 
 
 class RequestRecord(Record):

@@ -59,7 +59,7 @@ def start_session(config: SessionConfig) -> JobFolder:
             held.append(stack.enter_context(planning.holding_branch(worktree)))
         scratch = stack.enter_context(new_scratch())
         with store.storing(scratch):
-            call.settings |= hooks.install_hooks(scratch)
+            call.settings |= hooks.install_hooks(scratch, holds_calls=config.approve == "wait")
             call.env |= hooks.install_editor(scratch, call.env)
             spec = _spec(config, call, worktree, scratch)
         if config.tmux:
@@ -77,6 +77,7 @@ def start_session(config: SessionConfig) -> JobFolder:
             detach=bool(config.detach or config.tmux),
             held=held,
             handlers=_handlers(config, call.folders(worktree)),
+            loop=config.loop,
         )
         undo.pop_all()
     planning.await_base(folder, worktree)
@@ -141,4 +142,6 @@ def _new_pane(job_id: str, config: SessionConfig) -> tuple[Pane, str]:
 def _handlers(config: SessionConfig, folders: list[Path] | None) -> dict[str, Handler]:
     if not callable(approve := config.approve):
         return {}
-    return {"approve": lambda call: permission_decision(approve, ToolCall(**call), folders)}
+    return {
+        "approve": lambda call: permission_decision(approve, ToolCall(**call), folders, config.loop)
+    }

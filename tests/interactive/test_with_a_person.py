@@ -215,3 +215,21 @@ def test_a_half_typed_command_comes_back_and_their_own_mentions_work(
     person("send-keys", "C-u")
     person.say(session, "and @a.txt please")
     wait_until(lambda: marks(model.requests) == {"attached"})
+
+
+@pytest.mark.parametrize(
+    ("key", "then"), [("Enter", "true"), ("Enter", "sleep 99"), ("Escape", "")]
+)
+def test_a_call_that_they_answer_leaves_pending(start_in_tmux, model, person, key, then):
+    model.when("work").bash(f"touch new.txt; {then}").write("next.txt", "x")
+    session = start_in_tmux(approve="wait", shell=True)
+    request = session.submit("work")
+    (call,) = wait_until(lambda: request.pending)
+    assert session.status == "waiting"
+    wait_until(lambda: request.status == "waiting")
+    session.send("", enter=False)  # It returns once the dialog takes keys.
+    person("send-keys", key)
+    wait_until(lambda: call not in session.pending)
+    assert wait_until(lambda: (session.cwd / "new.txt").exists() if then else request.ended)
+    if then == "true":
+        assert [call.name for call in wait_until(lambda: session.pending)] == ["Write"]
