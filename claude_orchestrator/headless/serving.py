@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +43,7 @@ ORDERS = (MeasureContext, Rewind, Submit)
 def drive(keeper: Keeper[Any, Any]) -> None:
     workspace = ConversationWorkspace(keeper.folder, keeper.spec)
     processes = Processes(keeper, stays_warm=True)
-    carry_out(keeper, workspace, processes, Server(keeper, workspace, processes))
+    carry_out(keeper, workspace, processes, ConversationRunner(keeper, workspace, processes))
 
 
 def recover(folder: JobFolder) -> None:
@@ -75,7 +74,7 @@ class _Open(NamedTuple):
     job: contextlib.ExitStack
 
 
-class Server:
+class ConversationRunner:
     """It takes orders from the start, and carries them out once the workspace is ready."""
 
     def __init__(
@@ -89,7 +88,7 @@ class Server:
         self._processes = processes
         self._open: _Open | None = None
         self._is_in_turn = False
-        self._rewinds: deque[Rewind] = deque()
+        self._rewinding: Rewind | None = None
         self._measurements: list[MeasureContext] = []
         # Claude's memory after each turn, and under None before the first.
         self._points: dict[str | None, Point] = {}
@@ -106,7 +105,7 @@ class Server:
                 if isinstance(order, Submit):
                     self._open_turn(order)
                 elif isinstance(order, Rewind):
-                    self._rewinds.append(order)
+                    self._rewinding = order
             except OrchestratorError as error:
                 self._keeper.answer(order, error=error)
         if self._open and not self._is_in_turn:
@@ -129,8 +128,12 @@ class Server:
             if not keeper.wait(self._has_work, keeper.spec.keep_warm):
                 processes.end()
                 keeper.wait(self._has_work)
-            if self._rewinds:
-                self._rewind(self._rewinds.popleft())
+            if order := self._rewinding:
+                try:
+                    keeper.answer(order, self._rewind(order.to))
+                except Exception as raised:
+                    keeper.answer(order, error=keeper.explain(raised))
+                self._rewinding = None
             elif self._open:
                 self._take_turn(self._open)
             keeper.check()
@@ -153,7 +156,7 @@ class Server:
         return None if of_work and of_work.code == STOPPED else of_work
 
     def _has_work(self) -> object:
-        return self._open or self._rewinds or self._measurements
+        return self._open or self._rewinding or self._measurements
 
     def _start_ahead(self) -> None:
         self._processes.start_ahead(self._spec_with(self._last_fields))
@@ -166,6 +169,8 @@ class Server:
         return turn_spec(self._keeper.spec, fields, self._processes.spent)
 
     def _refuse_if_busy(self) -> None:
+        if self._rewinding:
+            raise errors.Busy("The conversation is being rewound. Try again in a moment.")
         if self._open:
             raise errors.Busy(
                 f"The conversation is busy with {self._open.order.job_id}. Wait for that turn, "
@@ -175,10 +180,11 @@ class Server:
     def _open_turn(self, order: Submit) -> None:
         keeper, state = self._keeper, self._keeper.state
         if order.fields.get("compacts"):
-            # It needs no process of its own.
-            order = order.replace(fields=self._last_fields | order.fields)
+            # With these as they are, it needs no process of its own.
+            kept = {n: v for n, v in self._last_fields.items() if n not in ("model", "metadata")}
+            order = order.replace(fields=kept | order.fields)
         spec = self._spec_with(order.fields)
-        if (total := keeper.spec.max_total_cost_usd) and self._processes.spent >= total - 1e-9:
+        if self._is_spent():
             raise self._out_of_budget()
         facts = {"job_id": order.job_id, "metadata": spec.metadata, "turn_of": state.job_id}
         title = f"/compact {spec.prompt}" if spec.compacts else spec.prompt
@@ -244,13 +250,13 @@ class Server:
     def _as_of_turn(self, error: OrchestratorError | None) -> OrchestratorError | None:
         if error and error.code == STOPPED:
             return errors.Cancelled(str(error))
+        if isinstance(error, errors.BudgetExceeded) and self._is_spent():
+            return self._out_of_budget()
+        return error
+
+    def _is_spent(self) -> bool:
         total = self._keeper.spec.max_total_cost_usd
-        is_spent = total and self._processes.spent >= total - 1e-9
-        return (
-            self._out_of_budget()
-            if is_spent and isinstance(error, errors.BudgetExceeded)
-            else error
-        )
+        return total is not None and round(self._processes.spent, 9) >= total
 
     def _out_of_budget(self) -> OrchestratorError:
         total, session_id = self._keeper.spec.max_total_cost_usd, self._keeper.state.session_id
@@ -259,38 +265,26 @@ class Server:
             f"and use Conversation.start(resume={session_id!r})."
         )
 
-    def _rewind(self, order: Rewind) -> None:
-        keeper, processes = self._keeper, self._processes
-        turns, point = (
-            [turn for turn in keeper.state.turns if turn in self._points],
-            self._points.get(order.to),
-        )
-        try:
-            if point is None:
-                was = (
-                    "has been rewound" if order.to in keeper.state.rewound else "is not one of them"
-                )
-                raise errors.InvalidInput(
-                    f"The conversation can go back to one of its `turns`, and {order.to} {was}."
-                )
-            kept = turns[: turns.index(order.to) + 1] if order.to else []
-            later, memory = turns[len(kept) :], processes.memory
-            memory.check(point)
-            with programs.patiently(), self._workspace.rewinding(kept, later) as archive:
-                processes.end()
-                memory.cut(point, archive.folder / "transcript.jsonl")
-        except Exception as raised:
-            keeper.answer(order, error=keeper.explain(raised))
-            return
+    def _rewind(self, to: str | None) -> str | None:
+        """Returns the archive of what it has done to the files."""
+        keeper, processes, turns = self._keeper, self._processes, self._keeper.state.turns
+        if (point := self._points.get(to)) is None:
+            was = "has been rewound" if to in keeper.state.rewound else "is not one of them"
+            raise errors.InvalidInput(
+                f"The conversation can go back to one of its `turns`, and {to!r:.80} {was}."
+            )
+        count = turns.index(to) + 1 if to else 0
+        kept, later, memory = turns[:count], turns[count:], processes.memory
+        memory.check(point)
+        with programs.patiently(), self._workspace.rewinding(kept, later) as archive:
+            processes.end()
+            memory.cut(point, archive.folder / "transcript.jsonl")
         processes.answered_in = None
         for turn in later:
             del self._points[turn]
-        keeper.note(
-            turns=[turn for turn in keeper.state.turns if turn not in set(later)],
-            rewound=[*keeper.state.rewound, *later],
-            branch=self._workspace.branch,
-        )
-        keeper.answer(order, str(archive.folder) if archive.exists() else None)
+        rewound = [*keeper.state.rewound, *later]
+        keeper.note(turns=kept, rewound=rewound, branch=self._workspace.branch)
+        return str(archive.folder) if archive.exists() else None
 
     def _tell_context(self, order: MeasureContext, reply: Reply | None) -> None:
         try:

@@ -51,8 +51,8 @@ class HeldDialogs:
 
     def hear(self, hook: Payload) -> None:
         def has_run(dialog: _Dialog) -> bool:
-            name, given = dialog.call["name"], dialog.call["input"]
-            return name == hook.get("tool_name") and given.items() <= hook["tool_input"].items()
+            has_input = dialog.call["input"].items() <= hook["tool_input"].items()
+            return bool(has_input and dialog.call["name"] == hook.get("tool_name"))
 
         if hook.get("hook_event_name") in AFTER_TOOL and isinstance(hook.get("tool_input"), dict):
             self.drop(has_run)
