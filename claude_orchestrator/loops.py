@@ -5,10 +5,12 @@ A program that has not imported asyncio has no loop, and does not pay for that i
 
 from __future__ import annotations
 
-import contextvars
+import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from claude_orchestrator.errors import Cancelled, InvalidInput
@@ -16,18 +18,43 @@ from claude_orchestrator.errors import Cancelled, InvalidInput
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-Loop: TypeAlias = "AbstractEventLoop | None"
-
 _LOOK_SECONDS = 0.1
+# How long a coroutine that nobody expected may wait for its loop, which a wait of ours may block.
+_START_SECONDS = 10
+
+
+class CallerLoop:
+    """The event loop from which a job with callbacks was started.
+
+    Attributes:
+        is_needed: Whether one is `async def`. A plain one may still return a coroutine.
+    """
+
+    def __init__(self, loop: AbstractEventLoop, *, is_needed: bool) -> None:
+        self.loop = loop
+        self.is_needed = is_needed
+
+    def renew(self) -> None:
+        """A conversation may outlive its loop, as from one `asyncio.run` to the next."""
+        if self.loop.is_closed() and (loop := running_loop()):
+            self.loop = loop
+        elif self.loop.is_closed() and self.is_needed:
+            raise InvalidInput(
+                "The event loop of the `async def` callbacks is closed. Call this from a coroutine."
+            )
+
+
+Loop: TypeAlias = CallerLoop | None
+
 # The loop for which a thread of ours starts a job.
-on_behalf_of: contextvars.ContextVar[Loop] = contextvars.ContextVar("on_behalf_of", default=None)
-# Set once nobody waits for the callback that this thread runs.
-withdrawn: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("withdrawn")
-# The loop of each running job that has such callbacks, so that an attached handle knows it too.
+on_behalf_of: ContextVar[AbstractEventLoop | None] = ContextVar("on_behalf_of", default=None)
+# Tells whether anyone still waits for the callback that this thread runs.
+is_withdrawn: ContextVar[Callable[[], bool]] = ContextVar("is_withdrawn", default=lambda: False)
+# That of each running job, so that an attached handle knows it too.
 by_job: dict[str, Loop] = {}
 
 
-def running_loop() -> Loop:
+def running_loop() -> AbstractEventLoop | None:
     try:
         return sys.modules["asyncio"].get_running_loop()  # type: ignore[no-any-return]
     except (KeyError, AttributeError, RuntimeError):
@@ -35,45 +62,61 @@ def running_loop() -> Loop:
 
 
 def loop_for(callbacks: Iterable[object]) -> Loop:
-    """The loop that will run those of the callbacks that are `async def`, if any is."""
-    for function in filter(_is_async, filter(callable, callbacks)):
-        if loop := on_behalf_of.get() or running_loop():
-            return loop
-        raise InvalidInput(
-            f"The callback {getattr(function, '__name__', type(function).__name__)} is `async def`,"
-            " and no event loop runs in this thread. Start the job from a coroutine, or pass a "
-            "plain function."
-        )
+    """Raises if one of them is `async def`, and no loop could run it."""
+    functions = [function for function in callbacks if callable(function)]
+    needing = list(filter(_is_async, functions))
+    if functions and (loop := on_behalf_of.get() or running_loop()):
+        return CallerLoop(loop, is_needed=bool(needing))
+    if needing:
+        raise _no_loop(needing[0], "is `async def`")
     return None
 
 
-def called(loop: Loop, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """What the function returns, or for an `async def`, what it comes to on the loop."""
-    if loop is None or not _is_async(function):
-        return function(*args, **kwargs)
+def called(caller: Loop, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What the function returns, or if that is a coroutine, what it comes to on the loop."""
+    value = function(*args, **kwargs)
+    if not isinstance(value, CoroutineType):
+        return value
+    if caller is None or caller.loop.is_closed():
+        value.close()
+        raise _no_loop(function, "has returned a coroutine")
     import asyncio
     from concurrent.futures import wait
 
-    given_up = withdrawn.get(threading.Event())
-    if not loop.is_closed():
-        future = asyncio.run_coroutine_threadsafe(function(*args, **kwargs), loop)
-        # A future that is cancelled wakes no waiter.
-        while not (future.done() or given_up.is_set() or loop.is_closed()):
-            wait([future], _LOOK_SECONDS)
-        if future.done():
-            return future.result()
-        if not loop.is_closed():
-            future.cancel()
-    raise Cancelled("The callback's job, or its event loop, has ended.")
+    loop, has_begun = caller.loop, threading.Event()
+    loop.call_soon_threadsafe(has_begun.set)
+    if not (caller.is_needed or has_begun.wait(_START_SECONDS)):
+        value.close()
+        raise _would_block()
+    future = asyncio.run_coroutine_threadsafe(value, loop)
+    # A future that is cancelled wakes no waiter.
+    while not (wait([future], _LOOK_SECONDS).done or future.done()):
+        if loop.is_closed() or is_withdrawn.get()():
+            with contextlib.suppress(RuntimeError):
+                future.cancel()
+            raise Cancelled("The callback's job, or its event loop, has ended.")
+    return future.result()
 
 
-def check_may_block(loop: Loop) -> None:
-    """For a wait on a job whose callbacks run on this loop."""
-    if loop is not None and loop is running_loop():
-        raise InvalidInput(
-            "This wait would block the event loop that must run the job's `async def` callbacks. "
-            "Use `await job`, `await arun(...)`, `async for` or asyncio.to_thread()."
-        )
+def check_may_block(*callers: Loop) -> None:
+    """For a wait on a job whose callbacks run on these loops."""
+    if any(caller and caller.is_needed and caller.loop is running_loop() for caller in callers):
+        raise _would_block()
+
+
+def _would_block() -> InvalidInput:
+    return InvalidInput(
+        "This wait would block the event loop that must run the job's `async def` callbacks. "
+        "Use `await job`, `await arun(...)` or `async for`."
+    )
+
+
+def _no_loop(function: object, fault: str) -> InvalidInput:
+    return InvalidInput(
+        f"The callback {getattr(function, '__name__', type(function).__name__)} {fault}, and no "
+        "event loop runs where the job was started. Start it from a coroutine, or pass a plain "
+        "function."
+    )
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, Unpack, cast
 
@@ -103,7 +103,7 @@ class Batch(Job):
         self._folder = folder
         self._output_of = output_of
         self._runner: Runner | None = None
-        self._callback_loop: loops.Loop = None
+        self._callback_loops: Sequence[loops.Loop] = ()
 
     @classmethod
     def start(cls, tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Self:
@@ -122,13 +122,13 @@ class Batch(Job):
         if (client := values["cluster"]) is not None:
             plans = plans_for_cluster(plans, client)
         loop = loops.loop_for([values["on_outcome"]])
-        loop = loop or next((plan.config.loop for plan in plans if plan.config.loop), None)
+        in_use = [loop, *(plan.config.loop for plan in plans)]
         if blocks:
-            loops.check_may_block(loop)
+            loops.check_may_block(*in_use)
         name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         folder = BatchFolder.named(name, existing_folder("cwd", options.get("cwd")))
         batch = cls(folder, {plan.name: plan.output for plan in plans}.get)
-        batch._callback_loop = loop
+        batch._callback_loops = in_use
         on_outcome = values["on_outcome"] or (lambda _: None)
         settings = Settings(
             concurrency=values["concurrency"],
@@ -335,8 +335,8 @@ class Batch(Job):
             with store.storing(self._folder.path):
                 self._folder.cancel_request.touch()
 
-    def _loop(self) -> loops.Loop:
-        return self._callback_loop
+    def _loops(self) -> Sequence[loops.Loop]:
+        return self._callback_loops
 
     def _order(self) -> list[str]:
         return self._folder.read().order or []

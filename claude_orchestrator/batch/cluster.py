@@ -47,7 +47,7 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
             name for name in ("resume", "add_dirs", "plugins") if getattr(plan.config, name)
         ]:
             raise InvalidInput(f"`{local[0]}` names something that workers lack. Leave it out.")
-        if plan.config.loop or plan.config.approve == "wait":
+        if (plan.config.loop and plan.config.loop.is_needed) or plan.config.approve == "wait":
             raise InvalidInput(
                 'On a worker, nobody could answer approve="wait" or run an `async def`. Pass '
                 "plain functions."
@@ -56,7 +56,7 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
             image if isinstance(image, bytes) else Path(image).expanduser().read_bytes()
             for image in plan.config.images
         ]
-        config = in_worktree(plan.config).replace(images=images)
+        config = in_worktree(plan.config).replace(images=images, loop=None)
         fitted.append(dataclasses.replace(plan, config=config))
     return fitted
 

@@ -317,8 +317,8 @@ class CloudSession(KeeperJob):
     def _keeper_pipe(self) -> contextlib.AbstractContextManager[int | None]:
         return self._creation.control() if self._creation else contextlib.nullcontext()
 
-    def _loop(self) -> None:
-        return None
+    def _loops(self) -> tuple[()]:
+        return ()
 
     @classmethod
     def _of(cls, folder: JobFolder) -> Self:

@@ -46,7 +46,7 @@ def jobs(args: argparse.Namespace) -> None:
         cost = "" if job.cost_usd is None else dollars(job.cost_usd)
         when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
         title = one_line(job.title, 50)
-        print(f"{job.job_id}  {when}  {job.kind:7}  {job.status:9}  {cost:>8}  {title}")
+        print(f"{job.job_id}  {when}  {job.kind:12}  {job.status:9}  {cost:>8}  {title}")
     if not found:
         print("There are no jobs yet.", file=sys.stderr)
 
@@ -57,6 +57,10 @@ def logs(args: argparse.Namespace) -> None:
     from claude_orchestrator.display.lines import describe
 
     job = _job(args.job)
+    if job.state().kind == "conversation":
+        for turn in co.Conversation.attach(job.job_id).turns:
+            logs(argparse.Namespace(**vars(args) | {"job": turn.job_id}))
+        return
     is_run = job.state().kind == "local"
     for seq, raw in job.events(follow=args.follow):
         event = typed_event(seq, raw)
@@ -101,6 +105,8 @@ def discard(args: argparse.Namespace) -> None:
 
     job = _job(args.job)
     root = _changes(job).root
+    if job.is_alive():
+        raise Busy(f"{job.job_id} is still running. Cancel it, then discard its work.")
     if branch := archive_of(job.folder).read().branch:
         try:
             discard_branch(root, branch, job.job_id, force=args.force)
@@ -116,7 +122,7 @@ def discard(args: argparse.Namespace) -> None:
 def cancel(args: argparse.Namespace) -> None:
     """Stop a job, and wait until its processes are gone."""
     job = _job(args.job)
-    job.cancel()
+    (co.Conversation.attach(job.job_id) if job.state().kind == "conversation" else job).cancel()
     status = job.state().status
     if args.json:
         print_json({"job_id": job.job_id, "status": status})
@@ -155,7 +161,7 @@ def _changes(job: JobLink[State]) -> co.Changes:
     from claude_orchestrator.workspace.workspace import finish_late
 
     state = job.state()
-    if not state.ended:
+    if not state.ended and state.kind != "conversation":
         raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
     finish_late(job.folder, state.ended_at)
     archive = archive_of(job.folder)

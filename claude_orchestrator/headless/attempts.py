@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.holding import AnswerCall, HeldCalls
@@ -48,6 +49,7 @@ class TurnRunner:
         self._held = HeldCalls(keeper)
         self._cli: CliProcess | None = None
         self._unsent: dict[str, str] = {}
+        self._has_steered = False
 
     @property
     def _spec(self) -> RunSpec:
@@ -59,6 +61,8 @@ class TurnRunner:
                 self._held.answer(order)
             elif isinstance(order, Steer):
                 self._steer(order)
+        if self._unsent and self._cli and self._cli.is_working:
+            self._send_steering(self._cli)
 
     def run(self) -> None:
         """The workspace must be ready."""
@@ -75,6 +79,7 @@ class TurnRunner:
             restored = self._note_restored(self._protection.restore())
             fault = None if self._unsent else self._output_fault() or self._failed_check()
             if self._unsent:
+                check_limits_left(spec, self.turn, "")
                 prompt = None
             elif fault:
                 prompt = next_prompt(spec, self.turn, fault, restored)
@@ -116,11 +121,13 @@ class TurnRunner:
         event = {"type": OUR_EVENT, "subtype": "steer", "id": name, "text": order.text}
         keeper.emit(event)
         self.turn.add(event)
-        if self._cli and is_working:
-            self._send_steering(self._cli)
         keeper.answer(order)
 
     def _send_steering(self, cli: CliProcess) -> None:
+        # A message that does not join a tool's result would start the CLI's count of turns afresh.
+        if self._spec.max_turns and cli.is_working and not self.turn.running_calls:
+            return
+        self._has_steered |= bool(self._unsent)
         for name, text in self._unsent.items():
             cli.send(text, steering_id=name)
         self._unsent.clear()
@@ -178,10 +185,13 @@ class TurnRunner:
             cli.await_exit(spec.idle_timeout)
 
     def _failure_of(self, cli: CliProcess) -> errors.OrchestratorError | None:
+        limit = self._spec.max_turns
         judge = compaction_failure if self._spec.compacts else turn_failure
         failure = cli.failure or judge(self.turn, cli.exit_code, cli.stderr.text())
         if not failure and self.turn.unanswered.keys() - self._unsent.keys():
             return errors.CliFailed("The CLI ended before it had answered all that it was sent.")
+        if not failure and self._has_steered and self.turn.num_turns > (limit or math.inf):
+            return errors.TurnLimit("A late message took the run past `max_turns`. Raise that.")
         return failure
 
     def _note_restored(self, paths: list[str]) -> list[str]:

@@ -56,6 +56,7 @@ from claude_orchestrator.records import as_data
 from claude_orchestrator.text import brief, dollars, one_line
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.imports import check_redirectable
+from claude_orchestrator.workspace.planning import await_base
 from claude_orchestrator.workspace.versions import archive_of
 
 Status = Literal["starting", "idle", "working", "waiting", "stopped", "failed"]
@@ -128,6 +129,7 @@ class Conversation(LastingJob):
             max_total_cost_usd=own["max_total_cost_usd"],
             keep_warm=own["keep_warm"],
         )
+        await_base(chat._link.folder, place.worktree)
         return chat
 
     @overload
@@ -143,7 +145,7 @@ class Conversation(LastingJob):
     ) -> RunResult[Any]:
         """Take a turn and wait for its result, as `run` does. Ctrl-C cancels only the turn."""
         config = self._turn_config(prompt, options)
-        loops.check_may_block(config.loop or self._loop())
+        loops.check_may_block(config.loop, *self._loops())
         with self._submit(prompt, output, config, options) as turn:
             return turn.wait()
 
@@ -195,7 +197,7 @@ class Conversation(LastingJob):
         check_positive("timeout", timeout)
         if instructions.strip():
             check_text("instruction", instructions, MAX_PROMPT_BYTES)
-        loops.check_may_block(self._loop())
+        self._check_may_block()
         fields = {"prompt": instructions, "compacts": True, "checks": [], "schema": None}
         order = self._order_for(fields, Deadline(timeout), images=[], may_write=False)
         with LocalRun(self._opened(order)) as job:
@@ -293,6 +295,10 @@ class Conversation(LastingJob):
         except BaseException:
             del self._checks[order.job_id]
             raise
+        if self._started:
+            loops.by_job.pop(next(reversed(self._started)), None)
+        if config.loop:
+            loops.by_job[order.job_id] = config.loop
         own = config if self._config else None
         turn = self._started[order.job_id] = LocalRun(
             folder, config=own, output=output, conversation=self

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, TypeAlias, TypedDict
 
+from claude_orchestrator import loops
 from claude_orchestrator.checking import StrPath, check_text
 from claude_orchestrator.claude.options.callbacks import Hooks, each_hook
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES, Agent, Role
@@ -18,7 +19,6 @@ from claude_orchestrator.claude.options.shared import (
     PermissionMode,
     check_detachable,
     claude_config,
-    with_loop,
     with_mode,
 )
 from claude_orchestrator.claude.stream.events import Event
@@ -186,7 +186,12 @@ def turn_config(earlier: RunConfig, given: Mapping[str, Any]) -> RunConfig:
     kept = {n for n in ("model", "effort", "permission_mode") if given.get(n) is None}
     values = {n: v for n, v in parsed(given, RunOptions).items() if n in given.keys() - kept}
     config = earlier.replace(**values)
-    return with_loop(_checked(with_mode(config, config.permission_mode)))
+    config = _checked(with_mode(config, config.permission_mode))
+    if config.loop:
+        config.loop.renew()
+    if "verify" in given and not (config.loop and config.loop.is_needed):
+        return config.replace(loop=loops.loop_for(config.verify) or config.loop)
+    return config
 
 
 def _checked(config: RunConfig) -> RunConfig:

@@ -7,7 +7,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from claude_orchestrator.claude.start.settings import config_folder
+from claude_orchestrator.claude.start.settings import (
+    SettingsFile,
+    config_folder,
+    project_settings,
+    user_settings,
+)
 from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.headless.memory import Memory, Point
@@ -39,6 +44,7 @@ class Processes:
         self._live: dict[str, str | None] = {}
         self._usual_model: str | None = None
         self._memory: Memory | None = None
+        self._settings_files: list[SettingsFile] = []
         self._of_setup: list[Process] = []
 
     @property
@@ -59,9 +65,32 @@ class Processes:
 
     def start_ahead(self, spec: RunSpec) -> None:
         """Have a process ready for a turn like this. If none starts, that turn will say why."""
-        if not self._fits(spec, launch := Launch.of(spec, Turn(), self.spent)):
-            with contextlib.suppress(OrchestratorError):
+        with contextlib.suppress(OrchestratorError):
+            if not self._fits(spec, launch := Launch.of(spec, Turn(), self.spent)):
                 self._start(launch, self.spent).listen()
+            self.take_new_rules()
+
+    def take_new_rules(self) -> None:
+        """Have deny and ask rules that were added since the start hold from now on."""
+        spec, env = self._owner.spec, self._owner.private.env
+        user, project = user_settings(env), project_settings(Path(spec.cwd))
+        of_checkout = project_settings(Path(self._owner.state.cwd)) if spec.worktree else []
+        if (files := [user, *project, *of_checkout]) == self._settings_files:
+            return
+        from claude_orchestrator.claude.start.permissions import permissions
+
+        # The rules that come of the mode and of the sandbox are there already.
+        editing = spec.replace(permission_mode="acceptEdits", sandbox=None)
+        now, _ = permissions(editing, env, user, project, in_sandbox=spec.in_sandbox)
+        settings = self._settings()
+        given = settings["permissions"]
+        # Claude may have edited those files, so no rule is ever dropped.
+        added = {kind: [r for r in now[kind] if r not in given[kind]] for kind in ("deny", "ask")}
+        if any(added.values()):
+            self.end()
+            given |= {kind: given[kind] + rules for kind, rules in added.items()}
+            self._settings_file.write_text(json.dumps(settings))
+        self._settings_files = files
 
     def ready_for(self, keeper: RunKeeper, turn: Turn) -> CliProcess:
         launch = Launch.of(keeper.spec, turn, self.spent)

@@ -10,11 +10,9 @@ from typing import Any, Generic, Unpack, overload
 from typing_extensions import TypeVar
 
 from claude_orchestrator.claude.stream.events import RateLimit, ToolCall
-from claude_orchestrator.errors import Busy
 from claude_orchestrator.headless.options import RunOptions
-from claude_orchestrator.headless.spec import ResultRecord, RunState
+from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import store
-from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.records import as_data
 from claude_orchestrator.text import dollars, duration_text, one_line
@@ -97,11 +95,10 @@ class RunResult(Generic[T_co]):
         """Delete the run's branch, if it has one. `changes` stays readable.
 
         Raises:
-            GitError: Someone else has committed to the branch, and `force` is not set.
-            Busy: It is a turn of a conversation that has not stopped.
+            GitError: Someone else has committed to the branch, or it is that of a
+                conversation, and `force` is not set.
         """
         if self.branch and self.changes:
-            _check_no_conversation(self.job_id)
             discard_branch(self.changes.root, self.branch, self.job_id, force=force)
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,12 +135,6 @@ class RunResult(Generic[T_co]):
             summary = f"Changed files: {len(files)}"
             parts.append(markup.folded(summary, markup.diff_block(self.changes.diff)))
         return markup.card(f"Result of {self.job_id}", None, facts, *parts)
-
-
-def _check_no_conversation(job_id: str) -> None:
-    conversation = (state := JobLink(JobFolder.of(job_id), RunState).peek()) and state.turn_of
-    if conversation and JobLink(JobFolder.of(conversation), RunState).is_alive():
-        raise Busy(f"The conversation {conversation} works on this branch. Stop it, or rewind it.")
 
 
 def denied_tools(*results: RunResult[Any]) -> str:

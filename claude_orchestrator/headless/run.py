@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
 
@@ -44,6 +44,7 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.planning import await_base
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.workspace import finish_late
 
@@ -82,7 +83,10 @@ async def arun(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
     """Do what `run` does, without blocking the event loop. To cancel the task stops the run."""
     from claude_orchestrator.jobs.awaiting import started
 
-    async with await started(lambda: LocalRun.start(prompt, output=output, **options)) as job:
+    def start() -> LocalRun[Any]:
+        return start_run(prompt, output, run_config(prompt, options), awaits_base=False)
+
+    async with await started(start) as job:
         return await job
 
 
@@ -221,7 +225,7 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         self._check_may_block(timeout)
         deadline = Deadline(timeout)
         state = self._link.wait(timeout)
-        if self._watcher and state.status == "cancelled":
+        if self._watcher and (state.status == "cancelled" or self._watcher.is_abandoned):
             self._watcher.catch_up(0)
         elif self._watcher and not self._watcher.catch_up(deadline.left):
             raise WaitTimeout(f"{self.job_id} has ended, but on_event is still busy. Wait again.")
@@ -233,6 +237,11 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
 
     def __await__(self) -> Generator[Any, None, RunResult[T_co]]:
         return super().__await__()
+
+    async def __aexit__(self, *raised: object) -> None:
+        if self._watcher and (raised[0]):
+            self._watcher.is_abandoned = True
+        await super().__aexit__(*raised)
 
     @overload
     def follow_up(
@@ -293,16 +302,13 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def _holder(self) -> JobLink[RunState]:
         return self._link
 
-    def _loop(self) -> loops.Loop:
+    def _loops(self) -> Sequence[loops.Loop]:
         state = self._link.peek()
-        of_keeper = loops.by_job.get((state and state.turn_of) or self.job_id)
-        return (self._config and self._config.loop) or of_keeper
+        of_conversation = loops.by_job.get(state.turn_of) if state and state.turn_of else None
+        return [*super()._loops(), of_conversation, self._config.loop if self._config else None]
 
     def _is_at_rest(self) -> bool:
-        if not super()._is_at_rest():
-            return False
-        state = self._link.peek() if self._watcher and self._watcher.is_waited_for else None
-        return state is None or state.status == "cancelled"
+        return super()._is_at_rest() and not (self._watcher and self._watcher.is_waited_for)
 
     def _watch(self) -> Self:
         if (config := self._config) and (config.on_event or config.progress):
@@ -347,12 +353,14 @@ def start_run(
     job_id: str | None = None,
     after: JobFolder | None = None,
     lane: WorktreePlan | None = None,
+    awaits_base: bool = True,
 ) -> LocalRun[Any]:
     """Start a run whose options have been parsed.
 
     Args:
         after: The run that this is a follow-up of.
         lane: A batch's worktree to use, which is left in place afterwards.
+        awaits_base: Return only once a worktree's keeper has read the checkout.
     """
     folder, deadline = JobFolder.of(job_id or new_job_id()), Deadline(config.timeout)
     with programs.before_start(deadline):
@@ -362,6 +370,8 @@ def start_run(
     facts = {"job_id": folder.job_id, "metadata": config.metadata}
     state = RunState.first("local", prompt, str(config.cwd), **facts)
     launch_job(state, prompt, place, lambda _: checks, deadline, reuse_worktree=bool(lane))
+    if awaits_base:
+        await_base(folder, place.worktree)
     return LocalRun(folder, config=config, output=output)._watch()
 
 

@@ -23,6 +23,7 @@ from claude_orchestrator.headless.spec import (
     RunSpec,
     RunState,
     Submit,
+    reach_of,
     turn_spec,
 )
 from claude_orchestrator.jobs import programs
@@ -52,13 +53,15 @@ def recover(folder: JobFolder) -> None:
     clear_up_after_bash(spec)
     delete_scratch(spec.scratch)
     cost = state.cost_usd or 0
+    is_uncounted = state.active and not JobFolder.of(state.active).has("result")
     if state.active:
         # Its own changes are read from the worktree, so they come first.
         with contextlib.suppress(errors.StoreError):
             cost += JobLink(JobFolder.of(state.active), RunState).state().cost_usd or 0
     workspace = ConversationWorkspace(folder, spec)
     try:
-        workspace.add_up(state.turns)
+        if state.active and is_uncounted:
+            workspace.add(state.active)
         workspace.finish()
     finally:
         folder.update_state(branch=workspace.branch, cost_usd=round(cost, 10), active=None)
@@ -213,15 +216,18 @@ class ConversationRunner:
                     runner.workspace = self._workspace.for_turn(
                         inner.folder, message, inner.spec.prompt
                     )
+                processes.take_new_rules()
                 runner.workspace.prepare()
                 inner.update(status="running")
                 runner.run()
         except Exception as raised:
             of_work = inner.explain(raised)
-        if runner.turn.has_called_tools or inner.spec.checks:
+        if runner.turn.tools or inner.spec.checks:
             processes.end_leftovers()
         if of_work:
             clear_up_after_bash(inner.spec, for_good=False)
+        if isinstance(runner.workspace, TurnWorkspace):
+            runner.workspace.reach = reach_of(inner.spec, runner.turn, may_write=order.may_write)
         self._close_turn(turn, of_work)
 
     def _close_turn(self, turn: _Open, of_work: OrchestratorError | None) -> None:
@@ -234,10 +240,6 @@ class ConversationRunner:
                 error = runner.conclude(self._as_of_turn(of_work))
             if not inner.spec.compacts:
                 self._points[inner.folder.job_id] = processes.point_in_memory()
-                if isinstance(runner.workspace, TurnWorkspace):
-                    runner.workspace.may_have_written = (
-                        turn.order.may_write and runner.turn.has_called_tools
-                    )
             self._open, self._is_in_turn = None, False
             keeper.note(
                 active=None,

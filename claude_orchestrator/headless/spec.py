@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from claude_orchestrator import errors
+from claude_orchestrator.claude.options.tools import WRITING_TOOLS
 from claude_orchestrator.claude.start.spec import CliSpec, approved_in, asked_in
 from claude_orchestrator.claude.stream.turn import Turn
 from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.state import Order, State
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.spec import Reach
 
 
 class StoredOptions(Record):
@@ -178,6 +180,17 @@ def turn_spec(conversation: ConversationSpec, fields: dict[str, Any], spent: flo
     return spec
 
 
+def reach_of(spec: RunSpec, turn: Turn, *, may_write: bool) -> Reach:
+    """What the turn can have changed. Any other change during it is someone else's."""
+    has_hooks = spec.hooks or spec.plugins or spec.load_settings or "hooks" in spec.parts
+    has_commands = (
+        (may_write and turn.tools & {"Agent", "Bash", "Skill", "Task"}) or spec.checks or has_hooks
+    )
+    if has_commands or any(name.startswith("mcp__") for name in turn.tools):
+        return "anything"
+    return "files" if may_write and turn.tools & {*WRITING_TOOLS} else "nothing"
+
+
 class Launch(Record):
     """What a CLI process is started with, and cannot change.
 
@@ -238,10 +251,10 @@ def next_prompt(
 
 def check_limits_left(spec: RunSpec, turn: Turn, fault: str) -> None:
     if spec.max_turns and turn.num_turns >= spec.max_turns:
-        raise errors.TurnLimit(f"No turns are left for another attempt; raise `max_turns`. {fault}")
+        raise errors.TurnLimit(f"No turns are left to go on with; raise `max_turns`. {fault}")
     if spec.max_cost_usd and (turn.cost_usd is None or turn.cost_usd >= spec.max_cost_usd):
         raise errors.BudgetExceeded(
-            f"No budget is left for another attempt; raise `max_cost_usd`. {fault}"
+            f"No budget is left to go on with; raise `max_cost_usd`. {fault}"
         )
 
 

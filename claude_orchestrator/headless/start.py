@@ -81,7 +81,7 @@ def launch_job(
                 spec, env = configured(spec, private.env)
             private = private.replace(env=env)
             first = (spec.argv + spec.conversation + first_launch(spec).flags(), spec.cwd, env)
-        folder = launch(
+        launch(
             state if kind is RunSpec else state.replace(session_id=session_id),
             spec,
             private,
@@ -97,7 +97,6 @@ def launch_job(
             loop=config.loop,
         )
         undo.pop_all()
-    planning.await_base(folder, worktree)
 
 
 def _headless_invocation(config: RunConfig) -> Invocation:

@@ -8,6 +8,7 @@ from claude_orchestrator import loops
 from claude_orchestrator.claude.stream.events import Event, TurnEnded, typed_event
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.display.progress import Frame, open_display
+from claude_orchestrator.errors import Cancelled
 from claude_orchestrator.headless.options import RunConfig
 from claude_orchestrator.headless.spec import RunState
 from claude_orchestrator.jobs.deadline import Deadline
@@ -24,6 +25,7 @@ class Watcher(threading.Thread):
     def __init__(self, link: JobLink[RunState], config: RunConfig) -> None:
         super().__init__(name="claude-orchestrator-events", daemon=True)
         self.error: BaseException | None = None
+        self.is_abandoned = False
         self._link = link
         self._on_event = config.on_event
         self._loop = config.loop
@@ -33,6 +35,7 @@ class Watcher(threading.Thread):
 
     def run(self) -> None:
         outcome = "stopped"
+        loops.is_withdrawn.set(self._is_withdrawn)
         try:
             for seq, raw in self._link.events():
                 event = typed_event(seq, raw)
@@ -42,14 +45,15 @@ class Watcher(threading.Thread):
             state = self._link.state()
             outcome = f"{state.status}, cost {dollars(state.cost_usd)}"
         except BaseException as error:
-            self.error = error
+            if not (isinstance(error, Cancelled) and self._is_withdrawn()):
+                self.error = error
             self._link.ask_to_stop()
         finally:
             self._display.close(self._frame(outcome))
 
     @property
     def is_waited_for(self) -> bool:
-        return self.is_alive() and not self._deadline.passed
+        return self.is_alive() and not self._is_withdrawn()
 
     def catch_up(self, patience: float | None) -> bool:
         """Wait for the last events to be handed over, but never past the run's own timeout.
@@ -65,6 +69,11 @@ class Watcher(threading.Thread):
             return not self.is_alive()
         self.join(left and min(left, threading.TIMEOUT_MAX))
         return True
+
+    def _is_withdrawn(self) -> bool:
+        state = self._link.peek()
+        is_cut_off = self._deadline.passed or (state is not None and state.status == "cancelled")
+        return self.is_abandoned or is_cut_off
 
     def _show(self, event: Event) -> None:
         if isinstance(event, TurnEnded):

@@ -62,7 +62,7 @@ class Line:
         prune_if_due(self._home)
 
     def _answer(self, call: dict[str, Any]) -> None:
-        loops.withdrawn.set(self._open[call["number"]])
+        loops.is_withdrawn.set(self._open[call["number"]].is_set)
         try:
             value = self._handlers[call["name"]](call["payload"])
             reply = json.dumps({"number": call["number"], "value": value})

@@ -6,7 +6,7 @@ import abc
 import builtins
 import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
@@ -139,13 +139,13 @@ class Job(abc.ABC):
         """A pipe that closes when the job ends, if there is one."""
         return contextlib.nullcontext()
 
-    def _loop(self) -> loops.Loop:
-        """The event loop on which this process runs the job's callbacks."""
-        return loops.by_job.get(self.job_id)
+    def _loops(self) -> Sequence[loops.Loop]:
+        """Those on which this process runs the job's callbacks."""
+        return [loops.by_job.get(self.job_id)]
 
     def _check_may_block(self, timeout: float | None = None) -> None:
         if timeout != 0 and loops.running_loop() and not self._is_at_rest():
-            loops.check_may_block(self._loop())
+            loops.check_may_block(*self._loops())
 
     def _pending_ids(self) -> set[str | None]:
         return set()

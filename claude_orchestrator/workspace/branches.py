@@ -14,6 +14,8 @@ from typing import TypeVar
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import State
 from claude_orchestrator.workspace import commits
 from claude_orchestrator.workspace.git import Git, git_directories
 from claude_orchestrator.workspace.history import refs_of
@@ -132,4 +134,12 @@ def delete_branch(root: Path, branch: str, tip: str | None) -> None:
 
 def discard_branch(root: Path, branch: str, job_id: str, *, force: bool) -> None:
     check_type("force", force, bool)
+    state = JobLink(store.JobFolder.of(job_id), State).peek()
+    conversation = state.turn_of if state else None
+    if conversation and (not force or JobLink(store.JobFolder.of(conversation), State).is_alive()):
+        raise GitError(
+            f"{branch} has the work of all the turns of {conversation}, and nothing was "
+            "deleted. Rewind that conversation, or stop it and discard it as a whole.",
+            code="BRANCH_HAS_OTHER_WORK",
+        )
     delete_branch(root, branch, tip_to_discard(root, branch, [job_id], force=force))

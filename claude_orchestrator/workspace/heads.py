@@ -74,12 +74,8 @@ def check_at_rest(root: Path) -> None:
 
 
 def take_head_back(root: Path, move: Move, undo: contextlib.ExitStack) -> None:
-    """The index follows for the paths in which the two commits differ. The files are left alone."""
+    """The files and the index are left alone."""
     git, (before, after) = Git(root), move
-    empty = git.text("hash-object", "-w", "-t", "tree", "--stdin")
-    old, new = before.commit or empty, after.commit or empty
-    git.run("read-tree", "-m", "-i", new, old)
-    undo.callback(git.attempt, "read-tree", "-m", "-i", old, new)
     if before.ref:
         now = Tip(before.ref, git.commit_of(before.ref) or "")
         take_branch_back(root, Move(before, now), undo)

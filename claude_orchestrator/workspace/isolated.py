@@ -120,7 +120,7 @@ class Isolated(Workspace):
         tip, uncovered = self._read_work()
         landed = self._land(tip) if tip != before.parent else None
         self._advance(saved=tip, message=before.message)
-        self._write_changes(landed or tip, [*uncovered, *worktree.side_refs()])
+        self._write_changes(tip, [*uncovered, *worktree.side_refs()])
         committed = commits.differences(worktree.git, before.parent, tip)
         return landed, worktree.state.litter.keys() - committed.keys()
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.records import Record
+
+# What a turn can have changed: no file, only files, or through a command also git's state.
+Reach = Literal["nothing", "files", "anything"]
 
 
 class WorktreePlan(Record):

@@ -12,12 +12,12 @@ from claude_orchestrator.errors import Conflict, GitError, StoreError
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.keeper import AnyKeeper
 from claude_orchestrator.jobs.store import JobFolder, storing
-from claude_orchestrator.workspace import applying, branches, heads
+from claude_orchestrator.workspace import applying, branches, heads, index
 from claude_orchestrator.workspace.git import Git, find_root
 from claude_orchestrator.workspace.heads import Move, Tip
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.planning import commit_message
-from claude_orchestrator.workspace.spec import WorkspaceSpec
+from claude_orchestrator.workspace.spec import Reach, WorkspaceSpec
 from claude_orchestrator.workspace.three_way import merged
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, archive_of, by_path
 from claude_orchestrator.workspace.workspace import InPlace, Workspace
@@ -30,8 +30,9 @@ class TurnWorkspace(InPlace):
     """What one turn changes in the folder where Claude works, which may be a worktree.
 
     Attributes:
-        may_have_written: False if it surely changed nothing, even with no record to show that.
+        reach: Set it before `finish`. What lies beyond it is recorded, and never undone.
         head: How it moved the HEAD of that folder, if it did.
+        staged: What it changed in git's index.
     """
 
     def __init__(
@@ -39,7 +40,9 @@ class TurnWorkspace(InPlace):
     ) -> None:
         super().__init__(archive_of(folder), Path(spec.cwd), spec.track, previous)
         self.archive = self._archive
-        self.may_have_written = True
+        self.reach: Reach = "anything"
+        self.staged: index.Staged = {}
+        self._index = b""
         self.head: Move | None = None
         self._plan = spec.worktree
         self._first: Tip | None = None
@@ -48,6 +51,7 @@ class TurnWorkspace(InPlace):
         super().prepare()
         if self._root and self._baseline and (refs := self._baseline.refs) is not None:
             self._first = Tip(heads.ref_of_head(self._root), refs.get("HEAD", ""))
+            self._index = index.content_of(self._root)
 
     def record(self) -> None:
         super().record()
@@ -58,9 +62,11 @@ class TurnWorkspace(InPlace):
             super().finish(None if self._plan else until)
         finally:
             self._baseline = None  # It is large, and the conversation keeps every turn.
-        if self._root and self._first:
+        earlier_index, self._index = self._index, b""
+        if self._root and self._first and self.reach == "anything":
             with programs.patiently():
                 last = Tip(heads.ref_of_head(self._root), self._last_commit)
+                self.staged = index.changes_since(self._root, earlier_index)
             self.head = None if last == self._first else Move(self._first, last)
         self._move_to_checkout()
 
@@ -80,8 +86,9 @@ class _TurnInPlace(TurnWorkspace):
 
     def finish(self, until: float | None = None) -> None:
         super().finish(until)
-        with programs.patiently():
-            _add_changes(self._whole, self.archive)
+        if self.reach != "nothing":
+            with programs.patiently():
+                _add_changes(self._whole, self.archive)
 
 
 class _TurnInWorktree(TurnWorkspace):
@@ -163,7 +170,7 @@ class ConversationWorkspace(Workspace):
             self._isolated.prepare(keeper)
             self._isolated.record_saved([])
         else:
-            self.add_up(())
+            self._add_up(())
 
     def finish(self, until: float | None = None) -> None:
         if self._isolated:
@@ -182,12 +189,10 @@ class ConversationWorkspace(Workspace):
         )
         return turn
 
-    def add_up(self, job_ids: Sequence[str]) -> None:
-        """For work in place, write down the changes of these turns as the conversation's."""
-        if not self._isolated and (root := self._root):
-            self._archive.write(Manifest(str(root), [], [], []))
-            for job_id in job_ids:
-                _add_changes(self._archive, archive_of(JobFolder.of(job_id)))
+    def add(self, job_id: str) -> None:
+        """For work in place, add the changes of this turn to the conversation's."""
+        if not self._isolated:
+            _add_changes(self._archive, archive_of(JobFolder.of(job_id)))
 
     @contextlib.contextmanager
     def rewinding(self, kept: Sequence[str], later: Sequence[str]) -> Iterator[Archive]:
@@ -198,7 +203,8 @@ class ConversationWorkspace(Workspace):
         if self._isolated:
             self._isolated.check_intact()
         turns = [self._turns[job_id] for job_id in later if job_id in self._turns]
-        for turn in (t for t in turns if t.may_have_written and not t.archive.exists()):
+        writing = [turn for turn in turns if turn.reach != "nothing"]
+        for turn in (turn for turn in writing if not turn.archive.exists()):
             raise GitError(
                 f"Cannot rewind: {turn.archive.folder.parent.name} has no record of changes. One "
                 "is kept in a git repository, or with track=True, until the job is pruned. Nothing "
@@ -207,7 +213,7 @@ class ConversationWorkspace(Workspace):
             )
         root, record = self._root, Archive(self._folder.path / "rewinds" / str(time.time_ns()))
         moves = [turn.head for turn in turns if turn.head]
-        if root and turns and find_root(root):
+        if root and writing and find_root(root):
             heads.check_at_rest(root)
         head = heads.head_move(root, moves) if root and moves else None
         committed = [turn for turn in turns if isinstance(turn, _TurnInWorktree)]
@@ -216,8 +222,9 @@ class ConversationWorkspace(Workspace):
             record.folder.mkdir(parents=True)
         with contextlib.ExitStack() as files, contextlib.ExitStack() as undo:
             if root:
-                archives = [turn.archive for turn in reversed(turns) if turn.archive.exists()]
+                archives = [turn.archive for turn in reversed(writing)]
                 files.enter_context(applying.reverting(root, archives, record))
+                index.take_back(root, [turn.staged for turn in reversed(writing)], undo)
             if root and head:
                 heads.take_head_back(root, head, undo)
             for landing in landings:
@@ -230,7 +237,14 @@ class ConversationWorkspace(Workspace):
         with contextlib.suppress(GitError, StoreError, OSError):
             if self._isolated and committed:
                 self._isolated.return_to(committed[0].began_with)
-            self.add_up(kept)
+            self._add_up(kept)
+
+    def _add_up(self, job_ids: Sequence[str]) -> None:
+        if not self._isolated and (root := self._root):
+            self._archive.write(Manifest(str(root), [], [], []))
+            for job_id in job_ids:
+                if job_id in self._turns and self._turns[job_id].reach != "nothing":
+                    self.add(job_id)
 
     @property
     def _root(self) -> Path | None:

@@ -144,3 +144,51 @@ def test_many_jobs_are_awaited_on_a_few_threads(repo):
         assert len(threads - before) <= 3
 
     asyncio.run(main())
+
+
+def test_a_plain_callback_may_return_a_coroutine(model, repo):
+    model.when("").reply("Fine")
+
+    async def main():
+        queue = asyncio.Queue()
+        await co.arun("hi", cwd=repo, on_event=lambda event: queue.put(event))
+        assert isinstance(queue.get_nowait(), co.AttemptStarted)
+
+    asyncio.run(main())
+    with pytest.raises(co.CallbackFailed, match="has returned a coroutine"):
+        co.run("hi", cwd=repo, on_event=lambda _: asyncio.sleep(0))
+
+
+def test_cancelling_arun_cancels_a_stuck_on_event(model, repo):
+    model.when("").reply("Fine")
+    stuck = []
+
+    async def on_event(_):
+        stuck.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    async def main():
+        task = asyncio.create_task(co.arun("hi", cwd=repo, on_event=on_event))
+        await until(lambda: [job for job in co.list_jobs() if job.status == "done"])
+        task.cancel()
+        await until(lambda: task.cancelled() and stuck[0].cancelled())
+
+    asyncio.run(main())
+
+
+def test_a_conversation_moves_on_to_the_next_loop(model, repo):
+    model.when("").write("new.txt", "x").reply("Done")
+
+    async def approve(_):
+        return True
+
+    async def start():
+        return co.Conversation.start(cwd=repo, approve=approve)
+
+    async def ask():
+        return await chat.submit("work")
+
+    with asyncio.run(start()) as chat:
+        with pytest.raises(co.InvalidInput, match="closed"):
+            chat.ask("work")
+        assert len(asyncio.run(ask()).changes.files) == 1

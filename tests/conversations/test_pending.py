@@ -175,7 +175,7 @@ def test_as_completed_yields_a_job_for_each_call_and_at_its_end(model, repo):
 @pytest.mark.wiring
 def test_a_plan_can_be_sent_back_and_then_approved(begin, model):
     model.when("go").tool("ExitPlanMode").tool("ExitPlanMode").reply("Done")
-    owner, job = begin("go", permission_mode="plan", approve="wait", questions=True)
+    owner, job = begin("go", permission_mode="plan", approve="wait", questions=True, tools=[])
     for answer in (co.Deny("MARK_think again"), True):
         (call,) = wait_until(lambda: owner.pending)
         owner.answer(call.id, answer)

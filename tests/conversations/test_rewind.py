@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import claude_orchestrator as co
-from tests.support import commit_all, files_of, git, job_folder, last_sent, marks, put
+from tests.support import commit_all, files_of, git, job_folder, last_sent, marks, put, wait_until
 
 pytestmark = pytest.mark.wiring
 WRITES = {"permission_mode": "acceptEdits", "shell": True}
@@ -157,3 +157,37 @@ def test_it_is_refused_when_it_could_not_be_whole(start, model, tmp_path):
     with pytest.raises(co.SessionNotFound, match="rewritten"):
         chat.rewind(written)
     assert len(list(job_folder(chat.job_id).glob("rewinds/*/transcript.jsonl"))) == 1
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_the_index_goes_back_too(start, model, repo, worktree):
+    model.when("stage").bash("git mv a.txt c.txt; git rm -q b.txt; touch new; git add new")
+    model.when("commit").bash(f"{COMMIT} -m own; echo again >> c.txt; git add c.txt")
+    chat = start(**WRITES, worktree=worktree)
+    first = chat.ask("hello")
+    put(chat.cwd, {"mine": "staged"})
+    git(chat.cwd, "add", "mine")
+    put(chat.cwd, {"mine": "edited"})
+    chat.ask("stage")
+    chat.ask("commit")
+    put(chat.cwd, {"later": "staged"})
+    git(chat.cwd, "add", "later")
+    chat.rewind(first)
+    assert git(chat.cwd, "status", "--short").splitlines() == ["A  later", "AM mine"]
+
+
+def test_what_a_turn_cannot_have_done_is_left_alone(start, model, repo):
+    model.when("talk").wait_for(talked := threading.Event()).read("a.txt").reply("Done")
+    model.when("write").wait_for(wrote := threading.Event()).write("new.txt", "x").reply("Done")
+    chat = start(**WRITES)
+    for prompt, go in (("talk", talked), ("write", wrote)):
+        turn = chat.submit(prompt)
+        wait_until(lambda prompt=prompt: prompt in model.prompts)
+        put(repo, {"notes.txt": "mine"} if prompt == "talk" else {})
+        commit_all(repo, f"During {prompt}")
+        go.set()
+        turn.wait()
+    assert [file.path for file in chat.changes.files] == ["new.txt"]
+    chat.rewind(None)
+    assert git(repo, "log", "-1", "--format=%s") == "During write"
+    assert git(repo, "status", "--short") == "" and (repo / "notes.txt").exists()

@@ -111,3 +111,29 @@ def test_it_hides_no_failure_and_passes_no_limit(submit, model, tmp_path):
         job.steer("more")
     (tmp_path / "go").touch()
     assert job.wait().text == "Fine"
+
+
+@pytest.mark.contract
+def test_one_that_a_hook_blocks_fails_the_run_at_its_end(model, repo, tmp_path):
+    model.when("work").bash(until(tmp_path / "go")).reply("Done")
+    hooks = {"UserPromptSubmit": lambda call: "MARK_no" not in call.raw["prompt"]}
+    job = co.LocalRun.start("work", cwd=repo, shell=True, hooks=hooks)
+    wait_until((tmp_path / "go.waiting").exists)
+    job.steer("MARK_no")
+    (tmp_path / "go").touch()
+    with pytest.raises(co.PolicyRefused, match="MARK_no"):
+        job.wait(timeout=60)
+    assert "MARK_no" not in sent(model)
+
+
+def test_it_has_only_the_turns_that_are_left(submit, model):
+    model.when("work").read("a.txt").wait_for(go := threading.Event()).reply("First")
+    model.when("more").read("a.txt").read("b.txt").reply("Second")
+    job = submit("work", max_turns=3)
+    wait_until(lambda: len(model.requests) == 2)
+    wait_until(lambda: any(isinstance(e, co.ToolResults) for e in job.events(follow=False)))
+    job.steer("more")
+    go.set()
+    with pytest.raises(co.TurnLimit):
+        job.wait()
+    assert (model.prompts, len(model.requests)) == (["work", "more"], 3)

@@ -1,6 +1,8 @@
 """Turns in one warm CLI: each an ordinary run, with its own options, cost and changes."""
 
 import json
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -97,11 +99,13 @@ def test_in_a_worktree_setup_runs_once_and_each_turn_is_a_commit(start, model, r
     assert git(repo, "log", "--format=%s", chat.branch).split() == ["second", "first", "Start"]
     assert (paths(first.changes), paths(second.changes)) == (["one.txt"], ["a.txt"])
     assert [commit.subject for commit in second.changes.commits] == ["second"]
-    with pytest.raises(co.Busy):
-        second.discard()
+    with pytest.raises(co.GitError, match="all the turns"):
+        second.discard(force=True)
     tip = git(repo, "rev-parse", chat.branch)
     chat.stop()
 
+    with pytest.raises(co.GitError, match="all the turns"):
+        second.discard()
     assert git(repo, "rev-parse", chat.branch) == tip
     assert paths(chat.changes) == ["a.txt", "one.txt"]
     assert_no_worktree_is_left(model, repo)
@@ -374,3 +378,24 @@ def test_the_sandbox_holds_in_each_turn_and_leaves_nothing(start, model, repo, t
     chat.stop()
     assert paths(chat.changes) == ["one", "three"] and not (tmp_path / "outside").exists()
     assert job_processes() == []
+
+
+def test_a_deny_rule_that_is_added_holds_from_the_next_turn_and_for_good(start, model, repo):
+    put(repo, {"secret": "MARK_secret"})
+    chat = start()
+    chat.ask("hello")
+    for name, rules in (("added", ["Read(./secret)"]), ("removed", [])):
+        put(repo, {".claude/settings.json": {"permissions": {"deny": rules}}})
+        model.when(name).read("secret").reply("Done")
+        assert chat.ask(name).num_turns == 2
+        assert "MARK_secret" not in last_sent(model)
+
+
+def test_the_command_shows_and_stops_a_conversation(start, model):
+    model.when("write").write("new.txt", "MARK_new").reply("MARK_reply")
+    chat = start(**WRITES)
+    chat.ask("write")
+    for command, shown in (("logs", "MARK_reply"), ("diff", "+MARK_new"), ("cancel", "done")):
+        argv = [sys.executable, "-m", "claude_orchestrator", command, chat.job_id]
+        assert shown in subprocess.check_output(argv, text=True)
+    assert (chat.status, chat.error) == ("stopped", None)

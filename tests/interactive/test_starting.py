@@ -10,6 +10,7 @@ import uuid
 import pytest
 
 from claude_orchestrator import (
+    Agent,
     Busy,
     CliFailed,
     DeadlineExceeded,
@@ -241,3 +242,8 @@ def test_the_policy_bounds_options_and_raw_keys(start, model, repo, tmp_path):
     session.ask("after")
     assert "touch m" in model.prompts[0]
     assert not os.path.exists(repo / "m")
+
+
+def test_a_session_has_its_agents(start_anywhere, model):
+    start_anywhere(agents={"scout": Agent('MARK_finds; "things"', "Look.")}).ask("hello")
+    assert "MARK_finds" in json.dumps(model.requests)

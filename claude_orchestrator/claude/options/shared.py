@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -222,7 +223,7 @@ class ClaudeConfig(Record):
         given: The options that the caller chose, in a form that means the same in any folder.
         load_settings: Whether the CLI itself is to load all settings.
         parts: If not, those parts of them that it is given.
-        loop: The event loop that runs the `async def` callbacks, if there are any.
+        loop: The event loop that runs those of the callbacks that are coroutines.
     """
 
     given: Mapping[str, Any]
@@ -308,7 +309,7 @@ class ClaudeConfig(Record):
             names = [*tools.READING_TOOLS, *tools.WRITING_TOOLS, "Agent"]
         names += sorted(tool for tool in self.requested_tools if not tool.startswith("mcp__"))
         names += ["Bash"] if self.shell else []
-        names += [tools.QUESTION_TOOL, tools.PLAN_TOOL] if self.questions else []
+        names += tools.ASKING_TOOLS if self.questions else ()
         names += ["Skill"] if self.load_settings or self.plugins or "skills" in self.parts else []
         return list(dict.fromkeys(names))
 
@@ -341,7 +342,7 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     check_protectable(config.protect, find_root(config.cwd) or config.cwd, config.cwd)
     _check_role(config)
     _check_tools(config)
-    return with_loop(config)
+    return config.replace(loop=loops.loop_for(itertools.chain(*config.callbacks.values())))
 
 
 def with_mode(config: C, mode: PermissionMode) -> C:
@@ -352,11 +353,6 @@ def with_mode(config: C, mode: PermissionMode) -> C:
     _check_role(config)
     _check_tools(config)
     return config
-
-
-def with_loop(config: C) -> C:
-    functions = (function for listed in config.callbacks.values() for function in listed)
-    return config.replace(loop=config.loop or loops.loop_for(functions))
 
 
 def check_detachable(config: ClaudeConfig) -> None:

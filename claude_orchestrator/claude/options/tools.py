@@ -11,7 +11,8 @@ from claude_orchestrator.errors import InvalidInput
 READING_TOOLS = ("Read", "Glob", "Grep")
 WRITING_TOOLS = ("Edit", "Write", "NotebookEdit")
 NETWORK_TOOLS = ("WebFetch", "WebSearch")
-QUESTION_TOOL, PLAN_TOOL = "AskUserQuestion", "ExitPlanMode"
+QUESTION_TOOL = "AskUserQuestion"
+ASKING_TOOLS = (QUESTION_TOOL, "ExitPlanMode")
 KNOWN_TOOLS = (*READING_TOOLS, *WRITING_TOOLS, *NETWORK_TOOLS, "Agent", "Task", "Bash", "Skill")
 # Tools of this or an earlier CLI that are never offered, and whose names are close to ours.
 _OTHER_TOOLS = (

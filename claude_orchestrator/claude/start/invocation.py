@@ -11,10 +11,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from claude_orchestrator.checking import check_text
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import reading_denials
 from claude_orchestrator.claude.options.shared import ClaudeConfig
-from claude_orchestrator.claude.options.tools import has_path, is_about_files, tool_name
+from claude_orchestrator.claude.options.tools import (
+    ASKING_TOOLS,
+    has_path,
+    is_about_files,
+    tool_name,
+)
 from claude_orchestrator.claude.start.instructions import INSTRUCTION_FILES
 from claude_orchestrator.claude.start.settings import (
     LOCAL_SETTINGS,
@@ -39,6 +45,7 @@ _OUR_VARIABLES = {
     # Subagents and commands finish inside the turn, so the turn's end is the work's end.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
+_MOST_ARGUMENT_BYTES = 130_000
 HOOKS_OFF = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 # With one of these the CLI loads only the organization's servers, and refuses --strict-mcp-config.
 _MANAGED_SERVERS = (
@@ -74,8 +81,13 @@ class Invocation:
         # Always --flag=value, so that no value can be read as a flag.
         argv = [self.program, *self.flags, f"--tools={','.join(dict.fromkeys(self.tools))}"]
         argv += [f"--allowedTools={rule}" for rule in self.allowed if not is_about_files(rule)]
+        agents = json.dumps(self.agents, ensure_ascii=False) if self.agents else ""
+        if agents and "--print" not in self.flags:
+            # On a terminal, the CLI takes no file for them.
+            check_text("text of `agents`", agents, _MOST_ARGUMENT_BYTES)
+            argv, agents = [*argv, f"--agents={agents}"], ""
         for flag, text in (
-            ("agents", self.agents and json.dumps(self.agents)),
+            ("agents", agents),
             ("system-prompt-file", config.system_prompt),
             ("append-system-prompt-file", config.append_system_prompt),
         ):
@@ -138,6 +150,7 @@ def invocation(config: ClaudeConfig) -> Invocation:
     if "hooks" in config.parts or config.plugins:
         check_hooks_run(config)
     tools = config.available_tools if config.tools is None else list(config.tools)
+    tools += [name for name in ASKING_TOOLS if config.questions and name not in tools]
     # A file that is broken is told of before a worktree is made.
     for file in project_settings(config.cwd):
         for kind in ("ask", "deny"):

@@ -30,6 +30,9 @@ class Turn:
         last_result: The CLI's verdict on the newest attempt; None while that is under way.
         background: Tasks that the CLI is still running, which will bring a further verdict.
         unanswered: The messages from `steer` that no verdict has covered, by their ids.
+        dealt_with: The ids of the messages that the CLI has taken off its queue for good.
+        tools: The names of those that have been called.
+        running_calls: The ids of the calls that have no result yet, but for subagents'.
         mode: The permission mode that the CLI last named. An approved plan changes it.
     """
 
@@ -49,7 +52,10 @@ class Turn:
         self.background: set[str] = set()
         self.unanswered: dict[str, str] = {}
         self.mode: str | None = None
-        self.has_called_tools = self.has_compacted = False
+        self.dealt_with: set[str] = set()
+        self.tools: set[str] = set()
+        self.running_calls: set[str] = set()
+        self.has_compacted = False
         self._resumed = resumed
         self._spent: float | None = 0.0
 
@@ -97,9 +103,17 @@ class Turn:
             case {"type": "assistant", "error": str(error)}:
                 self.last_api_error = error
             case {"type": "assistant", "message": dict(message)}:
-                self.has_called_tools |= bool(blocks_of(message.get("content"), "tool_use"))
+                for call in blocks_of(message.get("content"), "tool_use"):
+                    self.tools.add(str(call.get("name")))
+                    if not event.get("parent_tool_use_id"):
+                        self.running_calls.add(str(call.get("id")))
                 if not event.get("parent_tool_use_id") and message.get("model") != "<synthetic>":
                     self.model = _string(message.get("model")) or self.model
+            case {"type": "user", "message": {"content": content}}:
+                results = blocks_of(content, "tool_result")
+                self.running_calls -= {str(result.get("tool_use_id")) for result in results}
+            case {"type": "command_lifecycle", "state": "completed", "command_uuid": str(name)}:
+                self.dealt_with.add(name)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": str()} as info}:
                 self.rate_limit = {**info, "resetsAt": _number(info.get("resetsAt"))}
             case {"type": "result"}:
@@ -169,6 +183,11 @@ def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.Orche
     if not result.get("is_error") and result.get("subtype", "success") == "success":
         if result.get("stop_reason") in ("max_tokens", "pause_turn"):
             return api_failure("The answer is unfinished.", _OUTPUT_LIMIT)
+        if turn.dealt_with & turn.unanswered.keys():
+            return errors.PolicyRefused(
+                "A hook kept a message from the model. Change the message or the hook.",
+                code="PROMPT_BLOCKED",
+            )
         if result.get("num_turns") != 0:
             return None
         return errors.PolicyRefused(
