@@ -127,6 +127,8 @@ class ConversationRunner:
         keeper.lift_deadline()
         self._points[None] = processes.point_in_memory()
         self._start_ahead()
+        if not self._open:
+            self._workspace.look_ahead()
         while True:
             if not keeper.wait(self._has_work, keeper.spec.keep_warm):
                 processes.end()

@@ -112,14 +112,35 @@ def forget_baseline(archive: Archive) -> None:
     archive.keep_only(archive.read().edits)
 
 
-def take_baseline(cwd: Path, track: bool | Sequence[str], archive: Archive) -> Baseline:
-    """Of the checkout that holds `cwd`, and of what `track` covers."""
+def survey(cwd: Path, track: bool | Sequence[str]) -> Baseline:
+    """What git says of the checkout that holds `cwd`: a baseline with no copies yet."""
     root, taken_ns = find_root(cwd), time.time_ns()
     baseline = Baseline(str(root or cwd), None, taken_ns, {}, {}, {}, {}, [], str(cwd), track)
-    if root:
-        baseline = _with_checkout(baseline)
+    return _with_checkout(baseline) if root else baseline
+
+
+def renewed(earlier: Baseline) -> Baseline | None:
+    """The survey as of now, if no file and no ref has changed. git's index must not have either."""
+    root, taken_ns = Path(earlier.root), time.time_ns()
+    refs = Background(lambda: refs_of(SnapshotGit(root)))
+    unseen = set(earlier.unseen)
+    stamps, unreadable = walk(
+        root, [""], earlier.ignored, lambda f: f in earlier.stamps and f not in unseen
+    )
+    if refs.result() != earlier.refs or unreadable or stamps != earlier.stamps:
+        return None
+    return earlier._replace(
+        taken_ns=taken_ns,
+        ignored={path: _identity(root / path) for path in earlier.ignored},
+        in_ignored=_first_files(root, earlier.ignored.keys() - {*store_in(root)}),
+    )
+
+
+def take_baseline(surveyed: Baseline, archive: Archive) -> Baseline:
+    """Add what `track` covers, and copy the files whose bytes git does not hold."""
+    baseline = surveyed._replace(stamps=dict(surveyed.stamps), copied={}, unseen=[*surveyed.unseen])
     tracked, unreadable = baseline.patterns.stamps(
-        [*baseline.ignored, *baseline.unseen] if root else [""]
+        [""] if baseline.refs is None else [*baseline.ignored, *baseline.unseen]
     )
     check_tracked_size(tracked)
     stamps = baseline.stamps

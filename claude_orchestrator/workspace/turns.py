@@ -13,11 +13,13 @@ from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.keeper import AnyKeeper
 from claude_orchestrator.jobs.store import JobFolder, storing
 from claude_orchestrator.workspace import applying, branches, heads, index
+from claude_orchestrator.workspace.baseline import Baseline
 from claude_orchestrator.workspace.git import Git, find_root
 from claude_orchestrator.workspace.heads import Move, Tip
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.planning import commit_message
 from claude_orchestrator.workspace.spec import Reach, WorkspaceSpec
+from claude_orchestrator.workspace.surveys import Surveys
 from claude_orchestrator.workspace.three_way import merged
 from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, archive_of, by_path
 from claude_orchestrator.workspace.workspace import InPlace, Workspace
@@ -44,6 +46,7 @@ class TurnWorkspace(InPlace):
         self.staged: index.Staged = {}
         self._index = b""
         self.head: Move | None = None
+        self.surveys = Surveys(spec)
         self._plan = spec.worktree
         self._first: Tip | None = None
 
@@ -51,7 +54,7 @@ class TurnWorkspace(InPlace):
         super().prepare()
         if self._root and self._baseline and (refs := self._baseline.refs) is not None:
             self._first = Tip(heads.ref_of_head(self._root), refs.get("HEAD", ""))
-            self._index = index.content_of(self._root)
+            self._index = self.surveys.index
 
     def record(self) -> None:
         super().record()
@@ -68,7 +71,12 @@ class TurnWorkspace(InPlace):
                 last = Tip(heads.ref_of_head(self._root), self._last_commit)
                 self.staged = index.changes_since(self._root, earlier_index)
             self.head = None if last == self._first else Move(self._first, last)
+        if self.archive.exists() and self.archive.read().edits:
+            self.surveys.forget()
         self._move_to_checkout()
+
+    def _survey(self) -> Baseline:
+        return self.surveys.current()
 
     def _move_to_checkout(self) -> None:
         """As with any work in a worktree, `apply` and `revert` act on the user's checkout."""
@@ -155,6 +163,7 @@ class ConversationWorkspace(Workspace):
         self._spec = spec
         self._archive = archive_of(folder)
         self._turns: dict[str, TurnWorkspace] = {}
+        self._surveys = Surveys(spec)
         self._isolated: Isolated | None = None
         if spec.worktree:
             from claude_orchestrator.workspace.isolated import Isolated
@@ -176,6 +185,11 @@ class ConversationWorkspace(Workspace):
         if self._isolated:
             self._isolated.finish()
 
+    def look_ahead(self) -> None:
+        """Do part of the first turn's snapshot. If git fails, that turn will say why."""
+        with contextlib.suppress(GitError, OSError):
+            self._surveys.current()
+
     def for_turn(self, folder: JobFolder, message: str | None, prompt: str) -> TurnWorkspace:
         if self._isolated:
             self._isolated.check_intact()
@@ -187,6 +201,7 @@ class ConversationWorkspace(Workspace):
             if self._isolated
             else _TurnInPlace(folder, self._spec, previous, self._archive)
         )
+        turn.surveys = self._surveys
         return turn
 
     def add(self, job_id: str) -> None:

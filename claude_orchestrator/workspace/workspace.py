@@ -11,9 +11,11 @@ from claude_orchestrator.jobs import locks, programs
 from claude_orchestrator.jobs.keeper import AnyKeeper
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.baseline import (
+    Baseline,
     forget_baseline,
     has_baseline,
     load_baseline,
+    survey,
     take_baseline,
 )
 from claude_orchestrator.workspace.compare import record_changes
@@ -106,7 +108,7 @@ class InPlace(Workspace):
 
     def prepare(self, keeper: AnyKeeper | None = None) -> None:
         if self._root:
-            self._baseline = take_baseline(self._cwd, self._track, self._archive)
+            self._baseline = take_baseline(self._survey(), self._archive)
             self._baseline.save(self._archive)
 
     def record(self) -> None:
@@ -123,3 +125,6 @@ class InPlace(Workspace):
             # The job ended before its first snapshot did, so no work had begun.
             self._archive.write(Manifest(str(self._root), [], [], []))
             self._archive.keep_only([])
+
+    def _survey(self) -> Baseline:
+        return survey(self._cwd, self._track)

@@ -14,10 +14,12 @@ from tests.support import (
     argv_of,
     assert_no_worktree_is_left,
     cli_of,
+    files_of,
     git,
     job_processes,
     keeper_of,
     last_sent,
+    let_stamps_age,
     put,
     python_process,
     wait_until,
@@ -399,3 +401,27 @@ def test_the_command_shows_and_stops_a_conversation(start, model):
         argv = [sys.executable, "-m", "claude_orchestrator", command, chat.job_id]
         assert shown in subprocess.check_output(argv, text=True)
     assert (chat.status, chat.error) == ("stopped", None)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "true",
+        "echo mine > a.txt",
+        "mkdir d; echo mine > d/new.txt",
+        "git add -f build/out",
+        ": > .gitignore",
+    ],
+)
+def test_a_turn_is_measured_from_the_checkout_as_it_then_is(start, model, repo, between):
+    put(repo, {".gitignore": "build/\n", "build/out": "old", "b.txt": "dirty"})
+    let_stamps_age(repo)
+    model.when("work").bash("sh -c 'echo x | tee a.txt b.txt build/out d/new.txt; true'")
+    chat = start(**WRITES)
+    chat.ask("hello")
+    subprocess.run(between, shell=True, cwd=repo, check=True)
+    before = files_of(repo)
+    chat.ask("work").changes.revert()
+    is_ignored = "build" not in between and "gitignore" not in between
+    differing = [path for path, file in files_of(repo).items() if file != before[path]]
+    assert differing == ["build/out"] * is_ignored
