@@ -17,7 +17,7 @@ from claude_orchestrator.claude.lasting import LastingJob
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
 from claude_orchestrator.claude.start.place import choose_place
 from claude_orchestrator.claude.stream.protocol import image_block
-from claude_orchestrator.claude.stream.transcript import had_too_little
+from claude_orchestrator.claude.stream.transcript import is_compaction
 from claude_orchestrator.errors import (
     InvalidInput,
     NotRunning,
@@ -201,7 +201,8 @@ class Conversation(LastingJob):
         fields = {"prompt": instructions, "compacts": True, "checks": [], "schema": None}
         order = self._order_for(fields, Deadline(timeout), images=[], may_write=False)
         with LocalRun(self._opened(order)) as job:
-            return not had_too_little(job.wait().text)
+            job.wait()
+            return any(is_compaction(event.raw) for event in job.events())
 
     def context_usage(self) -> ContextUsage:
         """Ask the CLI how full Claude's context is."""

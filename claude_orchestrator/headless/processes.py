@@ -67,7 +67,10 @@ class Processes:
         """Have a process ready for a turn like this. If none starts, that turn will say why."""
         with contextlib.suppress(OrchestratorError):
             if not self._fits(spec, launch := Launch.of(spec, Turn(), self.spent)):
-                self._start(launch, self.spent).listen()
+                cli = self._start(launch, self.spent)
+                cli.listen()
+                # This needs no API call, and has the CLI do a quarter of its first turn's work now.
+                cli.request("get_context_usage", lambda _: None, detail="summary")
             self.take_new_rules()
 
     def take_new_rules(self) -> None:

@@ -11,6 +11,7 @@ import pytest
 import claude_orchestrator as co
 from tests.support import (
     CALL_COST,
+    PING_SERVER,
     argv_of,
     assert_no_worktree_is_left,
     cli_of,
@@ -425,3 +426,19 @@ def test_a_turn_is_measured_from_the_checkout_as_it_then_is(start, model, repo, 
     is_ignored = "build" not in between and "gitignore" not in between
     differing = [path for path, file in files_of(repo).items() if file != before[path]]
     assert differing == ["build/out"] * is_ignored
+
+
+def test_functions_hooks_and_servers_serve_each_cli_of_a_conversation(start, model):
+    calls = []
+
+    def double(n: int) -> int:
+        return 2 * n
+
+    hooks = {"PostToolUse": lambda call: calls.append(call.name)}
+    servers = {"late": {"command": sys.executable, "args": ["-c", PING_SERVER]}}
+    chat = start(functions=[double], hooks=hooks, mcp_servers=servers)
+    for prompt in ("first", "second"):
+        model.when(prompt).tool("mcp__python__double", n=2).tool("mcp__late__ping").reply("Done")
+        chat.ask(prompt)
+        cli_of(chat).kill()
+    assert calls == ["mcp__python__double", "mcp__late__ping"] * 2

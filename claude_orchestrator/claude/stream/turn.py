@@ -8,7 +8,7 @@ from typing import Any
 
 from claude_orchestrator import errors
 from claude_orchestrator.claude.locate import typed_name
-from claude_orchestrator.claude.stream.answer import Answer, blocks_of
+from claude_orchestrator.claude.stream.answer import Answer, blocks_of, text_of
 from claude_orchestrator.claude.stream.transcript import had_too_little
 from claude_orchestrator.jobs.store import OUR_EVENT
 
@@ -31,6 +31,7 @@ class Turn:
         background: Tasks that the CLI is still running, which will bring a further verdict.
         unanswered: The messages from `steer` that no verdict has covered, by their ids.
         dealt_with: The ids of the messages that the CLI has taken off its queue for good.
+        notice: What the CLI last said in the model's place, as for a command.
         tools: The names of those that have been called.
         running_calls: The ids of the calls that have no result yet, but for subagents'.
         mode: The permission mode that the CLI last named. An approved plan changes it.
@@ -55,6 +56,7 @@ class Turn:
         self.dealt_with: set[str] = set()
         self.tools: set[str] = set()
         self.running_calls: set[str] = set()
+        self.notice = ""
         self.has_compacted = False
         self._resumed = resumed
         self._spent: float | None = 0.0
@@ -102,12 +104,14 @@ class Turn:
                 self.background.discard(task)
             case {"type": "assistant", "error": str(error)}:
                 self.last_api_error = error
+            case {"type": "assistant", "message": {"model": "<synthetic>"} as message}:
+                self.notice = text_of(message.get("content"))
             case {"type": "assistant", "message": dict(message)}:
                 for call in blocks_of(message.get("content"), "tool_use"):
                     self.tools.add(str(call.get("name")))
                     if not event.get("parent_tool_use_id"):
                         self.running_calls.add(str(call.get("id")))
-                if not event.get("parent_tool_use_id") and message.get("model") != "<synthetic>":
+                if not event.get("parent_tool_use_id"):
                     self.model = _string(message.get("model")) or self.model
             case {"type": "user", "message": {"content": content}}:
                 results = blocks_of(content, "tool_result")
@@ -221,9 +225,9 @@ def compaction_failure(
     failure = turn_failure(turn, exit_code, stderr)
     if failure and failure.code != "PROMPT_BLOCKED":
         return failure
-    if turn.has_compacted or had_too_little(turn.text):
+    if turn.has_compacted or had_too_little(turn.notice + turn.text):
         return None
-    said = _said(turn.last_result or {})
+    said = _said({**(turn.last_result or {}), "result": turn.notice or turn.text})
     return errors.CliFailed(f"The CLI did not compact: {said} Try again.", code="COMPACT_FAILED")
 
 
