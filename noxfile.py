@@ -96,7 +96,9 @@ def oldest(session: nox.Session) -> None:
     def lowest(requirements: list[str]) -> list[str]:
         return [re.sub(r">=([^,]+).*", r"==\1", requirement) for requirement in requirements]
 
-    session.install(*lowest(project["dependencies"] + extras["dask"]), *extras["test"][1:])
+    # Beside these bounds, the service example would bring an anyio whose pytest plugin is broken.
+    tools = [name for name in extras["test"][1:] if not name.startswith(("fastapi", "httpx"))]
+    session.install(*lowest(project["dependencies"] + extras["dask"]), *tools)
     session.install("--no-deps", OLDEST_CLI, "-e", ".")
     run = ("python", "-m", "pytest", "-n", "4")
     session.run(*run, "--ignore=tests/mcp_adapter", "--ignore=tests/stress")

@@ -8,7 +8,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import nbclient
 import nbformat
 import pytest
@@ -112,6 +111,8 @@ def test_top_level_await_works_in_a_notebook(model, repo):
 @pytest.fixture
 def service(repo):
     """A client of the example service."""
+    import httpx  # `nox -s oldest` collects this file without it.
+
     with socket.create_server(("127.0.0.1", 0)) as listener:
         argv = [sys.executable, "-m", "uvicorn", "--app-dir", PROJECT / "examples"]
         argv += ["--fd", str(listener.fileno()), "approval_service:app"]
