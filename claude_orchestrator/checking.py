@@ -19,6 +19,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 # Linux takes at most 131,072 bytes in one variable or argument.
 _MAX_VARIABLE_BYTES = 131_071
+MAX_ARGUMENT_BYTES = 130_000
 _MAX_VARIABLES_BYTES = 1_000_000
 _MAX_COMMAND_BYTES = 100_000
 # Deeper data would meet Python's limit on recursion somewhere on its way to the store.

@@ -6,14 +6,20 @@ import os
 import re
 from pathlib import Path
 
-from claude_orchestrator.checking import StrPath, check_text, check_type, existing_folder
+from claude_orchestrator.checking import (
+    MAX_ARGUMENT_BYTES,
+    StrPath,
+    check_text,
+    check_type,
+    existing_folder,
+)
 from claude_orchestrator.claude.screen.cloud_output import SESSION_ID
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.workspace.clones import Repository
 
-# The description is one argument, and Linux takes at most 131,072 bytes in one.
-MAX_DESCRIPTION_BYTES = 130_000
+# The description is one argument.
+MAX_DESCRIPTION_BYTES = MAX_ARGUMENT_BYTES
 _SESSION = re.compile(rf"(?:(?:https?://)?(?:www\.)?claude\.ai/code/)?({SESSION_ID})/?(?:[?#]\S*)?")
 _ENVIRONMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
 # The rules of `git check-ref-format --branch`.

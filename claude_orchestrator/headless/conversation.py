@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from claude_orchestrator.checking import check_positive, check_text, check_type
 from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.lasting import LastingJob
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
+from claude_orchestrator.claude.start.invocation import caller_environment
 from claude_orchestrator.claude.start.place import choose_place
 from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.claude.stream.transcript import is_compaction
@@ -284,9 +284,8 @@ class Conversation(LastingJob):
         with programs.before_start(deadline):
             check_usage(config.policy, config.claude)
         if plan := self._spec.worktree:
-            env = {n: value for n, value in (os.environ | config.env).items() if value is not None}
             for check in (check for check in config.verify if isinstance(check, str)):
-                check_redirectable(check, Path(plan.root), env)
+                check_redirectable(check, Path(plan.root), caller_environment(config))
         images = list(map(image_block, config.images)) if "images" in options else None
         may_write = config.may_write or (not self._config and self._spec.serves_cli)
         order = self._order_for(fields, deadline, images=images, may_write=may_write)

@@ -64,7 +64,7 @@ class CliProcess:
         self.stderr = Tail(STDERR_BYTES)
         self.objection: str | None = None
         self.has_had_prompt = False
-        self._owner = self._keeper = owner
+        self._owner = owner
         self._listener: Listener | None = None
         self._is_listened_to = self._is_prompted = self._goes_on = False
         self._lines = LineSplitter()
@@ -103,7 +103,7 @@ class CliProcess:
     def begin(self, listener: Listener, prompt: str, *, goes_on: bool) -> None:
         """With `goes_on`, the prompt is part of the attempt before it."""
         keeper, turn, _ = self._listener = listener
-        self._keeper, self.objection = keeper, None
+        self.objection = None
         step, attempt = ("go_on", turn.attempts) if goes_on else ("attempt", turn.attempts + 1)
         event = {"type": OUR_EVENT, "subtype": step, "attempt": attempt, "prompt": prompt}
         keeper.emit(event)
@@ -178,7 +178,7 @@ class CliProcess:
     def release(self) -> None:
         if self._listener:
             self._listener.held.drop(self._held_ids.values())
-        self._listener, self._keeper, self._is_prompted = None, self._owner, False
+        self._listener, self._is_prompted = None, False
         self._held_ids.clear()
         self._steering.clear()
 
@@ -191,6 +191,10 @@ class CliProcess:
             children.pump_until(lambda: self.exit_code is not None, _EXIT_GRACE_SECONDS)
         children.stop(self._child, lambda: not self._listener or self._has_answered())
         self._read(b"")
+
+    @property
+    def _keeper(self) -> RunKeeper:
+        return self._listener.keeper if self._listener else self._owner
 
     def _set_up(self, subtype: str, **fields: Any) -> None:
         self._setup[subtype] = None

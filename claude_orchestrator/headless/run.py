@@ -239,7 +239,7 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         return super().__await__()
 
     async def __aexit__(self, *raised: object) -> None:
-        if self._watcher and (raised[0]):
+        if self._watcher and raised[0]:
             self._watcher.is_abandoned = True
         await super().__aexit__(*raised)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from claude_orchestrator.errors import Conflict
 from claude_orchestrator.workspace.ancestry import is_ancestor
-from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.git import Git, git_directories
 
 _REASON = "claude-orchestrator: rewind"
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
@@ -65,7 +65,7 @@ def head_move(root: Path, moves: Sequence[Move]) -> Move:
 
 def check_at_rest(root: Path) -> None:
     """To take the files from under a merge would leave git with a state that fits nothing."""
-    gitdir = root / Git(root).text("rev-parse", "--git-dir")
+    _, gitdir = git_directories(root)
     for name in (name for name in _UNDER_WAY if (gitdir / name).exists()):
         raise Conflict(
             f"Cannot rewind: git is in the middle of a merge, a rebase or the like in {root} "

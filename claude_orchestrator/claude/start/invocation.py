@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from claude_orchestrator.checking import check_text
+from claude_orchestrator.checking import MAX_ARGUMENT_BYTES, check_text
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.roles import reading_denials
 from claude_orchestrator.claude.options.shared import ClaudeConfig
@@ -45,7 +45,6 @@ _OUR_VARIABLES = {
     # Subagents and commands finish inside the turn, so the turn's end is the work's end.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
-_MOST_ARGUMENT_BYTES = 130_000
 HOOKS_OFF = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 # With one of these the CLI loads only the organization's servers, and refuses --strict-mcp-config.
 _MANAGED_SERVERS = (
@@ -84,7 +83,7 @@ class Invocation:
         agents = json.dumps(self.agents, ensure_ascii=False) if self.agents else ""
         if agents and "--print" not in self.flags:
             # On a terminal, the CLI takes no file for them.
-            check_text("text of `agents`", agents, _MOST_ARGUMENT_BYTES)
+            check_text("text of `agents`", agents, MAX_ARGUMENT_BYTES)
             argv, agents = [*argv, f"--agents={agents}"], ""
         for flag, text in (
             ("agents", agents),
@@ -137,7 +136,7 @@ class Invocation:
     def private(self, worktree: WorktreePlan | None) -> Private:
         return Private(
             env=planning.environment_in(worktree, self.env),
-            command_env=planning.environment_in(worktree, _caller_environment(self.config)),
+            command_env=planning.environment_in(worktree, caller_environment(self.config)),
         )
 
 
@@ -190,7 +189,7 @@ def invocation(config: ClaudeConfig) -> Invocation:
     )
 
 
-def _caller_environment(config: ClaudeConfig) -> dict[str, str]:
+def caller_environment(config: ClaudeConfig) -> dict[str, str]:
     """This process's variables with the `env` option applied: what `setup` and `verify` get."""
     return _overlaid(dict(os.environ), config)
 
@@ -235,7 +234,7 @@ def _environment(config: ClaudeConfig) -> dict[str, str]:
     if config.only_reads:
         # Otherwise `git status` rewrites the index.
         env["GIT_OPTIONAL_LOCKS"] = "0"
-    of_user = variables_of(user_settings(_caller_environment(config)))
+    of_user = variables_of(user_settings(caller_environment(config)))
     env |= {} if config.load_settings else of_user
     dropped = [*HOOKS_OFF, *(["CLAUDE_CODE_NO_MODEL_FALLBACK"] if config.fallback_model else [])]
     env = _overlaid({name: value for name, value in env.items() if name not in dropped}, config)

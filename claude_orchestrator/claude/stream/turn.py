@@ -107,11 +107,10 @@ class Turn:
             case {"type": "assistant", "message": {"model": "<synthetic>"} as message}:
                 self.notice = text_of(message.get("content"))
             case {"type": "assistant", "message": dict(message)}:
-                for call in blocks_of(message.get("content"), "tool_use"):
-                    self.tools.add(str(call.get("name")))
-                    if not event.get("parent_tool_use_id"):
-                        self.running_calls.add(str(call.get("id")))
+                calls = blocks_of(message.get("content"), "tool_use")
+                self.tools.update(str(call.get("name")) for call in calls)
                 if not event.get("parent_tool_use_id"):
+                    self.running_calls.update(str(call.get("id")) for call in calls)
                     self.model = _string(message.get("model")) or self.model
             case {"type": "user", "message": {"content": content}}:
                 results = blocks_of(content, "tool_result")
