@@ -1,10 +1,13 @@
 """The public names. This file is the one list of them: `__init__.py` reads it."""
 
+from claude_orchestrator.batch.applying import Merged as Merged
 from claude_orchestrator.batch.batch import Batch as Batch
-from claude_orchestrator.batch.batch import BatchOptions as BatchOptions
 from claude_orchestrator.batch.batch import run_many as run_many
-from claude_orchestrator.batch.merging import Merged as Merged
+from claude_orchestrator.batch.forecast import Forecast as Forecast
+from claude_orchestrator.batch.merge.job import MergeJob as MergeJob
+from claude_orchestrator.batch.merges import MergeResult as MergeResult
 from claude_orchestrator.batch.outcome import Outcome as Outcome
+from claude_orchestrator.batch.start import BatchOptions as BatchOptions
 from claude_orchestrator.batch.task import Task as Task
 from claude_orchestrator.claude.account.status import AuthStatus as AuthStatus
 from claude_orchestrator.claude.account.status import CliCall as CliCall

@@ -10,7 +10,11 @@ from claude_orchestrator.text import printable
 MAX_SHOWN_CHARACTERS = 100_000
 # Translucent, so that they work on light and on dark pages alike.
 _GREEN, _RED, _BLUE, _GREY = "#2ea04340", "#f8514940", "#388bfd40", "#8b949e40"
-_STATUS_TINTS = {"done": _GREEN, "failed": _RED, "running": _BLUE, "starting": _BLUE}
+_STATUS_TINTS = {
+    **dict.fromkeys(("done", "applied", "redone"), _GREEN),
+    **dict.fromkeys(("failed", "conflict", "broken", "missing"), _RED),
+    **dict.fromkeys(("running", "starting"), _BLUE),
+}
 _LINE_TINTS = {"+": _GREEN, "-": _RED, "@": _BLUE}
 _CELL = "text-align:left;padding:2px 12px 2px 0;vertical-align:top"
 # These classes keep Jupyter from setting the text between two dollar signs as mathematics.

@@ -2,84 +2,56 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import copy
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, Unpack, cast
+from typing import Any, Literal, Self, Unpack, overload
 
 from claude_orchestrator import loops
 from claude_orchestrator.batch import resuming
-from claude_orchestrator.batch.cluster import Cluster, plans_for_cluster
-from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, known_cost
-from claude_orchestrator.batch.merging import Merged, merge_done
+from claude_orchestrator.batch.applying import Merged, apply_done
+from claude_orchestrator.batch.bases import drop_refs
+from claude_orchestrator.batch.cluster import Cluster
+from claude_orchestrator.batch.detached import start_detached
+from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, graph_of, known_cost
+from claude_orchestrator.batch.follow_ups import with_follow_ups
+from claude_orchestrator.batch.forecast import Forecast, forecast_of
+from claude_orchestrator.batch.merge.job import MergeJob
+from claude_orchestrator.batch.merge.start import MergeOptions, merge_request, start_merge
+from claude_orchestrator.batch.merges import MergeRecord, MergeResult, merges_of
 from claude_orchestrator.batch.outcome import Outcome
-from claude_orchestrator.batch.runner import Runner, Settings
-from claude_orchestrator.batch.task import Task, plans_for
+from claude_orchestrator.batch.progress import counts_text, resume_advice
+from claude_orchestrator.batch.runner import Runner
+from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
+from claude_orchestrator.batch.summary import Summary, batch_view, write_report
+from claude_orchestrator.batch.task import Given, Task
 from claude_orchestrator.batch.this_machine import ThisMachine
-from claude_orchestrator.batch.views import batch_view, counts_text, resume_advice, write_report
 from claude_orchestrator.checking import (
     StrPath,
+    check_limit,
     check_type,
     check_wait,
     existing_folder,
 )
 from claude_orchestrator.errors import (
     Cancelled,
-    InvalidInput,
     JobLost,
     JobNotFound,
     OrchestratorError,
     StoreError,
     WaitTimeout,
 )
-from claude_orchestrator.headless.options import RunOptions
+from claude_orchestrator.headless.options import Check
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.jobs.job import Job
-from claude_orchestrator.options import (
-    Option,
-    check_options,
-    options_of,
-    parsed,
-    positive,
-)
 from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.branches import delete_branch, tip_to_discard
 
 BatchStatus = Literal["running", "done", "failed", "cancelled"]
-
-
-class BatchOptions(RunOptions, total=False):
-    """A batch's own options, and the run options that its tasks share."""
-
-    name: str | None
-    """The name by which a later call goes on with the batch. It belongs to the repository that
-    holds `cwd`, and one process at a time runs it. By default one is made up."""
-
-    concurrency: Annotated[int, Option(default=4, parse=positive)]
-    """How many tasks run at once. The default is 4."""
-
-    max_total_cost_usd: Annotated[float | None, Option(parse=positive)]
-    """The budget for all tasks, over all calls with this name."""
-
-    on_usage_limit: Annotated[Literal["stop", "wait"], Option(default="stop")]
-    """`"stop"`, the default, or `"wait"`: sleep until the limit lifts, and go on."""
-
-    retry_failed: Annotated[bool, Option(default=False)]
-    """Also run the tasks that failed in an earlier call."""
-
-    on_outcome: Callable[[Outcome], object] | None
-    """A function that is given each outcome, reused ones too, one at a time, in a thread. If it
-    raises, the batch stops."""
-
-    cluster: Any
-    """A `dask.distributed.Client` on whose workers the tasks run."""
-
-    output: Any
-    """The type of each task's `output`, as for `run`."""
 
 
 def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Batch:
@@ -96,12 +68,12 @@ class Batch(Job):
 
     The `status` and `error` of a handle from `start` are those of its own call, and leaving its
     `with` block cancels that call. Any other handle follows the latest call, and only `cancel`
-    stops that.
+    stops that. A handle from `start(detach=True)` follows the latest call too, and does cancel it.
     """
 
-    def __init__(self, folder: BatchFolder, output_of: Callable[[str], Any]) -> None:
+    def __init__(self, folder: BatchFolder, given: Given) -> None:
         self._folder = folder
-        self._output_of = output_of
+        self._given = given
         self._runner: Runner | None = None
         self._callback_loops: Sequence[loops.Loop] = ()
 
@@ -112,46 +84,29 @@ class Batch(Job):
 
     @classmethod
     def _start(cls, tasks: Iterable[str | Task], options: BatchOptions, *, blocks: bool) -> Self:
-        check_options(options, BatchOptions)
-        own = options_of(BatchOptions).keys() - options_of(RunOptions).keys()
-        values = parsed({k: v for k, v in options.items() if k in own}, BatchOptions)
-        if values["name"] == "":
-            raise InvalidInput("The batch's name is empty. Give it one, or leave `name` out.")
-        shared = cast(RunOptions, {k: v for k, v in options.items() if k not in {"progress", *own}})
-        plans = plans_for(tasks, values["output"], shared)
-        if (client := values["cluster"]) is not None:
-            plans = plans_for_cluster(plans, client)
-        loop = loops.loop_for([values["on_outcome"]])
-        in_use = [loop, *(plan.config.loop for plan in plans)]
+        request = checked_request(tasks, options)
+        folder, given, _, values = request
+        batch, on_outcome = cls(folder, given), values["on_outcome"]
+        loop = loops.loop_for([on_outcome])
+        batch._callback_loops = [loop, *(plan.config.loop for plan in given.plans.values())]
         if blocks:
-            loops.check_may_block(*in_use)
-        name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        folder = BatchFolder.named(name, existing_folder("cwd", options.get("cwd")))
-        batch = cls(folder, {plan.name: plan.output for plan in plans}.get)
-        batch._callback_loops = in_use
-        on_outcome = values["on_outcome"] or (lambda _: None)
-        settings = Settings(
-            concurrency=values["concurrency"],
-            budget=values["max_total_cost_usd"],
-            wait_for_limit=values["on_usage_limit"] == "wait",
-            progress=options.get("progress", True),
-            on_end=lambda record: loops.called(
-                loop, on_outcome, batch._outcome(copy.deepcopy(record))
-            ),
-        )
+            loops.check_may_block(*batch._callback_loops)
+
+        def on_end(record: TaskRecord) -> None:
+            if on_outcome:
+                loops.called(
+                    loop, on_outcome, Outcome(copy.deepcopy(record), given.output_of(record.name))
+                )
+
         with contextlib.ExitStack() as resources, store.storing(folder.path):
-            resources.enter_context(folder.holding())
-            folder.cancel_request.unlink(missing_ok=True)
-            resuming.forget_if_discarded(folder)
-            bases = resuming.take_bases(folder, plans)
-            records = resuming.open_records(folder, plans, values["retry_failed"])
-            folder.update(order=[plan.name for plan in plans], ended_at=None, stopped=None)
-            if values["name"]:
-                folder.keep.touch()
-            place = ThisMachine(folder.key) if client is None else Cluster(client, folder)
-            pairs = list(zip(plans, records, strict=True))
-            batch._runner = Runner(folder, pairs, bases, place, settings)
-            batch._runner.start(resources)
+            lock = resources.enter_context(folder.holding())
+            call, client = open_call(request), values["cluster"]
+            if values["detach"]:
+                start_detached(call, lock)
+            else:
+                place = ThisMachine(folder.key) if client is None else Cluster(client, folder)
+                batch._runner = Runner(call, place, on_end)
+                batch._runner.start(resources)
         return batch
 
     @classmethod
@@ -164,7 +119,7 @@ class Batch(Job):
                 f"There is no batch {name!r} for {folder.root}. Check the name, and pass the "
                 "`cwd` that the batch was started with."
             )
-        return cls(folder, lambda _: output)
+        return cls(folder, Given(output=output))
 
     @classmethod
     def attach(cls, job_id: str) -> Self:
@@ -176,7 +131,14 @@ class Batch(Job):
                 f"No batch has the job_id {job_id!r:.80}. Batch.list() gives the batches, and "
                 "Batch.load() takes a name."
             )
-        return cls(folder, lambda _: None)
+        return cls(folder, Given())
+
+    @classmethod
+    def list(cls, limit: int | None = None, *, cwd: StrPath | None = None) -> builtins.list[Self]:
+        """Return the stored batches, newest first. With `cwd`, only those of its repository."""
+        check_limit(limit)
+        root = None if cwd is None else BatchFolder.named("", existing_folder("cwd", cwd)).root
+        return [batch for batch in cls._stored() if root in (None, batch._folder.root)][:limit]
 
     @property
     def name(self) -> str:
@@ -197,7 +159,7 @@ class Batch(Job):
 
     @property
     def status(self) -> BatchStatus:
-        """The batch's status, which is "done" only if every task is done."""
+        """It is "done" only if each task that the call was to run is done, or was not needed."""
         return self._verdict()[0]
 
     @property
@@ -216,8 +178,13 @@ class Batch(Job):
 
     @property
     def cost_usd(self) -> float:
-        """All that its tasks are known to have cost, in earlier calls too."""
-        return known_cost(self._records())
+        """What its tasks are known to have cost, with earlier calls, follow-ups and redos."""
+        return self._cost(self._records())
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """The cost, time and pass rate to expect of all tasks. None until one has ended."""
+        return self._forecast(self._records())
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return the batch once it has ended. Raises WaitTimeout if `timeout` passes first."""
@@ -238,11 +205,77 @@ class Batch(Job):
         )
 
     def apply(self) -> Merged:
-        """Merge the done tasks' branches into the checkout's files. A conflict skips its task."""
-        return merge_done(self)
+        """Merge the done tasks' branches into the checkout's files, with no check. See `merge`."""
+        records = {record.name: record for record in self._records()}
+        return apply_done(self._outcomes(records[name] for name in graph_of(records).order))
+
+    @overload
+    def merge(
+        self,
+        branch: str,
+        onto: str | None = None,
+        verify: Check | Sequence[Check] | None = None,
+        redo: bool = False,
+        only: str | Sequence[str] | None = None,
+        *,
+        wait: Literal[True] = True,
+        **options: Unpack[MergeOptions],
+    ) -> MergeResult: ...
+    @overload
+    def merge(
+        self,
+        branch: str,
+        onto: str | None = None,
+        verify: Check | Sequence[Check] | None = None,
+        redo: bool = False,
+        only: str | Sequence[str] | None = None,
+        *,
+        wait: Literal[False],
+        **options: Unpack[MergeOptions],
+    ) -> MergeJob: ...
+    def merge(
+        self,
+        branch: str,
+        onto: str | None = None,
+        verify: Check | Sequence[Check] | None = None,
+        redo: bool = False,
+        only: str | Sequence[str] | None = None,
+        *,
+        wait: bool = True,
+        **options: Unpack[MergeOptions],
+    ) -> MergeResult | MergeJob:
+        """Make one branch that passes the checks, with a commit for each done task that fits.
+
+        The checkout is not touched. Called again with the same `branch`, it adds the tasks that
+        have been done since. Ctrl-C stops it, and the next call repeats no check.
+
+        Args:
+            onto: The commit that the branch starts from. The default is HEAD.
+            verify: What the branch must pass. The default is the checks of the tasks in it.
+            redo: Send each task that conflicts or breaks a check back to Claude.
+            only: Add just these tasks, and those that they come after.
+            wait: With False, return a job at once, whose `wait` gives the result.
+
+        Raises:
+            InvalidInput: An argument is wrong, such as a name that no branch can have.
+            GitError: The branch is checked out, or is not as this batch's merge left it.
+            VerifyFailed: A check fails on `onto` too, so no task can be blamed.
+        """
+        check_type("wait", wait, bool)
+        request = merge_request(branch, onto, verify, redo, only, options)
+        records = {record.name: record for record in self._records()}
+        job = MergeJob(start_merge(self._folder, records, self._given, request, blocks=wait))
+        if options.get("progress", True):
+            job._show_progress()
+        if not wait:
+            return job
+        with job:
+            return job.wait()
 
     def discard(self, *, force: bool = False) -> None:
-        """Delete the batch's branches and free its name. It stays readable until that is reused.
+        """Delete the tasks' branches, and free the name. The branches of `merge` stay.
+
+        The batch can still be read until the name is used again.
 
         Raises:
             GitError: Someone else has committed to one of the branches, and `force` is not set.
@@ -250,9 +283,9 @@ class Batch(Job):
         """
         check_type("force", force, bool)
         folder = self._folder
-        with folder.holding(), store.storing(folder.path):
+        with folder.holding(), folder.holding_merge(), store.storing(folder.path):
             folder.read()  # If it is damaged, nothing is deleted.
-            records = list(map(resuming.complete_if_abandoned, folder.all_records()))
+            records = list(map(_completed, folder.all_records()))
             tips = {
                 (root, branch): tip_to_discard(Path(root), branch, r.job_ids, force=force)
                 for r in records
@@ -264,24 +297,27 @@ class Batch(Job):
                 record.branch, record.branches = None, {}
                 # Its work is gone, even if the batch's record never comes to say so.
                 record.final = record.paused = False
+                record.earlier = []
                 folder.save(record)
             ThisMachine(folder.key).close()
-            resuming.drop_base_refs(folder)
+            drop_refs(folder)
             folder.update(discarded=True)
             folder.keep.unlink(missing_ok=True)
 
-    def to_dicts(self) -> list[dict[str, Any]]:
+    def to_dicts(self) -> builtins.list[dict[str, Any]]:
         """Return a flat row for each task, as `pandas.DataFrame` takes them."""
-        return [outcome.to_dict() for outcome in self]
+        records = self._records()
+        forecast = self._forecast(records)
+        return [outcome._row(forecast) for outcome in self._outcomes(records)]
 
     def report(self, path: StrPath | None = None) -> Path:
         """Write one self-contained HTML page, by default `batch-report.html`. Returns its path."""
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
-        return write_report(target, self.name, self.stopped_by, self._records())
+        return write_report(target, self._summary(self._records()))
 
     def __iter__(self) -> Iterator[Outcome]:
-        return map(self._outcome, self._records())
+        return iter(self._outcomes(self._records()))
 
     def __len__(self) -> int:
         return len(self._order())
@@ -294,16 +330,16 @@ class Batch(Job):
         order = self._order()
         if isinstance(key, str) and key not in order:
             raise KeyError(key)
-        return self._outcome(self._records([key if isinstance(key, str) else order[key]])[0])
+        return self._outcomes(self._records([key if isinstance(key, str) else order[key]]))[0]
 
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
         if isinstance(raised, KeyboardInterrupt):
             raised.add_note(resume_advice(self.name))
-        if self._runner:
+        if self._given.shared is not None:
             self.cancel()
 
     async def __aexit__(self, *raised: object) -> None:
-        if self._runner:
+        if self._given.shared is not None:
             await super().__aexit__(*raised)
 
     def __repr__(self) -> str:
@@ -313,20 +349,19 @@ class Batch(Job):
             return f"<Batch {self.name!r}: damaged>"
         lost = ", lost" if self._is_lost(records) else ""
         counts = counts_text(record.status for record in records)
-        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(known_cost(records))}>"
+        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(self._cost(records))}>"
 
     def _repr_html_(self) -> str | None:
         try:
             records = self._read(self._order())
+            # The notebook then shows `repr`.
+            return None if self._is_lost(records) else batch_view(self._summary(records))
         except StoreError:
             return None
-        if self._is_lost(records):
-            return None  # The notebook then shows `repr`.
-        return batch_view(self.name, list(map(self._outcome, records)), known_cost(records))
 
     @classmethod
     def _stored(cls) -> Iterator[Self]:
-        return (cls(folder, lambda _: None) for folder in BatchFolder.newest_first())
+        return (cls(folder, Given()) for folder in BatchFolder.newest_first())
 
     def _ask_to_stop(self) -> None:
         if self._runner:
@@ -338,37 +373,39 @@ class Batch(Job):
     def _loops(self) -> Sequence[loops.Loop]:
         return self._callback_loops
 
-    def _order(self) -> list[str]:
+    def _order(self) -> builtins.list[str]:
         return self._folder.read().order or []
 
-    def _read(self, names: list[str]) -> list[TaskRecord]:
-        return list(map(self._folder.record, names))
+    def _read(self, names: Sequence[str]) -> builtins.list[TaskRecord]:
+        return [with_follow_ups(self._folder.record(name)) for name in names]
 
-    def _is_lost(self, records: list[TaskRecord]) -> bool:
+    def _is_lost(self, records: Sequence[TaskRecord]) -> bool:
         return any(record.status == "running" for record in records) and not self.running
 
-    def _records(self, names: list[str] | None = None) -> list[TaskRecord]:
+    def _records(self, names: Sequence[str] | None = None) -> builtins.list[TaskRecord]:
         names = names or self._order()
         records = self._read(names)
         if any(record.status == "running" for record in records):
             with self._folder.at_rest() as is_at_rest:
                 if is_at_rest:
-                    return list(map(resuming.complete_if_abandoned, self._read(names)))
+                    return list(map(_completed, self._read(names)))
         return records
 
     def _verdict(self) -> tuple[BatchStatus, OrchestratorError | None]:
         if runner := self._runner:
             if not runner.ended.is_set():
                 return "running", None
-            stopped, records = runner.error or runner.stopped, runner.records
+            stopped = runner.error or runner.stopped
+            records = [with_follow_ups(copy.deepcopy(record)) for record in runner.selected]
             has_died = False
         else:
             with self._folder.at_rest() as is_at_rest:
                 if not is_at_rest:
                     return "running", None
-                stopped, records = self.stopped_by, self._records()
-                has_died = self._folder.read().ended_at is None
-        unfinished = [record for record in records if record.status != "done"]
+                stored, stopped = self._folder.read(), self.stopped_by
+                records = [] if stored.selected == [] else self._records(stored.selected)
+                has_died = stored.ended_at is None
+        unfinished = [record for record in records if not record.has_passed]
         if has_died and unfinished:
             advice = resume_advice(self.name)
             return "failed", JobLost(f"The batch's process ended before it did. {advice}")
@@ -376,7 +413,42 @@ class Batch(Job):
             return "cancelled" if isinstance(stopped, Cancelled) else "failed", stopped
         if not unfinished:
             return "done", None
-        return "failed", self._outcome(min(unfinished, key=lambda r: r.status != "failed")).error
+        first = min(unfinished, key=lambda record: record.status != "failed")
+        return "failed", Outcome(first, self._given.output_of(first.name)).error
 
-    def _outcome(self, record: TaskRecord) -> Outcome:
-        return Outcome(record, self._output_of(record.name))
+    def _outcomes(self, records: Iterable[TaskRecord]) -> builtins.list[Outcome]:
+        merge = self._latest_merge()
+        fates = merge.result.fates if merge else {}
+        outcomes = [Outcome(record, self._given.output_of(record.name)) for record in records]
+        for outcome in outcomes:
+            # A fate is that of the work which was merged, and not of any since.
+            if merge and merge.runs.get(outcome.name, "") == outcome._record.newest_job:
+                outcome.merge = fates.get(outcome.name)
+                outcome.merge_reason = merge.result.reasons.get(outcome.name)
+        return outcomes
+
+    def _latest_merge(self) -> MergeRecord | None:
+        return next(iter(merges_of(self._folder.path, 1)), None)
+
+    def _forecast(self, records: Iterable[TaskRecord]) -> Forecast | None:
+        named = {record.name: record for record in records}
+        return forecast_of(named, graph_of(named), self._folder.read().concurrency)
+
+    def _cost(self, records: Iterable[TaskRecord]) -> float:
+        return known_cost([*records, *self._folder.all_records(only_redos=True)])
+
+    def _summary(self, records: Sequence[TaskRecord]) -> Summary:
+        merge = self._latest_merge()
+        return Summary(
+            name=self.name,
+            outcomes=self._outcomes(records),
+            graph=graph_of({record.name: record for record in records}),
+            cost_usd=self._cost(records),
+            stopped=self.stopped_by,
+            forecast=self._forecast(records),
+            merge=merge.result if merge else None,
+        )
+
+
+def _completed(record: TaskRecord) -> TaskRecord:
+    return with_follow_ups(resuming.complete_if_abandoned(record))

@@ -12,12 +12,13 @@ import pkgutil
 import shutil
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRun
-from claude_orchestrator.batch.resuming import NextRun, base_ref
+from claude_orchestrator.batch.resuming import NextRun
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.this_machine import LOOK_SECONDS, ThisMachine, wait_or_cancel
 from claude_orchestrator.claude.options.shared import in_worktree
@@ -34,15 +35,15 @@ from claude_orchestrator.workspace.versions import archive_of, overlaid
 _log = logging.getLogger("claude_orchestrator")
 
 
-def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
+def plans_for_cluster(plans: Mapping[str, Plan], client: object) -> dict[str, Plan]:
     """On a worker every task runs in a worktree, and nothing of this machine's disk is there."""
     if not all(hasattr(client, name) for name in ("scatter", "scheduler_info")):
         raise InvalidInput(
             f"cluster must be a dask.distributed.Client, not {client!r:.80}. Install the `dask` "
             "extra, and pass Client(address)."
         )
-    fitted = []
-    for plan in plans:
+    fitted = {}
+    for plan in plans.values():
         if local := [
             name for name in ("resume", "add_dirs", "plugins") if getattr(plan.config, name)
         ]:
@@ -57,7 +58,7 @@ def plans_for_cluster(plans: list[Plan], client: object) -> list[Plan]:
             for image in plan.config.images
         ]
         config = in_worktree(plan.config).replace(images=images, loop=None)
-        fitted.append(dataclasses.replace(plan, config=config))
+        fitted[plan.name] = dataclasses.replace(plan, config=config)
     return fitted
 
 
@@ -71,13 +72,14 @@ class Cluster:
     def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
         assert next_run.worktree is not None
         root, tree = Path(next_run.worktree.root), next_run.worktree
-        earlier = (
-            make_bundle(root, f"refs/heads/{tree.branch}", tree.base)
-            if tree.start != tree.base
-            else None
-        )
+        earlier = []
+        if tree.base != next_run.origin:
+            earlier.append(make_bundle(root, self._folder.ref(tree.base), next_run.origin))
+        if tree.start != tree.base:
+            earlier.append(make_bundle(root, f"refs/heads/{tree.branch}", tree.base))
+        base = self._base(root, next_run.origin)
+        pickled = PickledRun(self._folder.key, next_run, earlier)
         # `key` is the job's id, so that Dask never takes two equal tasks for one.
-        base, pickled = self._base(root, tree.base), PickledRun(self._folder.key, next_run, earlier)
         future = self._client.submit(run_on_worker, pickled, base, key=next_run.job_id)
         claimed, stop = signals(next_run.job_id, self._client)
         try:
@@ -110,7 +112,7 @@ class Cluster:
         with self._sending:
             sent = self._bases.get((root, commit))
             if sent is None or sent.status != "finished":
-                base = Base(make_bundle(root, base_ref(self._folder, commit)))
+                base = Base(make_bundle(root, self._folder.ref(commit)))
                 sent = self._client.scatter([base], broadcast=True, hash=False, timeout=60)[0]
                 self._bases[root, commit] = sent
             return sent
@@ -164,7 +166,7 @@ def _land(plan: WorktreePlan, work: Bundle, job: store.JobFolder) -> None:
 class PickledRun:
     """A plain class, since Dask would look inside a tuple or a dataclass for tasks to run."""
 
-    def __init__(self, key: str, next_run: NextRun, earlier_work: Bundle | None) -> None:
+    def __init__(self, key: str, next_run: NextRun, earlier_work: list[Bundle]) -> None:
         self.key = key
         self.earlier_work = earlier_work
         # As bytes, so that the scheduler does not pickle it again in its own way.
@@ -275,7 +277,7 @@ def _localised(next_run: NextRun, pickled: PickledRun, base: Bundle) -> NextRun:
     with _holding_clones(pickled.key):
         if not ((root / ".git").exists() and Git(root).commit_of(base.ref)):
             mirror_bundle(root, base)
-        if pickled.earlier_work:
-            mirror_bundle(root, pickled.earlier_work)
+        for bundle in pickled.earlier_work:
+            mirror_bundle(root, bundle)
     config = next_run.config.replace(cwd=root / next_run.config.cwd.relative_to(tree.root))
     return dataclasses.replace(next_run, config=config, worktree=tree.replace(root=str(root)))

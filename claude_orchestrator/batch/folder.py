@@ -6,22 +6,43 @@ import contextlib
 import hashlib
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError, StoreError
+from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.headless.run import LocalRun
+from claude_orchestrator.headless.spec import StoredOptions
 from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.bash import NOT_NEEDED
 from claude_orchestrator.jobs.state import FORMAT, State, StoredError
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.gitdir import OUR_REFS
 
 Status = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
+SkipCause = Literal["only_if", "after", "stopped"]
+DEPENDENCY_FAILED = "DEPENDENCY_FAILED"
+_SKIP_CAUSES: dict[str, SkipCause] = {NOT_NEEDED: "only_if", DEPENDENCY_FAILED: "after"}
 # What format 1 calls these fields of a task.
 _STORED_AS = {"runs": "legs", "first_run": "first_leg"}
+_REDO = "redo-"
+# The run options that decide how a check runs.
+CHECK_OPTIONS = (
+    "cwd",
+    "env",
+    "setup",
+    "protect",
+    "sandbox",
+    "track",
+    "add_dirs",
+    "policy",
+    "timeout",
+)
 _KEY = re.compile(r"[0-9a-f]{24}")
 
 
@@ -32,6 +53,7 @@ class TaskRun:
     Attributes:
         share: The part of the total budget that the job was given.
         lost: Whether it died with its worker.
+        kind: Whether the batch started it, or it is a follow-up, or one that gave no result.
     """
 
     job_id: str
@@ -42,6 +64,11 @@ class TaskRun:
     cost_usd: float | None = None
     worker: str | None = None
     lost: bool = False
+    kind: Literal["own", "follow-up", "cost only"] = "own"
+
+    @property
+    def seconds(self) -> float:
+        return max((self.ended_at or self.started_at) - self.started_at, 0)
 
     @property
     def charged(self) -> float:
@@ -64,8 +91,13 @@ class TaskRecord:
         final: Whether it ended by its own doing, so that a later call need not run it.
         paused: Whether a limit cut it short, so that its next run goes on from its last.
         first_run: Where its present try begins in `runs`.
-        superseded_usd: What was spent under an earlier prompt or other options.
+        superseded_usd: What was spent on earlier versions of the task that have no record.
         branches: Every branch that its tries have made, with its repository.
+        digests: The version of the way in which `work` and `limits` were made.
+        built_on: A digest of the work that it starts from; None until that exists.
+        message: That of its commit.
+        earlier: Its records under other prompts or options, or on other work, newest first.
+        redo_of: If it is no task of its own, the task that it does again for a merge.
     """
 
     name: str
@@ -83,10 +115,28 @@ class TaskRecord:
     superseded_usd: float = 0
     runs: list[TaskRun] = field(default_factory=list)
     branches: dict[str, str] = field(default_factory=dict)
+    digests: int = 1
+    after: list[str] = field(default_factory=list)
+    only_if: str | None = None
+    built_on: str | None = ""
+    message: str | None = None
+    earlier: list[TaskRecord] = field(default_factory=list)
+    redo_of: str | None = None
 
     @property
     def charged(self) -> float:
-        return self.superseded_usd + sum(run.charged for run in self.runs)
+        return self.superseded_usd + sum(part.charged for part in self.runs + self.earlier)
+
+    @property
+    def skipped_because(self) -> SkipCause | None:
+        if self.status != "skipped":
+            return None
+        return _SKIP_CAUSES.get(self.error.code if self.error else "", "stopped")
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether the tasks that come after it may go ahead."""
+        return self.status == "done" or self.skipped_because == "only_if"
 
     @property
     def is_damaged(self) -> bool:
@@ -98,8 +148,12 @@ class TaskRecord:
         return [run.job_id for run in self.runs]
 
     @property
+    def newest_job(self) -> str | None:
+        return self.current_runs[-1].job_id if self.current_runs else None
+
+    @property
     def current_runs(self) -> list[TaskRun]:
-        return self.runs[self.first_run :]
+        return [run for run in self.runs[self.first_run :] if run.kind != "cost only"]
 
     def end(self, status: Status, error: OrchestratorError | None, *, final: bool = False) -> None:
         self.status, self.error, self.final = status, StoredError.of(error), final
@@ -118,13 +172,17 @@ class TaskRecord:
             run.ended_at = time.time()
             return error
 
+    def note_branch(self, result: RunResult[Any]) -> None:
+        self.branch = result.branch
+        if result.branch and result.changes:
+            self.branches[result.branch] = str(result.changes.root)
+
     def _take_result(self, run: TaskRun, job: LocalRun[Any]) -> OrchestratorError | None:
         result = job.result
         run.ended_at = store.JobFolder.find(run.job_id).read_state(State).ended_at or time.time()
         run.cost_usd = result.cost_usd if result else None
-        self.branch = result.branch if result else self.branch
-        if result and result.branch and result.changes:
-            self.branches[result.branch] = str(result.changes.root)
+        if result:
+            self.note_branch(result)
         return job.error
 
 
@@ -137,7 +195,14 @@ class Base(Record):
 
 
 class BatchRecord(Record):
-    """`order` has the names of the latest call's tasks, and `stopped` why it ended early."""
+    """The batch, as its latest call gave it.
+
+    Attributes:
+        order: The names of the tasks.
+        selected: Those that the call was to run, if not all.
+        stopped: Why it ended early.
+        options: Those of the options for all tasks that a merge's checks need.
+    """
 
     format: int
     name: str
@@ -147,6 +212,10 @@ class BatchRecord(Record):
     ended_at: float | None = None
     stopped: StoredError | None = None
     discarded: bool = False
+    selected: list[str] | None = None
+    concurrency: int = 4
+    budget: float | None = None
+    options: StoredOptions | None = None
 
 
 class BatchFolder:
@@ -159,6 +228,8 @@ class BatchFolder:
         self.path = store.home() / "batches" / self.key
         self.keep = self.path / "keep"
         self.cancel_request = self.path / "cancel"
+        self.latest_merge = self.path / "latest-merge"
+        self.log = self.path / "detached.log"
 
     @classmethod
     def named(cls, name: str, cwd: Path) -> Self:
@@ -190,6 +261,15 @@ class BatchFolder:
         # The short wait rides out a reader, which holds the lock for a moment.
         busy = f"The batch {self.name!r} is running already. Wait for it, or use another name."
         return locks.holding(f"batch:{self.key}", busy, wait=0.5)
+
+    def holding_merge(self) -> AbstractContextManager[int]:
+        # The wait is for a merge whose caller has just died.
+        busy = f"The batch {self.name!r} is being merged. Wait for that, or cancel it."
+        return locks.holding(f"merge:{self.key}", busy, wait=2)
+
+    def ref(self, name: str) -> str:
+        """A ref of the batch's own, which keeps a commit from gc."""
+        return f"{OUR_REFS}{self.key}/{name}"
 
     @contextlib.contextmanager
     def at_rest(self) -> Iterator[bool]:
@@ -231,9 +311,9 @@ class BatchFolder:
             record.end("failed", StoreError(message, code=error.code))
             return record
 
-    def all_records(self) -> Iterator[TaskRecord]:
+    def all_records(self, *, only_redos: bool = False) -> Iterator[TaskRecord]:
         """Those that can be read, also of tasks that an earlier call had and the latest did not."""
-        for path in list(self.path.glob("tasks/*.json")):
+        for path in list(self.path.glob(f"tasks/{_REDO * only_redos}*.json")):
             with contextlib.suppress(StoreError):
                 yield _read_task(path)
 
@@ -244,14 +324,18 @@ class BatchFolder:
 
     def save(self, record: TaskRecord) -> None:
         data = {_STORED_AS.get(name, name): value for name, value in vars(record).items()}
-        store.write_json(self._file(record.name), data)
+        store.write_json(self._file(record.name, _REDO * (record.redo_of is not None)), data)
 
-    def _file(self, name: str) -> Path:
-        return self.path / "tasks" / f"{_file_name(name)}.json"
+    def _file(self, name: str, prefix: str = "") -> Path:
+        return self.path / "tasks" / f"{prefix}{_file_name(name)}.json"
 
 
 def known_cost(records: Iterable[TaskRecord]) -> float:
     return round(sum(run.cost_usd or 0 for record in records for run in record.runs), 10)
+
+
+def graph_of(records: Mapping[str, TaskRecord]) -> Graph:
+    return Graph({name: [n for n in r.after if n in records] for name, r in records.items()})
 
 
 def _read_task(path: Path) -> TaskRecord:

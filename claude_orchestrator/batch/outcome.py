@@ -5,17 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from claude_orchestrator.batch.folder import Status, TaskRecord, known_cost
+from claude_orchestrator.batch.forecast import Forecast
+from claude_orchestrator.batch.merges import Fate
 from claude_orchestrator.batch.resuming import failed_attempts, results_of
 from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import RunResult, Usage, denied_tools
-from claude_orchestrator.text import dollars
+from claude_orchestrator.text import dollars, one_line
 
 # An experiment's own labels for these are what its author wants to group by.
-_REPLACEABLE_COLUMNS = ("prompt", "model")
+_REPLACEABLE_COLUMNS = (
+    *("prompt", "model", "after", "skipped_because", "cause", "forecast_usd"),
+    *("merge", "merge_reason"),
+)
+_VARYING = re.compile(r"job_[0-9a-f]{24}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\s)/\S+")
 
 
 class Outcome:
@@ -27,6 +34,12 @@ class Outcome:
         reused: Whether it had ended in an earlier call, and was not run in the latest.
         job_ids: Every job that it has had.
         worker_deaths: How often a cluster's worker died while running it.
+        after: The tasks that it comes after.
+        skipped_because: For a skipped task, "only_if" if it was not needed, "after" if one that it
+            comes after is not done, and "stopped" if the batch stopped first.
+        merge: Its fate in the batch's latest merge, such as "applied" or "conflict". None if that
+            did not have the task's present work.
+        merge_reason: Why that merge left it out.
     """
 
     def __init__(self, record: TaskRecord, output: Any = None) -> None:
@@ -40,17 +53,26 @@ class Outcome:
         self.cost_usd = known_cost([record]) if known else None
         self.job_ids = record.job_ids
         self.worker_deaths = sum(run.lost for run in record.runs)
+        self.after = record.after
+        self.skipped_because = record.skipped_because
+        self.merge: Fate | None = None
+        self.merge_reason: str | None = None
         self._record = record
         self._output = output
 
     @property
     def result(self) -> RunResult[Any] | None:
-        """What it did. If limits paused it, the figures are the sums over its runs."""
+        """What it did. If limits paused it, the figures are the sums over its runs.
+
+        After a follow-up it is that one's result, with the latest `output` that any run gave.
+        """
         if self.status in ("pending", "running", "skipped"):
             return None
         results = results_of(self._record, self._output)
         if len(results) < 2:
             return results[0] if results else None
+        if self._record.current_runs[-1].kind == "follow-up":
+            return dataclasses.replace(results[-1], output=_latest_output(results))
         costs = [result.cost_usd for result in results]
         tokens = zip(*(dataclasses.astuple(result.usage) for result in results), strict=True)
         return dataclasses.replace(
@@ -69,8 +91,21 @@ class Outcome:
         """Why it failed, was skipped or was cancelled, or why its result cannot be read."""
         return readable(self)[1]
 
+    @property
+    def cause(self) -> str | None:
+        """For a task that has failed, a line that is the same for tasks which failed alike."""
+        error = self._record.error
+        if self.status != "failed" or error is None:
+            return None
+        line = _VARYING.sub("…", one_line(error.message.partition("\n")[0], 400))
+        line = re.sub(rf"(?<![^\W_]){re.escape(self.name[:400])}(?![^\W_])(?=[^`]*`)", "…", line)
+        return f"{error.code}: {one_line(line.rstrip(':'), 160)}"
+
     def to_dict(self) -> dict[str, Any]:
         """Return one flat row, with a column for each key of the metadata and of the output."""
+        return self._row(None)
+
+    def _row(self, forecast: Forecast | None) -> dict[str, Any]:
         result, error = readable(self)
         figures = ("text", "model", "duration", "num_turns", "attempts", "job_id", "session_id")
         tokens = (field.name for field in dataclasses.fields(Usage))
@@ -88,9 +123,15 @@ class Outcome:
             "error_code": error and error.code,
             "error": error and str(error),
             "worker_deaths": self.worker_deaths,
+            **dict(_flat("after", self.after or None)),
+            "skipped_because": self.skipped_because,
+            "cause": self.cause,
+            "forecast_usd": forecast.task_cost_usd if forecast and not self._record.final else None,
+            "merge": self.merge,
+            "merge_reason": self.merge_reason,
         }
         if result and result.output is not None:
-            row |= _flat("output", results_of(self._record)[-1].output)
+            row |= _flat("output", _latest_output(results_of(self._record)))
         for column, value in _flat("", self.metadata):
             taken = column in row and column not in _REPLACEABLE_COLUMNS
             row[f"metadata.{column}" if taken else column] = value
@@ -111,6 +152,10 @@ def readable(outcome: Outcome) -> tuple[RunResult[Any] | None, OrchestratorError
     except StoreError as damage:
         return None, damage
     return result, stored.rebuilt(result) if stored else None
+
+
+def _latest_output(results: list[RunResult[Any]]) -> Any:
+    return next((result.output for result in reversed(results) if result.output is not None), None)
 
 
 def _count_files(result: RunResult[Any] | None) -> int | None:

@@ -1,28 +1,23 @@
-"""What a task's earlier runs have left, what of that stands, and how its next run goes on."""
+"""How a task's run ends it or pauses it, and how its next run goes on."""
 
 from __future__ import annotations
 
 import contextlib
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import errors
-from claude_orchestrator.batch.folder import Base, BatchFolder, Status, TaskRecord
+from claude_orchestrator.batch.bases import Start
+from claude_orchestrator.batch.folder import BatchFolder, Status, TaskRecord
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.claude.start.place import earlier_job
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.headless.options import RunConfig
 from claude_orchestrator.headless.result import RunResult
-from claude_orchestrator.jobs import programs
-from claude_orchestrator.jobs.bash import VERIFY_BROKEN
-from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.store import DAMAGED
-from claude_orchestrator.workspace import branches, commits
-from claude_orchestrator.workspace.git import Git
-from claude_orchestrator.workspace.gitdir import OUR_REFS
-from claude_orchestrator.workspace.planning import checked_root, commit_message
+from claude_orchestrator.jobs.bash import NOT_NEEDED, ONLY_IF_FAILED, VERIFY_BROKEN
+from claude_orchestrator.jobs.store import DAMAGED, JobFolder
+from claude_orchestrator.workspace import branches
+from claude_orchestrator.workspace.planning import commit_message, worktree_of
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 # These say nothing about the task, and but for one damaged record would fail the others too.
@@ -43,14 +38,16 @@ def stops_the_batch(error: errors.OrchestratorError | None) -> bool:
 
 def conclude(record: TaskRecord, error: errors.OrchestratorError | None) -> None:
     """End the task as its last run ended."""
+    if error and error.code == NOT_NEEDED:
+        return record.end("skipped", error, final=True)
     status: Status = "failed" if error else "done"
     status = "cancelled" if isinstance(error, errors.Cancelled) else status
     unfinished = record.paused or isinstance(
         error, (*_NOT_THE_TASKS_FAULT, errors.Cancelled, errors.JobLost)
     )
     # The next call may find the program installed.
-    unfinished |= bool(error and error.code == VERIFY_BROKEN)
-    record.end(status, error, final=not unfinished)
+    unfinished |= bool(error and error.code in (VERIFY_BROKEN, ONLY_IF_FAILED))
+    return record.end(status, error, final=not unfinished)
 
 
 def is_pause(record: TaskRecord, error: errors.OrchestratorError | None, own_limit: bool) -> bool:
@@ -70,93 +67,20 @@ def complete_if_abandoned(record: TaskRecord) -> TaskRecord:
     return record
 
 
-def open_records(folder: BatchFolder, plans: list[Plan], retry_failed: bool) -> list[TaskRecord]:
-    """Each task's record, stored: as it was if it can be reused, and otherwise pending."""
-    records = []
-    for plan in plans:
-        metadata = plan.config.metadata
-        record = TaskRecord(plan.name, plan.prompt, plan.work, plan.limits, metadata)
-        earlier = folder.record(plan.name) if folder.has_record(plan.name) else None
-        if earlier and earlier.is_damaged:
-            folder.set_aside(plan.name)
-        elif earlier:
-            record.branches = complete_if_abandoned(earlier).branches
-            record.superseded_usd = earlier.charged
-            if earlier.work == plan.work:
-                record = earlier
-                stands = earlier.limits == plan.limits and not retry_failed
-                record.reused = earlier.final and (earlier.status == "done" or stands)
-                record.limits, record.metadata = plan.limits, metadata
-        if not record.reused:
-            record.end("pending", None)
-        folder.save(record)
-        records.append(record)
-    return records
-
-
-def forget_if_discarded(folder: BatchFolder) -> None:
-    """A damaged record of the batch is made afresh, since those of its tasks stand without it."""
-    try:
-        if folder.exists() and folder.read().discarded:
-            shutil.rmtree(folder.path)
-    except errors.StoreError as error:
-        if error.code != DAMAGED:
-            raise
-        folder.set_aside()
-
-
-def take_bases(folder: BatchFolder, plans: list[Plan]) -> dict[str, tuple[Path, str]]:
-    """The repository and commit for each task that runs in a worktree, fixed on first use."""
-    known, bases = folder.read().bases if folder.exists() else [], {}
-    for plan in (plan for plan in plans if plan.config.worktree):
-        config = plan.config
-        with programs.before_start(Deadline(config.timeout)):
-            root, ref = checked_root(config.cwd, config.policy), config.base or ""
-            # No ref has a space in its name.
-            ref = ref or (f"resume {config.resume}" if config.resume else "")
-            found = next((b for b in known if (b.root, b.base) == (str(root), ref)), None)
-            if found is None:
-                commit = commits.starting_commit(root, config.base or _resumed_work(config))
-                known.append(found := Base(root=str(root), base=ref, commit=commit))
-        bases[plan.name] = (root, found.commit)
-    for base in known:
-        if not Git(Path(base.root)).commit_of(base.commit):
-            raise errors.GitError(
-                f"The commit that the batch {folder.name!r} started from is no longer in "
-                f"{base.root}. Use another name, or free this one with Batch.load().discard()."
-            )
-        # Nothing else may refer to a commit of uncommitted work, and gc would take it.
-        Git(Path(base.root)).run("update-ref", base_ref(folder, base.commit), base.commit)
-    folder.update(bases=known)
-    return bases
-
-
-def _resumed_work(config: RunConfig) -> str | None:
-    """The commit with the files of the conversation that a task resumes, if it has a branch."""
-    _, earlier = earlier_job(config)
-    return branches.branch_tip(Path(earlier.root), earlier.branch) if earlier else None
-
-
-def drop_base_refs(folder: BatchFolder) -> None:
-    """They are listed by git, since a record that was made afresh lacks the earlier ones."""
-    for git in (Git(Path(root)) for root in {base.root for base in folder.read().bases}):
-        for ref in git.text("for-each-ref", "--format=%(refname)", base_ref(folder, "")).split():
-            git.run("update-ref", "-d", ref)
-
-
-def base_ref(folder: BatchFolder, commit: str) -> str:
-    return f"{OUR_REFS}{folder.key}/{commit}"
-
-
 @dataclass(frozen=True)
 class NextRun:
-    """All that is needed to start one job. The worktree's `home` is for the place to choose."""
+    """All that is needed to start one job. The worktree's `home` is for the place to choose.
+
+    Attributes:
+        origin: The worktree's base, or a commit under it that other tasks have too.
+    """
 
     job_id: str
     prompt: str
     output: Any
     config: RunConfig
     worktree: WorktreePlan | None
+    origin: str = ""
 
 
 def results_of(record: TaskRecord, output: Any = None) -> list[RunResult[Any]]:
@@ -187,21 +111,25 @@ def own_budget_left(plan: Plan, record: TaskRecord) -> float:
 
 
 def plan_next_run(
-    folder: BatchFolder, plan: Plan, record: TaskRecord, base: tuple[Path, str] | None
+    folder: BatchFolder, plan: Plan, record: TaskRecord, start: Start | None
 ) -> NextRun:
     """How to start the record's newest run. Pauses use up none of the task's limits."""
     run, earlier = record.runs[-1], results_of(record)
     config, prompt = plan.config, plan.prompt
     if earlier:
         prompt = _CARRY_ON + prompt
-        config = with_limits_left(config, earlier)
+        config = with_limits_left(config, earlier).replace(only_if=None)
+        # Its branch was made from this commit, whatever the batch's base is now.
+        before = start and worktree_of(JobFolder.of(earlier[-1].job_id))
+        if start and before and before.base != start.commit:
+            start = Start(start.root, before.base, before.base)
         if earlier[-1].session_id and not any(run.worker for run in record.current_runs):
             config = config.replace(resume=earlier[-1].session_id, fork=False, skill=None)
     budget = min(own_budget_left(plan, record), run.share or float("inf"))
     if budget != float("inf"):
         config = config.replace(max_cost_usd=max(budget, 1e-9))
-    worktree = _worktree(folder, plan, record, *base) if base else None
-    return NextRun(run.job_id, prompt, plan.output, config, worktree)
+    worktree = start and _worktree(folder, plan, record, start.root, start.commit)
+    return NextRun(run.job_id, prompt, plan.output, config, worktree, start.base if start else "")
 
 
 def with_limits_left(config: RunConfig, paused: list[RunResult[Any]]) -> RunConfig:
@@ -220,16 +148,17 @@ def failed_attempts(paused: list[RunResult[Any]]) -> int:
     return sum(max(result.attempts - 1, 0) for result in paused)
 
 
-def note_unreadable(folder: BatchFolder, record: TaskRecord, base: tuple[Path, str] | None) -> None:
+def note_unreadable(folder: BatchFolder, record: TaskRecord, start: Start | None) -> None:
     """For a run whose job cannot be read: it may have spent its share, and made its branch."""
     record.runs[-1].cost_usd = None
-    if base and branches.branch_tip(base[0], branch := _branch(folder, record)):
-        record.branch, record.branches[branch] = branch, str(base[0])
+    if start and branches.branch_tip(start.root, branch := _branch(folder, record)):
+        record.branch, record.branches[branch] = branch, str(start.root)
 
 
 def _branch(folder: BatchFolder, record: TaskRecord) -> str:
     batch = branches.ref_word(folder.name, folder.key)
-    task = branches.ref_word(record.name, record.current_runs[0].job_id)
+    name = record.name if record.redo_of is None else f"redo {record.redo_of}"
+    task = branches.ref_word(name, record.current_runs[0].job_id)
     return record.branch or f"claude-batch/{batch}/{task}"
 
 

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import hashlib
-import inspect
-import json
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Unpack
 
+from claude_orchestrator.batch.digests import Digests, digest, digests
+from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import find_cli
-from claude_orchestrator.claude.options.callbacks import Hook
 from claude_orchestrator.claude.options.shared import in_worktree
-from claude_orchestrator.claude.stream.protocol import image_block
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, PolicyRefused, name_some
 from claude_orchestrator.headless.handlers import Checks, Control
-from claude_orchestrator.headless.options import RunConfig, RunOptions, as_json, run_config
+from claude_orchestrator.headless.options import RunConfig, RunOptions, run_config
+from claude_orchestrator.jobs.bash import step_command
 from claude_orchestrator.options import check_options, options_of
 from claude_orchestrator.text import brief, one_line
+from claude_orchestrator.workspace.git import find_root
 
 
 class Task:
@@ -29,6 +27,9 @@ class Task:
 
     Args:
         name: Any text that is unique in the batch. By default, the prompt, shortened.
+        after: The names of the tasks that must be done first. This one starts from their work.
+        only_if: A bash command that runs in the task's folder before Claude does. If it exits with
+            1, the task is skipped at no cost. If it exits with more, the task fails.
     """
 
     def __init__(
@@ -36,13 +37,19 @@ class Task:
         prompt: str,
         name: str | None = None,
         *,
+        after: str | Sequence[str] | None = (),
+        only_if: str | None = None,
         output: Any = None,
         **options: Unpack[RunOptions],
     ) -> None:
         check_type("A task's prompt", prompt, str)
         check_type("A task's name", name, str | None)
+        check_type("after", after, str | Sequence[str] | None)
+        check_type("only_if", only_if, str | None)
         self.prompt = prompt
         self.name = name
+        self.after = [after] if isinstance(after, str) else list(after or ())
+        self.only_if = only_if
         self.output = output
         self.options = options
 
@@ -52,35 +59,57 @@ class Task:
 
 @dataclass(frozen=True)
 class Plan:
-    """A task that is ready to run.
-
-    Attributes:
-        work: A digest of all that decides what Claude is asked to do.
-        limits: A digest of the limits, which matter only to a task that failed.
-    """
+    """A task that is ready to run. `schema` is that of `output`."""
 
     name: str
     prompt: str
     output: Any
+    schema: dict[str, Any] | None
     config: RunConfig
-    work: str
-    limits: str
+    after: Sequence[str]
+    digests: Digests
 
 
-def plans_for(tasks: Iterable[str | Task], output: Any, shared: RunOptions) -> list[Plan]:
+@dataclass(frozen=True)
+class Given:
+    """What a handle knows that the store does not: functions, types and secrets.
+
+    Attributes:
+        shared: The options for all tasks. None if the batch was loaded.
+        output: The type of the output of a task that has no plan here.
+    """
+
+    plans: Mapping[str, Plan] = field(default_factory=dict)
+    shared: Mapping[str, Any] | None = None
+    output: Any = None
+
+    def output_of(self, name: str) -> Any:
+        return self.plans[name].output if name in self.plans else self.output
+
+
+def plans_for(
+    tasks: Iterable[str | Task], output: Any, shared: RunOptions
+) -> tuple[dict[str, Plan], Graph]:
     """Check every task, so that a fault in the last is found before the first is paid for."""
     if isinstance(tasks, str | bytes | dict) or not isinstance(tasks, Iterable):
         raise InvalidInput(f"tasks must be a list of strings or Tasks, not {brief(tasks)}.")
     check_options(shared, RunOptions)
     listed = [task if isinstance(task, Task) else Task(task) for task in tasks]
-    plans = []
-    for number, (name, task) in enumerate(zip(_names(listed), listed, strict=True), 1):
+    named = dict(zip(_names(listed), listed, strict=True))
+    graph = Graph({name: task.after for name, task in named.items()})
+    plans: dict[str, Plan] = {}
+    # For each task, the repositories in which it or one before it has a worktree.
+    worked_in: dict[str, set[Path | None]] = {}
+    for name in graph.order:
+        task, roots = named[name], set().union(*map(worked_in.__getitem__, graph.after[name]))
         try:
-            plans.append(_plan(name, task, output if task.output is None else task.output, shared))
+            plans[name] = _plan(name, task, output, shared, roots)
         except OrchestratorError as error:
-            error.args = (f"Task {number} ({one_line(name, 60)!r}): {error}",)
+            error.args = (f"Task {list(named).index(name) + 1} ({one_line(name, 60)!r}): {error}",)
             raise
-    return plans
+        config = plans[name].config
+        worked_in[name] = roots | ({find_root(config.cwd)} if config.worktree else set())
+    return {name: plans[name] for name in named}, graph
 
 
 def _names(tasks: list[Task]) -> list[str]:
@@ -104,60 +133,37 @@ def _name_for(prompt: str) -> str:
     if one_line(prompt) == prompt:
         return prompt
     end = one_line(prompt.rstrip()[-30:]) if len(prompt) > 70 else ""
-    return f"{one_line(prompt, 40 if end else 70)}{end} [{_digest(prompt)[:6]}]"
+    return f"{one_line(prompt, 40 if end else 70)}{end} [{digest(prompt)[:6]}]"
 
 
-def _plan(name: str, task: Task, output: Any, shared: RunOptions) -> Plan:
-    check_options(task.options, RunOptions, "output")
+def _plan(
+    name: str, task: Task, output: Any, shared: RunOptions, worked_in: set[Path | None]
+) -> Plan:
+    check_options(task.options, RunOptions, "output", "after", "only_if")
     chosen: dict[str, Any] = {**shared, **task.options}
     metadata = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
     if shared.get("policy") and chosen.get("policy") != shared["policy"]:
         raise PolicyRefused("A task cannot replace the batch's policy. Leave `policy` out.")
     if chosen.get("detach"):
-        raise InvalidInput("A batch cannot be detached. Run it in tmux, and resume it by its name.")
+        raise InvalidInput("One task cannot be detached. Give detach=True to the whole batch.")
     declared = options_of(RunOptions)
     needs_worktree = any(value for key, value in chosen.items() if declared[key].needs_worktree)
     implied = {"worktree": True} if needs_worktree else {}
     config = run_config(task.prompt, {**chosen, "metadata": metadata, **implied})
-    if config.may_write:
+    if config.may_write or (worked_in and find_root(config.cwd) in worked_in):
         if chosen.get("worktree") is False:
-            raise InvalidInput("Tasks that may write run in worktrees. Leave out worktree=False.")
+            raise InvalidInput(
+                "Tasks that may write, and those after them, run in worktrees. Leave out "
+                "worktree=False."
+            )
         config = in_worktree(config)
+    if task.only_if is not None:
+        if config.policy:
+            config.policy.check_shell("`only_if`")
+        config = config.replace(only_if=step_command("only_if", task.only_if))
     find_cli(config.claude)
     Control(config)
+    output = output if task.output is None else task.output
     schema = Checks(config, output, lambda *_: None).schema
-    work = _digest([task.prompt, schema, _work_of(config)])
-    limits = _digest([config.given.get(k) for k in declared if declared[k].decides == "limit"])
-    return Plan(name, task.prompt, output, config, work, limits)
-
-
-def _work_of(config: RunConfig) -> dict[str, Any]:
-    """Stored batches hold the digest of this, so a task's must stay the same in every version."""
-    declared = options_of(RunOptions)
-    work = {k: v for k, v in config.given.items() if declared[k].decides == "work"}
-    work = {k: v for k, v in work.items() if (v is False if declared[k].default is True else v)}
-    # Tokens are renewed between calls, and must not be stored even as a digest.
-    return {**work, "env": sorted(config.env), "images": list(map(image_block, config.images))}
-
-
-def _digest(value: Any) -> str:
-    text = json.dumps(as_json(value), sort_keys=True, default=_identity)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def _identity(function: Any) -> Any:
-    """What stays the same about a function from one process to the next: its name and source."""
-    if isinstance(function, Hook):
-        return [function.function, function.matcher]
-    if isinstance(function, functools.partial):
-        given = (*function.args, *function.keywords.values())
-        return [function.func, [value for value in given if isinstance(value, str | int | float)]]
-    name = getattr(function, "__name__", type(function).__name__)
-    # A lambda's source is its whole line, which holds other arguments too.
-    with contextlib.suppress(OSError, TypeError, SyntaxError, ValueError):
-        words = [v for v in inspect.getclosurevars(function).nonlocals.values() if type(v) is str]
-        if name != "<lambda>":
-            return [name, words, inspect.getsource(function)]
-        constants = [c for c in function.__code__.co_consts if isinstance(c, str | int | float)]
-        return [words, constants, function.__code__.co_names]
-    return name
+    made = digests(task.prompt, schema, config)
+    return Plan(name, task.prompt, output, schema, config, task.after, made)

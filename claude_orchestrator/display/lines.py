@@ -46,7 +46,7 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
         case events.TurnEnded(is_error=failed, cost_usd=cost):
             return f"Turn {'failed' if failed else 'ended'}, cost {dollars(cost)}"
         case events.CommandEnded(purpose=purpose, name=name, passed=passed, output=output):
-            step = one_line(purpose).capitalize()
+            step = one_line(purpose).replace("_", " ").capitalize()
             verdict = f"{step} {'passed' if passed else 'failed'}: {one_line(name)}"
             said = output if whole else "" if passed else output.strip().rpartition("\n")[2]
             return f"{verdict}\n    {shown(said)}" if said.strip() else verdict

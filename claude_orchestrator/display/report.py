@@ -34,6 +34,8 @@ class TaskLine:
     status: str
     cost_usd: float
     spans: list[Span]
+    after: list[str]
+    fate: str | None
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,33 @@ class TaskDetail:
     transcript: str
 
 
+@dataclass(frozen=True)
+class Overview:
+    """`causes` names the tasks that failed in each way. `order` has dependencies first."""
+
+    name: str
+    counts: str
+    cost_usd: float
+    stopped: str
+    forecast: str | None
+    causes: list[tuple[str, list[str]]]
+    order: list[str]
+    merge: markup.Html
+
+
 def page(
-    name: str,
-    counts: str,
-    stopped: str,
-    lines: list[TaskLine],
-    details: Iterable[TaskDetail],
+    overview: Overview, tasks: Mapping[str, TaskLine], details: Iterable[TaskDetail]
 ) -> Iterator[str]:
     """Yield the page in pieces, so that only one task's details are in memory at a time."""
+    name, lines = overview.name, list(tasks.values())
+    links = {line.name: _link(number, line) for number, line in enumerate(lines)}
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     spans = [span for line in lines for span in line.spans]
     offsets, length = _axis(spans)
     began = f"{datetime.fromtimestamp(min(offsets)):%Y-%m-%d %H:%M}" if spans else "not yet"
     totals = {
-        "Tasks": f"{len(lines)}: {counts}",
-        "Cost": dollars(sum(line.cost_usd for line in lines)),
+        "Tasks": f"{len(lines)}: {overview.counts}",
+        "Cost": dollars(overview.cost_usd),
         "Time at work": duration_text(length),
         "Began": began,
     }
@@ -75,8 +89,20 @@ def page(
         f"<div><dt>{key}</dt><dd>{escaped(text)}</dd></div>" for key, text in totals.items()
     )
     yield "</dl>"
-    if stopped:
-        yield f'<p class="problem">Stopped early: {escaped(stopped)}</p>'
+    if overview.stopped:
+        yield f'<p class="problem">Stopped early: {escaped(overview.stopped)}</p>'
+    if overview.forecast:
+        yield f"<h2>Forecast</h2><p>{escaped(overview.forecast)}</p>"
+    if overview.merge:
+        yield f"<h2>Merge</h2>{overview.merge}"
+    if overview.causes:
+        yield "<h2>Failures by cause</h2>"
+    for cause, names in overview.causes:
+        yield f'<p class="cause"><b>{len(names)}</b> {escaped(cause)}</p>'
+        yield f'<div class="names">{"".join(map(links.__getitem__, names))}</div>'
+    if any(line.after for line in lines):
+        yield "<h2>Graph</h2>"
+        yield from _graph(map(tasks.__getitem__, overview.order), links)
     yield "<h2>Timeline</h2>"
     yield from _timeline(lines, offsets, length or 1)
     yield "<h2>Tasks</h2>"
@@ -85,6 +111,24 @@ def page(
     for number, (line, detail) in enumerate(zip(lines, details, strict=True)):
         yield _task(number, line, detail, highest_cost)
     yield "</body></html>\n"
+
+
+def _link(number: int, line: TaskLine) -> str:
+    name = escaped(one_line(line.name, 40))
+    return f'<a class="{line.status}" href="#task-{number}" title="{line.status}">{name}</a>'
+
+
+def _graph(lines: Iterable[TaskLine], links: Mapping[str, str]) -> Iterator[str]:
+    """A row for each set of dependencies. Arrows for hundreds of tasks could not be read."""
+    rows: dict[tuple[str, ...], list[str]] = {}
+    for line in lines:
+        rows.setdefault(tuple(line.after), []).append(line.name)
+    yield '<div class="graph">'
+    for after, names in rows.items():
+        before, then = ("".join(map(links.__getitem__, side)) for side in (after, names))
+        yield f'<div class="names">{before or "<span>the base</span>"}</div><div>→</div>'
+        yield f'<div class="names">{then}</div>'
+    yield "</div>"
 
 
 def _axis(spans: list[Span]) -> tuple[dict[float, float], float]:
@@ -117,9 +161,11 @@ def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float)
 def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) -> str:
     seconds = sum(span.seconds for span in line.spans)
     figures = (dollars(line.cost_usd), duration_text(seconds)) if line.spans else ("", "")
+    fate = f" {markup.badge(line.fate)}" if line.fate and line.fate != "unfinished" else ""
+    is_done = line.status == "done" and line.fate in (None, "applied", "redone", "unchanged")
     summary = (
         f'<summary><span class="status {line.status}">{line.status}</span>'
-        f'<span class="name">{escaped(one_line(line.name, 200))}</span>'
+        f'<span class="name">{escaped(one_line(line.name, 200))}{fate}</span>'
         f'<span class="cost"><i style="width:{line.cost_usd / highest_cost:.1%}"></i></span>'
         f'<span class="figure">{figures[0]}</span><span class="figure">{figures[1]}</span>'
         "</summary>"
@@ -133,4 +179,4 @@ def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) 
         markup.folded("Transcript", markup.block(detail.transcript)),
     )
     body = f'<div class="body" id="task-{number}">{"".join(parts)}</div>'
-    return f'<details class="task is-{line.status}">{summary}{body}</details>'
+    return f'<details class="task{" is-done" * is_done}">{summary}{body}</details>'

@@ -27,9 +27,8 @@ from claude_orchestrator.headless.spec import (
     final_error,
     next_prompt,
 )
-from claude_orchestrator.jobs.bash import OUTPUT_BYTES, announce_step, run_step
+from claude_orchestrator.jobs.bash import call_step, changed_protected, run_step
 from claude_orchestrator.jobs.store import OUR_EVENT
-from claude_orchestrator.text import Tail, one_line
 from claude_orchestrator.workspace.opening import protection_of
 from claude_orchestrator.workspace.workspace import Unprotected, Workspace
 
@@ -68,6 +67,12 @@ class TurnRunner:
         """The workspace must be ready."""
         spec = self._spec
         self._protection = protection_of(self._keeper.folder.path, spec)
+        if spec.only_if:
+            with self.workspace.checking():
+                if reason := run_step(
+                    self._keeper, "only_if", spec.only_if, spec.cwd, spec.sandbox
+                ):
+                    raise reason
         self._protection.begin()
         prompt: str | None = spec.prompt
         while True:
@@ -226,11 +231,7 @@ class TurnRunner:
                     failure = run_step(keeper, "verify", check.command, spec.cwd, spec.sandbox)
                 changed = self._note_restored(self._protection.restore(after_check=True))
             if changed and not failure:
-                failure = errors.VerifyFailed(
-                    f"The protected files {errors.name_some(changed)} changed while "
-                    f"`{one_line(str(check.command or check.function), 200)}` ran, so its verdict "
-                    "does not count. They were put back. Nothing that a check runs may write them."
-                )
+                failure = changed_protected(str(check.command or check.function), changed)
             if failure:
                 return failure
         return None
@@ -238,13 +239,7 @@ class TurnRunner:
     def _call_check(self, index: int, name: str) -> errors.OrchestratorError | None:
         self.workspace.record()
         call = {"index": index, **self._for_caller()}
-        verdict: str | None = self._keeper.call_and_wait("verify", call)
-        output = Tail(OUTPUT_BYTES)
-        output.add((verdict or "").encode(errors="replace"))
-        announce_step(self._keeper, "verify", name, verdict is None, output.text())
-        if verdict is None:
-            return None
-        return errors.VerifyFailed(f"The check `{name}` failed:\n\n{output.text()}")
+        return call_step(self._keeper, name, call)
 
     def _for_caller(self) -> dict[str, object]:
         job_id, is_typed = self._keeper.folder.job_id, not self._spec.detach

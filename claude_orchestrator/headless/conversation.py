@@ -334,7 +334,8 @@ class Conversation(LastingJob):
         """Enough to judge a turn's options. The callbacks stay with the process that has them."""
         stored = self._spec.options
         asks = {"approve": "wait"} if "approve" in stored.withheld else {}
-        return run_config(_TITLE, stored_values(self._link.folder, stored) | asks)
+        values = stored_values(self._link.folder.path / "spec.json", stored)
+        return run_config(_TITLE, values | asks)
 
     def _holder(self) -> JobLink[RunState] | None:
         active = self._link.state().active if self._link.is_alive() else None

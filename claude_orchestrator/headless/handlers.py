@@ -67,9 +67,7 @@ class Checks:
 
     def of_verify(self) -> list[CheckSpec]:
         return [
-            CheckSpec(command=check)
-            if isinstance(check, str)
-            else CheckSpec(function=getattr(check, "__name__", type(check).__name__))
+            CheckSpec(function=check_name(check)) if callable(check) else CheckSpec(command=check)
             for check in self._config.verify
         ]
 
@@ -86,17 +84,26 @@ class Checks:
         assert callable(check)
         if self._output is not None and call["is_typed"]:
             record = record.replace(output=schema.validated(record.output, self._output))
-        result = self._result_of(call["job_id"], record)
-        try:
-            verdict = loops.called(self._config.loop, check, result)
-        except Exception as error:
-            # An `assert` is a natural way to write a check. Our own frames are of no interest.
-            frames = error.__traceback__
-            while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_MODULES):
-                frames = frames.tb_next
-            return "".join(traceback.format_exception(type(error), error, frames))
-        if verdict is None or verdict is True:
-            return None
-        if verdict is False or isinstance(verdict, str):
-            return verdict or "The check did not pass."
-        raise TypeError(f"a check must return None, a bool or a message, not {verdict!r:.80}")
+        return verdict_of(check, self._result_of(call["job_id"], record), self._config.loop)
+
+
+def check_name(check: object) -> str:
+    """The command, or the function's name."""
+    return check if isinstance(check, str) else getattr(check, "__name__", type(check).__name__)
+
+
+def verdict_of(check: Callable[[Any], object], result: object, loop: loops.Loop) -> str | None:
+    """Why a function in `verify` fails, or None if it passes."""
+    try:
+        verdict = loops.called(loop, check, result)
+    except Exception as error:
+        # An `assert` is a natural way to write a check. Our own frames are of no interest.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_MODULES):
+            frames = frames.tb_next
+        return "".join(traceback.format_exception(type(error), error, frames))
+    if verdict is None or verdict is True:
+        return None
+    if verdict is False or isinstance(verdict, str):
+        return verdict or "The check did not pass."
+    raise TypeError(f"a check must return None, a bool or a message, not {verdict!r:.80}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypedDict
 
 from claude_orchestrator import loops
@@ -138,7 +139,7 @@ class TurnOptions(TypedDict, total=False):
 
 
 class RunConfig(ClaudeConfig):
-    """`RunOptions` once parsed."""
+    """`RunOptions` once parsed. `only_if` is that of a batch's task."""
 
     images: Sequence[StrPath | bytes]
     skill: str | None
@@ -153,6 +154,7 @@ class RunConfig(ClaudeConfig):
     attempts: int
     detach: bool
     progress: bool
+    only_if: str | None = None
 
     @property
     def callbacks(self) -> dict[str, list[Any]]:
@@ -245,18 +247,23 @@ def for_store(given: Mapping[str, Any]) -> StoredOptions:
 def from_store(folder: JobFolder, given: Mapping[str, Any]) -> dict[str, Any]:
     """The stored options. What was withheld must be among those `given`, or a guard would lapse."""
     stored = folder.read("spec", RunSpec).options
-    missing = [name for name in stored.withheld if name not in given]
-    if "env" not in given and not os.environ.keys() >= set(stored.variables):
-        missing.append(f"env (it set {', '.join(stored.variables)})")
-    if missing:
+    if missing := missing_options(stored, given):
         raise InvalidInput(
             f"The earlier run had options that are never stored: {'; '.join(missing)}. Pass each "
             "to follow_up() again, or pass it as None to go on without it."
         )
-    return stored_values(folder, stored)
+    return stored_values(folder.path / "spec.json", stored)
 
 
-def stored_values(folder: JobFolder, stored: StoredOptions) -> dict[str, Any]:
+def missing_options(stored: StoredOptions, given: Container[str]) -> list[str]:
+    """For a message: those that were withheld from the store, and are not given again."""
+    missing = [name for name in stored.withheld if name not in given]
+    if "env" not in given and not os.environ.keys() >= set(stored.variables):
+        missing.append(f"env (it set {', '.join(stored.variables)})")
+    return missing
+
+
+def stored_values(file: Path, stored: StoredOptions) -> dict[str, Any]:
     values = dict(stored.values)
     try:
         if values.get("policy"):
@@ -268,7 +275,7 @@ def stored_values(folder: JobFolder, stored: StoredOptions) -> dict[str, Any]:
         if values.get("agents"):
             values["agents"] = {name: Agent(**fields) for name, fields in values["agents"].items()}
     except (TypeError, AttributeError) as error:
-        raise damaged(folder.path / "spec.json", str(error)) from error
+        raise damaged(file, str(error)) from error
     return values
 
 

@@ -358,6 +358,7 @@ def start_run(
     """Start a run whose options have been parsed.
 
     Args:
+        job_id: That of a batch's job, which follows up no task.
         after: The run that this is a follow-up of.
         lane: A batch's worktree to use, which is left in place afterwards.
         awaits_base: Return only once a worktree's keeper has read the checkout.
@@ -369,6 +370,9 @@ def start_run(
     checks = checks_for(config, output)
     facts = {"job_id": folder.job_id, "metadata": config.metadata}
     state = RunState.first("local", prompt, str(config.cwd), **facts)
+    if place.follows and not (config.fork or job_id):
+        # Before the start, so that a batch learns of the run even if this process dies.
+        JobFolder.of(place.follows).add_follow_up(folder.job_id)
     launch_job(state, prompt, place, lambda _: checks, deadline, reuse_worktree=bool(lane))
     if awaits_base:
         await_base(folder, place.worktree)

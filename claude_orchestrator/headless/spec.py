@@ -51,6 +51,7 @@ class RunSpec(CliSpec):
         serves_cli: Whether the CLI may send requests that the caller answers.
         detach: Whether there is no caller to ask about the `output`.
         compacts: The prompt is what to tell /compact.
+        only_if: A task's command that must pass for Claude to be started.
     """
 
     prompt: str
@@ -73,6 +74,7 @@ class RunSpec(CliSpec):
     effort: str | None = None
     closed_schema: dict[str, Any] | None = None
     compacts: bool = False
+    only_if: str | None = None
 
 
 class ConversationSpec(RunSpec):

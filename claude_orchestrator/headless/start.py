@@ -80,7 +80,8 @@ def launch_job(
             with store.storing(scratch), programs.before_start(deadline):
                 spec, env = configured(spec, private.env)
             private = private.replace(env=env)
-            first = (spec.argv + spec.conversation + first_launch(spec).flags(), spec.cwd, env)
+            if not spec.only_if:
+                first = (spec.argv + spec.conversation + first_launch(spec).flags(), spec.cwd, env)
         launch(
             state if kind is RunSpec else state.replace(session_id=session_id),
             spec,

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Literal
 
 from claude_orchestrator.checking import check_command
 from claude_orchestrator.errors import (
+    Cancelled,
     CliUnavailable,
     InvalidInput,
     OrchestratorError,
     SetupFailed,
     VerifyFailed,
+    name_some,
 )
 from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.jobs.spawn import spawn
@@ -32,8 +34,9 @@ if TYPE_CHECKING:
 _PROBE_SECONDS = 10
 # With these, bash runs code, or gives a name another meaning, before it reads the command.
 _STARTUP_VARIABLES = ("BASH_ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS")
-OUTPUT_BYTES = 16_000
+_OUTPUT_BYTES = 16_000
 VERIFY_BROKEN = "VERIFY_BROKEN"
+NOT_NEEDED, ONLY_IF_FAILED = "NOT_NEEDED", "ONLY_IF_FAILED"
 _NOT_FOUND = 127
 # Comments and variables may come before it. A name before "()" defines a function.
 _FIRST_WORD = re.compile(
@@ -98,20 +101,23 @@ def _reads_to_the_end(reader: list[str], command: str) -> bool:
 
 def run_step(
     keeper: AnyKeeper,
-    purpose: Literal["setup", "verify"],
+    purpose: Literal["setup", "only_if", "verify"],
     command: str,
     cwd: str,
     sandbox: SandboxSpec | None,
 ) -> OrchestratorError | None:
     """Run it, and record that as an event. Returns why it failed, if it did."""
     keeper.check()
-    output, env = Tail(OUTPUT_BYTES), keeper.private.command_env or {}
-    failed = SetupFailed if purpose == "setup" else VerifyFailed
+    output, env = Tail(_OUTPUT_BYTES), keeper.private.command_env or {}
+    failed = VerifyFailed if purpose == "verify" else SetupFailed
     program, shown = first_program(command) if purpose == "verify" else None, one_line(command, 200)
     # One pipe for both streams keeps their lines in order.
     start, marker = "exec 2>&1; ", os.urandom(8).hex()
     if program:
         start += f"type -t -- {program} >/dev/null || printf {marker}; "
+    elif purpose == "only_if":
+        # A sandbox that does not start exits with 1 too.
+        start += f"printf {marker}; "
     argv = ["bash", "-c", start + command]
     if sandbox := sandbox and sandbox.refreshed():
         argv, env = [*sandbox.prefix(cwd, env), *argv], sandbox.environment(env)
@@ -124,7 +130,7 @@ def run_step(
     def is_broken() -> bool:
         # After `missing || other`, the other's verdict stands.
         has_no_other = "||" not in command or child.exit_code == _NOT_FOUND
-        return first == marker.encode() and has_no_other
+        return bool(program) and first == marker.encode() and has_no_other
 
     try:
         child = keeper.children.add(spawn(argv, cwd, env), read)
@@ -136,13 +142,13 @@ def run_step(
     finally:
         keeper.children.stop(child)
         # A server that a check left running would answer the next attempt with old code.
-        if purpose == "verify" or sandbox:
+        if purpose != "setup" or sandbox:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
         if sandbox:
             sandbox.set_aside_absent()
         passed = child.exit_code == 0 and not is_broken()
-        announce_step(keeper, purpose, command, passed, output.text(), broken=is_broken())
+        _announce(keeper, purpose, command, passed, output.text(), broken=is_broken())
     if is_broken():
         return VerifyFailed(
             f"The check `{shown}` cannot run, since `{program}` is not on PATH. Correct the name, "
@@ -152,8 +158,31 @@ def run_step(
         )
     if passed:
         return None
+    if purpose == "only_if" and child.exit_code == 1 and first == marker.encode():
+        return Cancelled(f"`{shown}` exited with 1, so the task is not needed.", code=NOT_NEEDED)
     where = " in the sandbox, which gives it no network," if sandbox else ""
-    return failed(f"`{shown}` failed{where} with exit code {child.exit_code}:\n\n{output.text()}")
+    return failed(
+        f"`{shown}` failed{where} with exit code {child.exit_code}:\n\n{output.text()}",
+        code=ONLY_IF_FAILED if purpose == "only_if" else None,
+    )
+
+
+def call_step(keeper: AnyKeeper, name: str, call: object) -> OrchestratorError | None:
+    """As `run_step`, for a check that is a function in the caller."""
+    verdict: str | None = keeper.call_and_wait("verify", call)
+    output = Tail(_OUTPUT_BYTES)
+    output.add((verdict or "").encode(errors="replace"))
+    _announce(keeper, "verify", name, verdict is None, output.text())
+    if verdict is None:
+        return None
+    return VerifyFailed(f"The check `{name}` failed:\n\n{output.text()}")
+
+
+def changed_protected(check: str, paths: list[str]) -> VerifyFailed:
+    return VerifyFailed(
+        f"The protected files {name_some(paths)} changed while `{one_line(check, 200)}` ran, so "
+        "its verdict does not count. They were put back. Nothing that a check runs may write them."
+    )
 
 
 def first_program(command: str) -> str | None:
@@ -162,7 +191,7 @@ def first_program(command: str) -> str | None:
     return found["name"] if found and "PATH=" not in found[0].replace("PYTHONPATH=", "") else None
 
 
-def announce_step(
+def _announce(
     keeper: AnyKeeper, purpose: str, name: str, passed: bool, output: str, *, broken: bool = False
 ) -> None:
     facts = {"purpose": purpose, "name": name, "passed": passed, "output": output}

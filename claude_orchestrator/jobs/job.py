@@ -35,9 +35,10 @@ J = TypeVar("J", bound="Job")
 class Job(abc.ABC):
     """A handle on work that is kept in the store, which any process can attach to.
 
-    Its subclasses are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`
-    and `Batch`. Threads may share a handle. Dropping one stops nothing, and leaving its `with`
-    block cancels the job if it still goes on, except for a batch that the handle did not start.
+    Its subclasses are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`,
+    `Batch` and `MergeJob`. Threads may share a handle. Dropping one stops nothing, and leaving its
+    `with` block cancels the job if it still goes on, except for a batch that the handle did not
+    start.
 
     In a coroutine, `await job` stands for `job.wait()`, and `async with` for `with`. To cancel
     the task that awaits a job only ends the wait.

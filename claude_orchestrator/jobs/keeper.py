@@ -304,6 +304,12 @@ class Keeper(Generic[SpecT, StateT]):
         self.wait(lambda: replies)
         return replies[0]
 
+    def call_after_stop(self, name: str, timeout: float) -> None:
+        """Have the caller end what it runs for this job, and wait until it has."""
+        ends: list[Any] = []
+        self._caller.call(Call(self.folder.job_id, name, None, ends.append, ends.append))
+        poll(lambda: ends or self._caller.has_left, timeout, pause=self.children.pump)
+
     @property
     def waiting_for_caller(self) -> bool:
         return self._caller.is_busy

@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import Any, Literal
 
-Kind = Literal["local", "conversation", "session", "cloud", "shell"]
+Kind = Literal["local", "conversation", "session", "cloud", "shell", "merge"]
 
 # The word that is stored for a kind: the public name of its handle, and the module of its driver.
 KINDS = {
@@ -15,6 +15,7 @@ KINDS = {
     "session": ("Session", "interactive.driver"),
     "cloud": ("CloudSession", "cloud.driver"),
     "shell": ("ShellJob", "shell.driver"),
+    "merge": ("MergeJob", "batch.merge.driver"),
 }
 # The jobs that are part of another, or made of others, by how their ids begin.
 _WITHOUT_KEEPER = {"req": "Request", "batch": "Batch"}

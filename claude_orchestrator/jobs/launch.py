@@ -29,7 +29,7 @@ Command = tuple[list[str], str, dict[str, str]]
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 _BOOT = (
     "import sys; sys.path.insert(0, sys.argv[1]); import claude_orchestrator; del sys.path[0]; "
-    f"from {BOOT_MODULE} import main; main()"
+    "from {} import main; main()"
 )
 
 
@@ -78,7 +78,7 @@ def launch(
                 began=deadline.began,
                 private=private,
             )
-            boot = {"path": _import_path(), "descriptors": descriptors, "first": first}
+            boot = {"path": import_path(), "descriptors": descriptors, "first": first}
             # The round trip leaves only the exact built-in types that marshal accepts.
             plain = json.loads(json.dumps({**boot, "handover": handover}, default=vars))
             data = marshal.dumps(plain)
@@ -105,7 +105,7 @@ def _start_keeper(
         theirs.settimeout(None)
         try:
             return ours, subprocess.Popen(
-                [sys.executable, "-I", "-c", _BOOT, _PACKAGE_PARENT, job_id],
+                [*python_for(BOOT_MODULE), job_id],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
@@ -122,6 +122,11 @@ def _start_keeper(
             ) from error
 
 
-def _import_path() -> list[str]:
+def python_for(module: str) -> list[str]:
+    """The command that runs `main` in a module of ours, and imports nothing from its folder."""
+    return [sys.executable, "-I", "-c", _BOOT.format(module), _PACKAGE_PARENT]
+
+
+def import_path() -> list[str]:
     """Where else our dependencies may be, less the script's folder, which Claude may write to."""
     return [entry for entry in sys.path[1:] if isinstance(entry, str) and os.path.isabs(entry)]

@@ -77,7 +77,8 @@ def _prune(home: Path, max_age: float, max_bytes: int, spare_seconds: float) -> 
 def _jobs_of_kept_batches(home: Path) -> set[str]:
     """Any job id in a record of a named batch counts, even if the record is damaged."""
     records = (path for keep in home.glob("batches/*/keep") for path in keep.parent.glob("tasks/*"))
-    return {found for path in records for found in store.JOB_ID.findall(path.read_text("latin-1"))}
+    named = {found for path in records for found in store.JOB_ID.findall(path.read_text("latin-1"))}
+    return named.union(*(JobFolder(home / "jobs" / job_id).follow_ups() for job_id in named))
 
 
 def _ended_at(folder: JobFolder) -> float | None:

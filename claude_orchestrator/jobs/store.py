@@ -178,6 +178,21 @@ class JobFolder:
             )
         return folder
 
+    def add_follow_up(self, job_id: str) -> None:
+        with storing(self.path), open(self.path / "follow-ups", "a") as file:
+            file.write(f"{job_id}\n")
+
+    def follow_ups(self) -> list[str]:
+        """The runs that went on with this job's conversation, and theirs, oldest first."""
+        found: set[str] = set()
+        waiting = [self.job_id]
+        while waiting:
+            with contextlib.suppress(OSError):
+                text = (self.path.parent / waiting.pop() / "follow-ups").read_text("latin-1")
+                waiting += (new := set(JOB_ID.findall(text)) - found)
+                found |= new
+        return sorted(found)
+
     def has(self, name: str) -> bool:
         return (self.path / f"{name}.json").exists()
 

@@ -93,8 +93,8 @@ def land(plan: P, tip: str) -> tuple[P, str]:
 
 
 def _replayed(git: Git, plan: WorktreePlan, tip: str, onto: str) -> str | None:
-    tree = commits.merged_tree(git, plan.start, onto, tip)
-    if tree is None:
+    tree, conflicts = commits.merged_tree(git, plan.start, onto, tip)
+    if conflicts:
         return None
     merged_in = commits.parents_of(git, tip)[1:]
     if tree == git.text("rev-parse", f"{onto}^{{tree}}") and not merged_in:

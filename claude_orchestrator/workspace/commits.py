@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs import store
-from claude_orchestrator.workspace.git import Git, find_root, is_bare, nul_joined
+from claude_orchestrator.workspace.git import Git, as_lines, is_bare, nul_joined
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.patterns import store_in
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -22,9 +22,10 @@ from claude_orchestrator.workspace.versions import Archive, Edit, Manifest, Vers
 
 UNCOMMITTED_SUBJECT = "Uncommitted work in the checkout when the run began"
 NAME, EMAIL = "claude-orchestrator", "claude-orchestrator@localhost"
-SUBMODULE = "160000"
+ABSENT, SUBMODULE = "000000", "160000"
 # With this, git looks at every path, and the index alone says which files are absent on purpose.
 NOT_SPARSE = "core.sparseCheckout=false"
+_DIFF = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
 
 
 class Entry(NamedTuple):
@@ -35,17 +36,7 @@ class Entry(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        return self.mode not in ("000000", SUBMODULE)
-
-
-def required_root(cwd: Path) -> Path:
-    root = find_root(cwd)
-    if root is None:
-        raise GitError(
-            f"{cwd} is not in a git repository, and a worktree needs one. Run `git init` there, "
-            "or work in the folder itself with worktree=False."
-        )
-    return root
+        return self.mode not in (ABSENT, SUBMODULE)
 
 
 def starting_commit(root: Path, base: str | None) -> str:
@@ -114,12 +105,28 @@ def submodules(git: Git) -> list[str]:
 def differences(git: Git, old: str, new: str) -> dict[str, tuple[Entry, Entry]]:
     if old == new:
         return {}
-    listing = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
-    fields, found = git.fields(*listing, old, new), {}
-    for facts, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_blob, new_blob, _ = facts[1:].split()
-        found[path] = (Entry(old_mode, old_blob), Entry(new_mode, new_blob))
+    fields = git.fields(*_DIFF, old, new)
+    return dict(zip(fields[1::2], map(_sides, fields[::2]), strict=True))
+
+
+def many_differences(
+    git: Git, pairs: Sequence[tuple[str, str]]
+) -> list[dict[str, tuple[Entry, Entry]]]:
+    """`differences` for each pair of commit ids, with one process for all."""
+    asked = as_lines(f"{new} {old}" for old, new in pairs)
+    fields = iter(git.fields(*_DIFF, "--always", "--stdin", stdin=asked))
+    found: list[dict[str, tuple[Entry, Entry]]] = []
+    for facts in fields:
+        if facts.startswith(":"):
+            found[-1][next(fields)] = _sides(facts)
+        else:
+            found.append({})
     return found
+
+
+def _sides(facts: str) -> tuple[Entry, Entry]:
+    old_mode, new_mode, old_blob, new_blob, _ = facts[1:].split()
+    return Entry(old_mode, old_blob), Entry(new_mode, new_blob)
 
 
 def stage(git: Git, entries: Mapping[str, Entry]) -> None:
@@ -128,35 +135,51 @@ def stage(git: Git, entries: Mapping[str, Entry]) -> None:
     git.run("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
 
 
-def tree_with(git: Git, commit: str, entries: Mapping[str, Entry], scratch_in: Path) -> str:
+def tree_with(git: Git, commit: str, entries: Mapping[str, Entry], scratch_in: Path | None) -> str:
     """The commit's tree, with these paths changed."""
     with _index_of(git, commit, scratch_in) as (git, _):
         stage(git, entries)
         return git.text("write-tree")
 
 
-def merged_tree(git: Git, base: str, ours: str, theirs: str) -> str | None:
-    """None if the two commits conflict. No checkout is touched."""
+def merged_tree(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """The tree, and the paths that conflict, which stay as in `ours`. No checkout is touched."""
     git = git.using(GIT_DIR=git.text("rev-parse", "--absolute-git-dir"))
     with _index_of(git, ours, None) as (git, scratch):
         (files := scratch / "files").mkdir()
-        git = git.using(GIT_WORK_TREE=files).inside(files)
-        if git.attempt("merge-recursive", base, "--", ours, theirs).returncode:
-            return None
-        return git.text("write-tree")
+        git = git.using("merge.directoryRenames=false", GIT_WORK_TREE=files).inside(files)
+        git.run("merge-recursive", base, "--", ours, theirs, ok=(0, 1))
+        conflicts: dict[str, Entry] = {}
+        for line in git.fields("ls-files", "-z", "--unmerged"):
+            facts, _, path = line.partition("\t")
+            mode, blob, side = facts.split()
+            conflicts.setdefault(path, Entry(ABSENT, "0" * len(blob)))
+            if side == "2":
+                conflicts[path] = Entry(mode, blob)
+        if conflicts:
+            stage(git, conflicts)
+        return git.text("write-tree"), sorted(conflicts)
 
 
 def commit_tree(
     git: Git, tree: str, parents: Sequence[str], message: str, identity_of: Git | None = None
 ) -> str:
     for role in ("AUTHOR", "COMMITTER"):
-        said = (identity_of or git).attempt("var", f"GIT_{role}_IDENT").stdout
-        known = re.match(r"(.+) <(.*)> ", os.fsdecode(said))
-        name, email = known.groups() if known else (NAME, EMAIL)
+        name, email = identity(identity_of or git, role)
         git = git.using(**{f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": email})
     flags = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
-    text = (message.replace("\0", "").rstrip() + "\n").encode(errors="replace")
-    return git.using("i18n.commitEncoding=UTF-8").text("commit-tree", *flags, tree, stdin=text)
+    git = git.using("i18n.commitEncoding=UTF-8")
+    return git.text("commit-tree", *flags, tree, stdin=message_bytes(message))
+
+
+def identity(git: Git, role: str) -> tuple[str, str]:
+    """The name and address of the "AUTHOR" or the "COMMITTER": the user's, or else ours."""
+    known = re.match(r"(.+) <(.*)> ", os.fsdecode(git.attempt("var", f"GIT_{role}_IDENT").stdout))
+    return (known[1], known[2]) if known else (NAME, EMAIL)
+
+
+def message_bytes(message: str) -> bytes:
+    return (message.replace("\0", "").rstrip() + "\n").encode(errors="replace")
 
 
 def manifest_between(

@@ -47,27 +47,32 @@ class Isolated(Workspace):
         self._spec = spec
 
     def prepare(self, keeper: AnyKeeper | None = None) -> None:
-        spec, worktree = self._spec, self._worktree
+        worktree = self._worktree
         if not worktree.state.base:
             # The caller waits for the record, so that what it edits next is not in the worktree.
             with programs.on_stall(self._store):
                 commit = commits.starting_commit(Path(worktree.state.root), None)
             worktree.state = worktree.state.replace(base=commit, start=commit)
         self._store()
-        needs_setup = worktree.open()
-        Path(spec.cwd).mkdir(parents=True, exist_ok=True)
-        if keeper:
-            self._redirect(keeper)
-        if keeper and needs_setup and spec.setup:
-            sandbox = spec.sandbox and with_git(spec.sandbox, Path(spec.cwd))
-            if failure := run_step(keeper, "setup", spec.setup, spec.cwd, sandbox):
-                raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
+        if failure := self.set_up(keeper):
+            raise SetupFailed(f"{failure}\nClaude was not started. Mend `setup` and try again.")
         carried = copying.carry_over(worktree.folder, worktree.state.earlier, self._archive)
         worktree.mark_ready(was_edited=bool(carried))
         if worktree.track.lines or carried:
             unchanged = (Edit(path, now, now) for path, _, now in self._tracked_now([]))
             self._write_tracked(overlaid(unchanged, carried))
         self._store()
+
+    def set_up(self, keeper: AnyKeeper | None) -> OrchestratorError | None:
+        """Make the files, which is all that a check needs. Returns how `setup` failed, if so."""
+        spec, needs_setup = self._spec, self._worktree.open()
+        Path(spec.cwd).mkdir(parents=True, exist_ok=True)
+        if keeper:
+            self._redirect(keeper)
+        if not (keeper and needs_setup and spec.setup):
+            return None
+        sandbox = spec.sandbox and with_git(spec.sandbox, Path(spec.cwd))
+        return run_step(keeper, "setup", spec.setup, spec.cwd, sandbox)
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:

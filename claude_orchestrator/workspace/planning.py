@@ -12,7 +12,7 @@ from claude_orchestrator.jobs.state import State
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.text import one_line
 from claude_orchestrator.workspace import branches, commits
-from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES, Git
+from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES, Git, find_root
 from claude_orchestrator.workspace.spec import WorkspaceSpec, WorktreePlan
 
 
@@ -105,15 +105,23 @@ def holding_branch(plan: WorktreePlan) -> AbstractContextManager[int]:
     )
 
 
-def checked_root(cwd: Path, policy: Policy | None) -> Path:
-    """A worktree holds the whole repository, so the policy must cover all of it."""
-    root = commits.required_root(cwd)
+def checked_root(cwd: Path, policy: Policy | None, *, is_required: bool = False) -> Path:
+    """A worktree holds the whole repository, so the policy must cover all of it.
+
+    Args:
+        is_required: Whether the work cannot do without a worktree, so that none is advised.
+    """
+    root, other = find_root(cwd), "" if is_required else ", or work in place with worktree=False"
+    if root is None:
+        raise GitError(
+            f"{cwd} is not in a git repository, and a worktree needs one. Run `git init` "
+            f"there{other}."
+        )
     if policy:
         policy.check_folder(root)
     if cwd != root and Git(root).attempt("check-ignore", "--quiet", cwd).returncode == 0:
         raise GitError(
-            f"git ignores {cwd}, so work there cannot go onto a branch. Use another folder, or "
-            "work in place with worktree=False."
+            f"git ignores {cwd}, so work there cannot go onto a branch. Use another folder{other}."
         )
     return root
 

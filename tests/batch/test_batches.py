@@ -262,7 +262,7 @@ def test_a_broken_on_outcome_stops_the_batch_and_keeps_what_is_done(model, repo)
         (["a", Task("b", base="nope")], {}, co.GitError, "nope"),
         (["a", Task("b", output="str")], {}, co.InvalidInput, "Schema"),
         ("one prompt", {}, co.InvalidInput, "list"),
-        (["a"], {"detach": True}, co.InvalidInput, "detached"),
+        ([Task("a", detach=True)], {}, co.InvalidInput, "detached"),
         (["a"], {"concurrency": 0}, co.InvalidInput, "above zero"),
         (["a"], {"concurency": 2}, co.InvalidInput, "'concurrency'"),
         (["a"], {"cluster": "tcp://127.0.0.1"}, co.InvalidInput, "Client"),

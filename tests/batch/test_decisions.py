@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from claude_orchestrator import Agent, Role, Task
+from claude_orchestrator.batch.digests import first_digests
 from claude_orchestrator.batch.resuming import with_limits_left
 from claude_orchestrator.batch.task import plans_for
 from claude_orchestrator.headless.options import run_config
@@ -61,10 +62,14 @@ RELEASED = [
 ]
 
 
+def plan_of(**options):
+    return plans_for([Task("Do it", "t", **options)], None, {"cwd": "/"})[0]["t"]
+
+
 @pytest.mark.parametrize(("options", "work", "limits"), RELEASED)
 def test_a_task_has_the_digests_that_the_last_release_gave_it(options, work, limits):
-    (plan,) = plans_for([Task("Do it", **options)], None, {"cwd": "/"})
-    assert (plan.work, plan.limits) == (work, limits)
+    plan = plan_of(**options)
+    assert first_digests(plan.prompt, plan.schema, plan.config) == (work, limits)
 
 
 def test_a_pause_uses_up_only_what_the_paused_runs_used():

@@ -7,7 +7,7 @@ import enum
 import json
 import typing
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from claude_orchestrator.checking import check_size, fits
 from claude_orchestrator.errors import InvalidInput, OutputInvalid
@@ -39,8 +39,16 @@ _TOLD = (
 )
 
 
+class SchemaOfType(NamedTuple):
+    """It stands in for an output type in a process that lacks the type, and so its validators."""
+
+    schema: dict[str, Any]
+
+
 def cli_schema(output: Any) -> dict[str, Any]:
     """The schema for a type or a JSON Schema dict. Raises InvalidInput if there is none."""
+    if isinstance(output, SchemaOfType):
+        return output.schema
     is_schema = isinstance(output, Mapping)
     if is_schema:
         check_size("The schema of `output`", output, _MOST_GIVEN_BYTES)
@@ -127,6 +135,8 @@ def unwrapped(value: Any, schema: Mapping[str, Any]) -> Any:
 
 def validated(value: Any, output: Any) -> Any:
     """JSON data as an instance of `output`. Raises OutputInvalid if it is not one."""
+    if isinstance(output, SchemaOfType):
+        return value
     try:
         if not isinstance(output, Mapping):
             return _adapter(output).validate_json(json.dumps(value))

@@ -58,7 +58,8 @@ def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = N
         if not earlier or "worktree" in config.given or _is_checked_out_here(earlier):
             return Place(config, None, follows)
         config = in_worktree(config)
-    root = planning.checked_root(config.cwd, config.policy)
+    is_required = bool(config.role and config.role.writes)
+    root = planning.checked_root(config.cwd, config.policy, is_required=is_required)
     base = None if earlier else config.base
     new = planning.plan_worktree(job_id, root, title, base, config.commit_message)
     if not (job and earlier):

@@ -176,7 +176,10 @@ class TurnEnded(Event):
 
 @dataclass(frozen=True)
 class CommandEnded(Event):
-    """`setup` or one check of `verify` has ended. `purpose` says which; `output` is its end."""
+    """`setup`, `only_if` or a check of `verify` has ended, as `purpose` says.
+
+    `output` is the end of what it printed.
+    """
 
     purpose: str
     name: str

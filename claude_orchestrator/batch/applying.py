@@ -25,6 +25,7 @@ class Merged:
         files: The files in the way of each conflict.
         discarded: Done tasks that were left out, because their branch has been deleted.
         damaged: Tasks that were left out because their record cannot be read, and why.
+        blocked: Done tasks that were left out, because they come after one that conflicts.
     """
 
     applied: list[str] = field(default_factory=list)
@@ -32,11 +33,17 @@ class Merged:
     files: dict[str, list[str]] = field(default_factory=dict)
     discarded: list[str] = field(default_factory=list)
     damaged: dict[str, str] = field(default_factory=dict)
+    blocked: list[str] = field(default_factory=list)
 
 
-def merge_done(outcomes: Iterable[Outcome]) -> Merged:
-    merged = Merged()
+def apply_done(outcomes: Iterable[Outcome]) -> Merged:
+    """`outcomes` must have dependencies first."""
+    merged, blocked = Merged(), set()
     for outcome in outcomes:
+        if any(name in blocked or name in merged.files for name in outcome.after):
+            blocked.add(outcome.name)
+            merged.blocked.extend([outcome.name] if outcome.status == "done" else [])
+            continue
         try:
             _merge(outcome, merged)
         except Conflict as conflict:

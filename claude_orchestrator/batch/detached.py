@@ -1,0 +1,73 @@
+"""A batch in a process of its own, which outlives its caller.
+
+It is no keeper: it does what a caller would, and each of its tasks has a keeper as usual.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from claude_orchestrator.errors import CliUnavailable
+from claude_orchestrator.jobs import forks
+from claude_orchestrator.jobs.launch import import_path, python_for
+from claude_orchestrator.jobs.spawn import STOP_SIGNALS
+
+if TYPE_CHECKING:
+    from claude_orchestrator.batch.runner import Call
+
+_STARTED = b"started\n"
+
+
+def start_detached(call: Call, lock: int) -> None:
+    """Return once the process runs. It holds the batch's lock from then on."""
+    with open(call.folder.log, "ab") as log, forks.held_off():
+        process = subprocess.Popen(
+            [*python_for(__name__), call.folder.key],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    assert process.stdin and process.stdout
+    threading.Thread(target=process.wait, daemon=True).start()
+    try:
+        with contextlib.suppress(BrokenPipeError), process.stdin:
+            pickle.dump(import_path(), process.stdin)
+            pickle.dump(call, process.stdin)
+        if process.stdout.readline() != _STARTED:
+            raise CliUnavailable(
+                f"The process of the detached batch did not start. See {call.folder.log}.",
+                code="CLI_SPAWN_FAILED",
+            )
+    except BaseException:
+        process.terminate()
+        raise
+    finally:
+        process.stdout.close()
+
+
+def main() -> None:
+    sys.path += [entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path]
+
+    from claude_orchestrator.batch.runner import Runner
+    from claude_orchestrator.batch.this_machine import ThisMachine
+
+    call: Call = pickle.load(sys.stdin.buffer)
+    runner = Runner(call, ThisMachine(call.folder.key), lambda _: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: runner.ask_to_stop())
+    runner.start(contextlib.ExitStack())
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), _STARTED)
+    runner.ended.wait()
+    # The lock is freed by the exit, so whoever waits on it finds this process gone.
+    os._exit(0)

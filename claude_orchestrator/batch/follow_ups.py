@@ -1,0 +1,62 @@
+"""Entering a task's follow-ups in its record. They run apart from the batch, in any process."""
+
+from __future__ import annotations
+
+import contextlib
+
+from claude_orchestrator.batch.folder import TaskRecord, TaskRun
+from claude_orchestrator.errors import OutputInvalid, StoreError, VerifyFailed
+from claude_orchestrator.headless.run import LocalRun
+from claude_orchestrator.headless.spec import RunSpec
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.state import State
+from claude_orchestrator.jobs.store import JobFolder
+
+
+def with_follow_ups(record: TaskRecord) -> TaskRecord:
+    """Add those that have ended. It may be called again, whether the record was stored or not."""
+    if record.status == "running":
+        return record
+    current = {run.job_id for run in record.current_runs}
+    found = {
+        job_id: run.job_id in current
+        for run in record.runs
+        if run.kind == "own"
+        for job_id in JobFolder.of(run.job_id).follow_ups()
+    }
+    for job_id in sorted(found.keys() - record.job_ids):
+        state = JobLink(JobFolder.of(job_id), State).peek()
+        if state and state.ended:
+            run = TaskRun(job_id, -1, None, state.created_at, state.ended_at, state.cost_usd)
+            run.kind = "cost only"
+            with contextlib.suppress(StoreError):
+                if found[job_id]:
+                    _take_result(record, run)
+            record.runs.append(run)
+    return record
+
+
+def _take_result(record: TaskRecord, run: TaskRun) -> None:
+    job = LocalRun[object](JobFolder.of(run.job_id))
+    result, error = job.result, job.error
+    is_verdict = error is None or isinstance(error, VerifyFailed | OutputInvalid)
+    if result is None or not (is_verdict or _tip(job) != _tip(record.current_runs[-1].job())):
+        return  # It broke off and changed nothing, so the result before it stands.
+    if error:
+        record.end("failed", error, final=True)
+    elif record.status == "done" or _checks(record.current_runs[0]) <= _checks(run):
+        record.end("done", None, final=True)
+    record.note_branch(result)
+    run.kind, record.paused = "follow-up", record.paused and not record.final
+
+
+def _tip(job: LocalRun[object] | None) -> object:
+    changes = job and job.result and job.result.changes
+    return changes.commits[-1:] if changes else []
+
+
+def _checks(run: TaskRun) -> set[object]:
+    """A task that failed is done only once it has passed all that it was held to."""
+    spec = JobFolder.of(run.job_id).read("spec", RunSpec)
+    checks: set[object] = {(check.command, check.function) for check in spec.checks}
+    return checks | ({repr(spec.schema)} if spec.schema else set())

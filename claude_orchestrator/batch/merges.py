@@ -1,0 +1,174 @@
+"""What a batch's merges have made, as callers see it and as the store keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from claude_orchestrator.errors import StoreError
+from claude_orchestrator.jobs import store
+from claude_orchestrator.records import Record, as_data
+from claude_orchestrator.text import dollars, one_line
+from claude_orchestrator.workspace.ancestry import is_ancestor
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.replay import Change
+
+Fate = Literal[
+    "applied", "redone", "unchanged", "conflict", "broken", "blocked", "missing", "unfinished"
+]
+# The list of a `MergeResult` that has the tasks with each fate.
+LISTS: dict[Fate, str] = {
+    "applied": "applied",
+    "redone": "redone",
+    "unchanged": "unchanged",
+    "conflict": "conflicts",
+    "broken": "broken",
+    "blocked": "blocked",
+    "missing": "missing",
+    "unfinished": "unfinished",
+}
+_REASONS_SHOWN = 30
+
+
+@dataclass(frozen=True, repr=False)
+class MergeResult:
+    """What `Batch.merge` made. The lists have names, in the order given, dependencies first.
+
+    Attributes:
+        commit: The tip of `branch`, which has passed the checks.
+        onto: The commit that the branch starts from.
+        applied: The tasks that have a commit on the branch, those in `redone` included.
+        conflicts: The tasks that do not merge with those before them.
+        broken: The tasks that merge, and then a check fails.
+        redone: The tasks that are on the branch as Claude made them again.
+        flaky: The tasks at whose commit a check failed and then passed. They are not blamed.
+        blocked: The tasks that come after one that was left out.
+        unchanged: The tasks with nothing to add: they changed no file of git's, `only_if` skipped
+            them, or the branch has their work already.
+        missing: The done tasks whose branch was deleted, or whose run cannot be read.
+        unfinished: The tasks that are not done.
+        reasons: Why each task was left out, with the output of the check if it broke one.
+        files: The files in which each task of `conflicts` conflicts.
+        flaky_checks: The checks that failed and then passed on one commit.
+        checks: The checks that the tip has passed. If there is none, nothing was checked.
+        checks_run: How often this call ran a check.
+        cost_usd: What this call spent on redos.
+    """
+
+    branch: str
+    commit: str
+    onto: str
+    applied: list[str]
+    conflicts: list[str]
+    broken: list[str]
+    redone: list[str]
+    flaky: list[str]
+    blocked: list[str]
+    unchanged: list[str]
+    missing: list[str]
+    unfinished: list[str]
+    reasons: dict[str, str]
+    files: dict[str, list[str]]
+    flaky_checks: list[str]
+    checks: list[str]
+    checks_run: int
+    cost_usd: float
+
+    @property
+    def fates(self) -> dict[str, Fate]:
+        """What became of each task, in one word."""
+        return {name: fate for fate, field in LISTS.items() for name in getattr(self, field)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON data."""
+        data: dict[str, Any] = as_data(self)
+        return data
+
+    def __str__(self) -> str:
+        counts = [(len(getattr(self, field)), field) for field in (*LISTS.values(), "flaky")]
+        told = ", ".join(f"{n} {f.removesuffix('s') if n == 1 else f}" for n, f in counts if n)
+        return f"{self.branch}: {told or 'no task'}{'' if self.checks else ', with no check'}"
+
+    def __repr__(self) -> str:
+        return f"<MergeResult {self}>"
+
+    def _repr_html_(self) -> str:
+        from claude_orchestrator import markup
+
+        facts = {
+            "tip": self.commit[:12],
+            "onto": self.onto[:12],
+            "passed": one_line(", ".join(self.checks), 120) or None,
+            "flaky": one_line(", ".join(self.flaky_checks), 120) or None,
+            "redos cost": dollars(self.cost_usd) if self.cost_usd else None,
+        }
+        fates, rows = self.fates, []
+        for name, why in list(self.reasons.items())[:_REASONS_SHOWN]:
+            first, _, rest = why.partition("\n")
+            told = markup.folded(one_line(first, 120), markup.block(rest.strip()))
+            rows.append((one_line(name, 60), markup.badge(fates[name]), told or one_line(why, 200)))
+        table = markup.table(rows, ("left out", "fate", "why")) if rows else markup.Html()
+        more = len(self.reasons) - _REASONS_SHOWN
+        rest = markup.block(f"{more} more; see reasons" if more > 0 else "")
+        return markup.card(f"Merge into {self}", None, facts, table, rest)
+
+
+class Candidate(Record):
+    """A task as a merge takes it.
+
+    Attributes:
+        run: Its newest job.
+        tip: That of its own branch, even if `change` is a redo's.
+        change: None if it has nothing to add.
+        checks: The ids of those that a commit with its work must pass.
+    """
+
+    name: str
+    run: str | None = None
+    tip: str | None = None
+    change: Change | None = None
+    is_redone: bool = False
+    checks: Sequence[str] = ()
+
+
+class MergeRecord(Record):
+    """One merge that has ended.
+
+    Attributes:
+        stack: The tasks on the branch, in the order of their commits.
+        broken: Those that were blamed.
+        passed: The ids of the checks that its tip has passed.
+        runs: The newest job of each task, so that a fate is not shown for later work.
+    """
+
+    result: MergeResult
+    stack: list[Candidate]
+    broken: list[Candidate]
+    passed: list[str]
+    runs: dict[str, str | None]
+
+
+def store_merge(batch: Path, job_id: str, record: MergeRecord) -> Path:
+    with store.storing(batch):
+        (batch / "merges").mkdir(exist_ok=True)
+    store.write_json(file := batch / "merges" / f"{job_id}.json", record)
+    return file
+
+
+def merges_of(batch: Path, most: int | None = None) -> list[MergeRecord]:
+    """Newest first. Without a damaged one, a merge only checks again, or refuses the branch."""
+    found = []
+    for file in sorted(batch.glob("merges/job_*.json"), reverse=True)[:most]:
+        try:
+            found.append(store.read_record(file, MergeRecord))
+        except StoreError:
+            continue
+    return found
+
+
+def merged_into(git: Git, commit: str, merges: Sequence[MergeRecord]) -> set[str | None]:
+    """The tips of the tasks' branches whose work `commit` has by way of one of these merges."""
+    reached = (merge for merge in merges if is_ancestor(git, merge.result.commit, commit))
+    return {candidate.tip for merge in reached for candidate in merge.stack}

@@ -1,0 +1,159 @@
+"""A batch's options, and all that happens between a call with them and its first task."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, cast
+
+from claude_orchestrator.batch import reuse
+from claude_orchestrator.batch.bases import take_bases
+from claude_orchestrator.batch.cluster import plans_for_cluster
+from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder
+from claude_orchestrator.batch.graph import Graph, check_names
+from claude_orchestrator.batch.outcome import Outcome
+from claude_orchestrator.batch.runner import Call
+from claude_orchestrator.batch.task import Given, Plan, Task, plans_for
+from claude_orchestrator.checking import existing_folder
+from claude_orchestrator.claude.options.schema import SchemaOfType
+from claude_orchestrator.claude.options.shared import check_detachable
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.headless.options import RunOptions, for_store
+from claude_orchestrator.options import Option, check_options, options_of, parsed, positive
+
+
+def as_names(_option: str, names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+class BatchOptions(RunOptions, total=False):
+    """A batch's own options, and the run options that its tasks share."""
+
+    name: str | None
+    """The name by which a later call goes on with the batch. It belongs to the repository that
+    holds `cwd`, and one process at a time runs it. By default one is made up."""
+
+    concurrency: Annotated[int, Option(default=4, parse=positive)]
+    """How many tasks run at once. The default is 4."""
+
+    max_total_cost_usd: Annotated[float | None, Option(parse=positive)]
+    """The budget for all tasks, over all calls with this name."""
+
+    on_usage_limit: Annotated[Literal["stop", "wait"], Option(default="stop")]
+    """`"stop"`, the default, or `"wait"`: sleep until the limit lifts, and go on."""
+
+    retry_failed: Annotated[bool, Option(default=False)]
+    """Also run the tasks that failed in an earlier call."""
+
+    limit: Annotated[int | None, Option(parse=positive)]
+    """Run only the first so many tasks, as a trial. The rest stay `"pending"`."""
+
+    only: Annotated[str | Sequence[str] | None, Option(parse=as_names)]
+    """Run just the tasks with these names, even if they have failed, and leave the rest as they
+    are."""
+
+    max_failures: Annotated[int | None, Option(parse=positive)]
+    """Start no further task once this many have failed in a row."""
+
+    rebase: Annotated[bool, Option(default=False)]
+    """Start the tasks that still have to run from the checkout, or `base`, as it is now."""
+
+    on_outcome: Callable[[Outcome], object] | None
+    """A function that is given each outcome, reused ones too, one at a time, in a thread. If it
+    raises, the batch stops."""
+
+    cluster: Any
+    """A `dask.distributed.Client` on whose workers the tasks run."""
+
+    output: Any
+    """The type of each task's `output`, as for `run`."""
+
+
+class Request(NamedTuple):
+    """A call that has been checked. `values` are those of the batch's own options."""
+
+    folder: BatchFolder
+    given: Given
+    graph: Graph
+    values: dict[str, Any]
+
+
+def checked_request(tasks: Iterable[str | Task], options: BatchOptions) -> Request:
+    """It changes nothing."""
+    check_options(options, BatchOptions)
+    own = (options_of(BatchOptions).keys() - options_of(RunOptions).keys()) | {"detach", "progress"}
+    chosen = {"progress": True, **{k: v for k, v in options.items() if k in own}}
+    values = parsed(chosen, BatchOptions)
+    if values["name"] == "":
+        raise InvalidInput("The batch's name is empty. Give it one, or leave `name` out.")
+    shared = {k: v for k, v in options.items() if k not in own}
+    plans, graph = plans_for(tasks, values["output"], cast(RunOptions, shared))
+    check_names("`only`", values["only"] or (), plans)
+    if values["detach"]:
+        _check_detachable(values, plans)
+    if values["cluster"] is not None:
+        plans = plans_for_cluster(plans, values["cluster"])
+    name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    cwd = existing_folder("cwd", options.get("cwd"))
+    shared |= {
+        "cwd": cwd,
+        "add_dirs": [existing_folder("add_dirs", p) for p in options.get("add_dirs") or ()],
+    }
+    return Request(BatchFolder.named(name, cwd), Given(plans, shared), graph, values)
+
+
+def open_call(request: Request) -> Call:
+    """Store what is to run. The batch's lock must be held."""
+    folder, given, graph, values = request
+    only = None if values["only"] is None else set(values["only"])
+    names = [name for name in graph.order if only is None or name in only][: values["limit"]]
+    selection = reuse.Selection(
+        frozenset(names), only is not None, values["retry_failed"], values["rebase"]
+    )
+    folder.cancel_request.unlink(missing_ok=True)
+    reuse.forget_if_discarded(folder)
+    bases = take_bases(folder, given.plans, afresh=values["rebase"])
+    records = reuse.open_records(folder, given.plans, graph, selection)
+    folder.update(
+        order=list(given.plans),
+        selected=None if len(names) == len(records) else names,
+        ended_at=None,
+        stopped=None,
+        concurrency=values["concurrency"],
+        budget=values["max_total_cost_usd"],
+        options=for_store({k: v for k, v in (given.shared or {}).items() if k in CHECK_OPTIONS}),
+    )
+    if values["name"]:
+        folder.keep.touch()
+    return Call(
+        folder=folder,
+        plans={n: _without_type(p) if values["detach"] else p for n, p in given.plans.items()},
+        graph=graph,
+        records=records,
+        bases=bases,
+        selection=selection,
+        concurrency=values["concurrency"],
+        budget=values["max_total_cost_usd"],
+        max_failures=values["max_failures"],
+        wait_for_limit=values["on_usage_limit"] == "wait",
+        progress=values["progress"] or values["detach"],
+    )
+
+
+def _check_detachable(values: Mapping[str, Any], plans: Mapping[str, Plan]) -> None:
+    for name in (name for name in ("on_outcome", "cluster") if values[name] is not None):
+        raise InvalidInput(
+            f"detach=True cannot be used with `{name}`, which lives in this process. Leave out "
+            "one of the two."
+        )
+    for plan in plans.values():
+        check_detachable(plan.config)
+
+
+def _without_type(plan: Plan) -> Plan:
+    """Another process cannot import a type that a script or a notebook defines."""
+    if plan.schema is None or isinstance(plan.output, Mapping):
+        return plan
+    return dataclasses.replace(plan, output=SchemaOfType(plan.schema))
