@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from claude_orchestrator import Agent, Role, Task
+from claude_orchestrator import Agent, Role, Sandbox, Task
 from claude_orchestrator.batch.digests import first_digests
 from claude_orchestrator.batch.resuming import with_limits_left
 from claude_orchestrator.batch.task import plans_for
@@ -83,3 +83,40 @@ def test_a_pause_uses_up_only_what_the_paused_runs_used():
     assert left.given == config.given
     unlimited = with_limits_left(run_config("Do it", {"timeout": None}), paused[:1])
     assert (unlimited.timeout, unlimited.max_turns, unlimited.attempts) == (None, None, 1)
+
+
+def server(token):
+    remote = {"url": "http://127.0.0.1", "headers": {"Authorization": token}}
+    return {"remote": remote, "local": {"command": "x", "env": {"TOKEN": token}}}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"commit_message": "Tpyo"}, {"commit_message": "Typo"}),
+        ({"mcp_servers": server("old")}, {"mcp_servers": server("new")}),
+        ({"env": {"TOKEN": "old"}}, {"env": {"TOKEN": "new"}}),
+        ({}, {"permission_mode": "dontAsk", "attempts": 1, "timeout": 3600.0, "protect": []}),
+        ({}, {"claude_args": ["--verbose", "-d"], "only_if": "true", "cwd": "/dev/.."}),
+        ({"verify": "true"}, {"verify": ["true"]}),
+        ({"sandbox": True}, {"sandbox": Sandbox()}),
+        ({"allowed_tools": ["Edit", "Read"]}, {"allowed_tools": ("Read", "Edit")}),
+    ],
+)
+def test_a_change_that_cannot_alter_the_work_does_not_count(one, other):
+    assert plan_of(**one).digests == plan_of(**other).digests
+
+
+def test_every_change_that_can_alter_the_work_counts():
+    changes = [
+        *({}, {"tools": []}, {"tools": ["Read"]}, {"project_instructions": False}),
+        *({"load_settings": ["skills"]}, {"load_settings": ["agents"]}, {"sandbox": True}),
+        *({"mcp_servers": server("x")}, {"env": {"A": "1"}}, {"output": int}, {"verify": "true"}),
+        {"claude_args": ["--disable-slash-commands"]},
+    ]
+    assert len({plan_of(**change).digests.work for change in changes}) == len(changes)
+
+
+def test_the_digests_stay_as_they_are_stored():
+    plan = plan_of(permission_mode="acceptEdits", verify="true", attempts=2, tools=[])
+    assert plan.digests == ("1f1f49c7f1f030785a623a41095eae58", "e7dced055ead90ed61f7901cc60d87d6")

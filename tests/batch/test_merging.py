@@ -1,0 +1,218 @@
+"""`Batch.merge`, from the tasks' branches to one that has passed."""
+
+import asyncio
+import threading
+
+import pytest
+
+import claude_orchestrator as co
+from claude_orchestrator import Batch, Task, run_many
+from tests.batch.test_batches import WRITING, assert_nothing_is_left, writers
+from tests.support import (
+    CALL_COST,
+    commit_all,
+    files_of,
+    git,
+    keeper_of,
+    last_sent,
+    python_process,
+    wait_until,
+)
+
+pytestmark = pytest.mark.wiring
+
+NOT_BOTH = "! test -f f0.txt -a -f f1.txt || { echo both are there; false; }"
+
+
+def subjects(repo, branch):
+    return git(repo, "log", "--reverse", "--format=%s", f"main..{branch}").splitlines()
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+@pytest.fixture
+def clashing(model, repo):
+    """t1 breaks the check beside t0, "y" conflicts with "x", and t2 comes after "y"."""
+    tasks = writers(model, 3)
+    model.when("say x").write("a.txt", "x\n").reply("ok")
+    model.when("say y").write("a.txt", "y\n").write("y.txt", "y\n").reply("ok")
+    tasks[2:] = [Task("say x", "x"), Task("say y", "y"), Task("task 2.", "t2", after="y")]
+    return lambda **more: run_many(tasks, cwd=repo, name="n", verify=NOT_BOTH, **WRITING | more)
+
+
+def test_what_is_at_fault_is_left_out_and_then_redone(model, repo, clashing, capsys):
+    (repo / "b.txt").write_text("uncommitted\n")
+    before, batch = files_of(repo), clashing()
+    merged = batch.merge("all")
+    assert (merged.applied, merged.conflicts, merged.broken) == (["t0", "x"], ["y"], ["t1"])
+    assert (merged.blocked, merged.files) == (["t2"], {"y": ["a.txt"]})
+    assert "both are there" in merged.reasons["t1"] and merged.checks == [NOT_BOTH]
+    assert subjects(repo, "all") == ["task 0.", "say x"]
+    assert git(repo, "diff", "--name-only", "main", "all").split() == ["a.txt", "f0.txt"]
+    assert "Check 1 failed" in capsys.readouterr().err
+    fates = [row["merge"] for row in Batch.load("n", repo).to_dicts()]
+    assert fates == ["applied", "broken", "applied", "conflict", "blocked"]
+    again = Batch.load("n", repo).merge("all")
+    assert (again.commit, again.broken, again.checks_run) == (merged.commit, ["t1"], 0)
+    assert batch.merge("twin").commit == merged.commit
+
+    model.when("both are there").write("g1.txt", "x").reply("Changed nothing of use")
+    model.when("conflict with theirs").write("a.txt", "x and y\n").reply("ok")
+    cost = batch.cost_usd
+    redone = Batch.load("n", repo).merge("all", redo=True)
+    assert (redone.redone, redone.broken) == (["y"], ["t1"])
+    assert "Its redo failed" in redone.reasons["t1"]
+    assert "say y" in last_sent(model) and "+y" in last_sent(model)
+    assert subjects(repo, "all") == ["task 0.", "say x", "say y", "task 2."]
+    assert git(repo, "show", "all:a.txt", "all:y.txt", "all:b.txt") == "x and y\ny\ntwo"
+    assert batch.cost_usd - cost == pytest.approx(redone.cost_usd) == 4 * CALL_COST
+    assert batch.merge("all").redone == ["y"]
+    assert files_of(repo) == before
+    batch.discard()
+    assert git(repo, "for-each-ref", "--format=%(refname:short)").split() == ["all", "main", "twin"]
+    assert_nothing_is_left(model, repo)
+
+
+def test_a_later_merge_adds_only_what_is_new(model, repo, tmp_path):
+    tasks, log = writers(model, 3), tmp_path / "log"
+    options = {"cwd": repo, "name": "n", "setup": "echo made > by-setup", **WRITING}
+    check = f"test -f by-setup && echo $(ls f*) >> {log}"
+    first = run_many(tasks, only=["t1", "t2"], **options).merge("all", verify=check, only="t2")
+    assert first.applied == ["t2"]
+    second = run_many(tasks, **options).merge("all", verify=check)
+    assert second.applied == ["t0", "t1", "t2"]
+    assert git(repo, "rev-parse", "all~2") == first.commit
+    assert lines(log) == ["f2.txt", "f0.txt f1.txt f2.txt"]
+
+
+def test_nobody_is_blamed_for_a_check_that_is_flaky_or_fails_on_onto(model, repo, tmp_path):
+    batch = run_many(writers(model, 2), cwd=repo, **WRITING)
+    merged = batch.merge("all", verify=f"! mkdir {tmp_path}/once")
+    assert (merged.applied, merged.broken, merged.flaky) == (["t0", "t1"], [], ["t1"])
+    for check, code in (("false", "ONTO_FAILS"), ("pytets -q", "VERIFY_BROKEN")):
+        with pytest.raises(co.VerifyFailed) as raised:
+            batch.merge("other", verify=check)
+        assert raised.value.code == code and git(repo, "branch", "--list", "other") == ""
+    hangs = batch.merge("other", verify="test ! -f f1.txt || sleep 1000", timeout=3)
+    assert hangs.broken == ["t1"] and "timeout of 3 s" in hangs.reasons["t1"]
+    assert_nothing_is_left(model, repo)
+
+
+def test_a_function_checks_the_merged_files_and_must_be_given_to_a_loaded_batch(model, repo):
+    def at_most_one(result):
+        return len(list(result.cwd.glob("f*.txt"))) < 2 or "Too many"
+
+    options = {"verify": at_most_one, "env": {"TOKEN": "secret-value"}, **WRITING}
+    batch = run_many(writers(model, 2), cwd=repo, name="n", **options)
+    assert batch.merge("all").broken == ["t1"]
+    loaded = Batch.load("n", repo)
+    with pytest.raises(co.InvalidInput, match="at_most_one"):
+        loaded.merge("other")
+    with pytest.raises(co.InvalidInput, match="TOKEN"):
+        loaded.merge("other", verify=at_most_one)
+
+    async def only_first(result):
+        return [file.path for file in result.changes.files] in ([], ["f0.txt"])
+
+    async def merge():
+        checks = ['test "$TOKEN" = secret-value', only_first]
+        return await loaded.merge("other", verify=checks, env=options["env"], wait=False)
+
+    assert asyncio.run(merge()).broken == ["t1"]
+    stored = (path for path in model.home.glob("store/**/*") if path.is_file())
+    holders = {path.name for path in stored if b'"secret-value"' in path.read_bytes()}
+    assert holders == set()
+
+
+def test_a_check_may_not_change_what_is_protected(model, repo):
+    batch = run_many(writers(model, 2), cwd=repo, protect=["a.txt"], **WRITING)
+    merged = batch.merge("all", verify="test ! -f f1.txt || echo cheat > a.txt")
+    assert merged.broken == ["t1"] and "protected" in merged.reasons["t1"]
+
+
+@pytest.mark.system
+def test_checks_and_only_if_run_in_the_batchs_sandbox(model, repo, tmp_path):
+    writers(model, 1)
+    confined = f"! touch {tmp_path}/escaped"
+    tasks = [Task("task 0.", only_if=confined), Task("never", only_if="false")]
+    batch = run_many(tasks, cwd=repo, name="n", sandbox=True, **WRITING)
+    merged = Batch.load("n", repo).merge("all", verify=f"{confined} && touch inside")
+    assert (merged.applied, batch["never"].skipped_because) == (["task 0."], "only_if")
+    assert not (tmp_path / "escaped").exists()
+
+
+MERGING = """
+    import sys, claude_orchestrator as co
+    job = co.Batch.load("n").merge("all", verify=sys.argv[1], redo=True, wait=False, progress=False)
+    print(job.job_id), job.wait()
+"""
+
+
+def test_a_merge_that_is_cut_short_repeats_no_check_and_no_redo(model, repo, tmp_path):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    model.when("conflict with theirs").wait_for(threading.Event())
+    batch = run_many(["say x", "say y"], cwd=repo, name="n", **WRITING)
+    log = tmp_path / "log"
+    # The third run is the merge's check of the redo, which has passed its own. It hangs.
+    check = f"cat a.txt >> {log}; test $(wc -l < {log}) != 3 || sleep 1000"
+    with batch.merge("all", verify=check, redo=True, wait=False) as job:
+        wait_until(lambda: len(model.prompts) == 3)
+        assert co.Job.attach(job.job_id).status == "running"
+        with pytest.raises(co.Busy):
+            batch.merge("all")
+    assert (job.status, job.result, git(repo, "branch", "--list", "all")) == ("cancelled", None, "")
+    assert_nothing_is_left(model, repo)
+
+    model.when("conflict with theirs").write("a.txt", "both\n").reply("ok")
+    with python_process(MERGING, check, cwd=repo) as caller:
+        keeper = keeper_of(caller.stdout.readline().strip())
+        wait_until(lambda: lines(log) == ["x", "both", "both"])
+        keeper.suspend(), caller.kill(), keeper.kill()
+    merged = batch.merge("all", verify=check, redo=True)
+    assert (merged.redone, merged.checks_run, merged.cost_usd) == (["say y"], 1, 0)
+    assert lines(log) == ["x", "both", "both", "both"] and len(model.prompts) == 4
+    assert_nothing_is_left(model, repo)
+
+
+def test_a_redo_stays_within_the_budget(model, repo):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    options = {"cwd": repo, "name": "n", **WRITING}
+    run_many(["say x", "say y"], **options)
+    batch = run_many(["say x", "say y"], max_total_cost_usd=4 * CALL_COST, **options)
+    merged = batch.merge("all", redo=True)
+    assert "max_total_cost_usd" in merged.reasons["say y"] and len(model.prompts) == 2
+
+    for transcript in model.home.glob("**/projects/*/*.jsonl"):
+        transcript.unlink()
+    model.when("conflict with theirs").write("a.txt", "both\n").reply("ok")
+    assert run_many(["say x", "say y"], **options).merge("all", redo=True).redone == ["say y"]
+    assert "The task was:\n\nsay y" in model.prompts[-1]
+
+
+def test_bad_input_changes_nothing(model, repo):
+    batch = run_many(writers(model, 2), cwd=repo, **WRITING)
+    batch["t1"].result.discard()
+    assert batch.merge("ours").missing == ["t1"]
+    git(repo, "branch", "theirs")
+    git(repo, "checkout", "-q", "ours")
+    commit_all(repo, "By a person")
+    git(repo, "checkout", "-q", "main")
+    before = git(repo, "for-each-ref"), len(co.list_jobs())
+    invalid = ["", "a b", "a..b", "-x", "HEAD", "x.lock", "a\0b", "x" * 300, "main/x", "@{-1}", 7]
+    for arguments, error, message in [
+        *(({"branch": name}, co.InvalidInput, "branch") for name in [*invalid, "claude-batch"]),
+        ({"branch": "main"}, co.GitError, "checked out"),
+        ({"branch": "theirs"}, co.GitError, "not as a merge of this batch left it"),
+        ({"branch": "ours"}, co.GitError, "not as a merge of this batch left it"),
+        ({"onto": "nope"}, co.GitError, "nope"),
+        ({"only": ["t7"]}, co.InvalidInput, "t7"),
+        ({"verify": "if"}, co.InvalidInput, "syntax"),
+        ({"verfy": "true"}, co.InvalidInput, "'verify'"),
+    ]:
+        with pytest.raises(error, match=message):
+            batch.merge(**{"branch": "new", **arguments})
+    assert (git(repo, "for-each-ref"), len(co.list_jobs())) == before
