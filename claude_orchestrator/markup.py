@@ -31,6 +31,7 @@ def escaped(text: object) -> Html:
 
 def badge(status: str) -> Html:
     style = f"background:{_STATUS_TINTS.get(status, _GREY)};padding:1px 8px;border-radius:9px"
+    style += ";white-space:nowrap"
     return Html(f'<span style="{style}">{escaped(status)}</span>')
 
 

@@ -125,6 +125,10 @@ def test_a_named_batch_is_reused_without_paying_again(model, repo, released):
     call = f"co.run_many(['good', 'bad'], progress=False, **{options})"
     assert released(f"[outcome.status for outcome in {call}]") == ["done", "failed"]
     del model.requests[:]
+    merged = co.Batch.load("n", repo).merge("all")
+    assert (merged.applied, merged.checks) == (["good"], ["true"])
     batch = co.run_many(["good", "bad"], cwd=repo, progress=False, **options)
     assert ([outcome.reused for outcome in batch], model.requests) == ([True, True], [])
+    again = co.run_many(["good", "bad"], cwd=repo, commit_message="New", **options)
+    assert ([outcome.reused for outcome in again], model.requests) == ([True, True], [])
     assert batch.apply().applied == ["good"]

@@ -59,7 +59,8 @@ def test_the_manual_says_what_the_declarations_do(page):
     ],
 )
 def test_a_config_has_a_field_for_each_option(declared, config):
-    assert set(config._fields) - {"given", "parts", "loop"} == set(declared.__annotations__)
+    derived = {"given", "parts", "loop", "only_if"}
+    assert set(config._fields) - derived == set(declared.__annotations__)
 
 
 def test_a_config_is_frozen_and_apart_from_what_the_caller_keeps():

@@ -105,12 +105,13 @@ class MergeResult:
             "redos cost": dollars(self.cost_usd) if self.cost_usd else None,
         }
         fates, rows = self.fates, []
-        for name, why in list(self.reasons.items())[:_REASONS_SHOWN]:
+        done = [(name, why) for name, why in self.reasons.items() if fates[name] != "unfinished"]
+        for name, why in done[:_REASONS_SHOWN]:
             first, _, rest = why.partition("\n")
             told = markup.folded(one_line(first, 120), markup.block(rest.strip()))
             rows.append((one_line(name, 60), markup.badge(fates[name]), told or one_line(why, 200)))
         table = markup.table(rows, ("left out", "fate", "why")) if rows else markup.Html()
-        more = len(self.reasons) - _REASONS_SHOWN
+        more = len(done) - _REASONS_SHOWN
         rest = markup.block(f"{more} more; see reasons" if more > 0 else "")
         return markup.card(f"Merge into {self}", None, facts, table, rest)
 
@@ -137,9 +138,10 @@ class MergeRecord(Record):
     """One merge that has ended.
 
     Attributes:
-        stack: The tasks on the branch, in the order of their commits.
+        stack: The tasks on the branch, in order. Each `change` is its commit there.
         broken: Those that were blamed.
         passed: The ids of the checks that its tip has passed.
+        common: Those of them that were given as `verify`.
         runs: The newest job of each task, so that a fate is not shown for later work.
     """
 
@@ -147,6 +149,7 @@ class MergeRecord(Record):
     stack: list[Candidate]
     broken: list[Candidate]
     passed: list[str]
+    common: list[str]
     runs: dict[str, str | None]
 
 

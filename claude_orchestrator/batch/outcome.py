@@ -97,9 +97,12 @@ class Outcome:
         error = self._record.error
         if self.status != "failed" or error is None:
             return None
-        line = _VARYING.sub("…", one_line(error.message.partition("\n")[0], 400))
-        line = re.sub(rf"(?<![^\W_]){re.escape(self.name[:400])}(?![^\W_])(?=[^`]*`)", "…", line)
-        return f"{error.code}: {one_line(line.rstrip(':'), 160)}"
+        line = _VARYING.sub("…", one_line(error.message.partition("\n")[0], 400)).rstrip(":")
+        if command := re.match(r"`([^\s`]+)([^`]*)`", line):
+            # A check often names its own task's file.
+            words = ["…" if w == self.name or {*"./"} & {*w} else w for w in command[2].split()]
+            line = f"`{' '.join([command[1], *words])}`{line[command.end() :]}"
+        return f"{error.code}: {one_line(line, 160)}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return one flat row, with a column for each key of the metadata and of the output."""

@@ -116,6 +116,21 @@ def test_budget_cancel_and_the_callers_death_reach_running_tasks(model, repo, cl
     wait_until(lambda: not running())
 
 
+def test_a_graph_runs_on_workers_and_is_merged_and_redone_here(model, repo, cluster):
+    model.when("helper").write("h.txt", "x").reply("ok")
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", name).reply("ok")
+    model.when("conflict with theirs").write("a.txt", "both").reply("ok")
+    tasks = [Task("say y", after="helper"), Task("unneeded", only_if="false"), Task("helper")]
+    tasks.insert(0, Task("say x", after=["helper", "unneeded"], only_if="test -f h.txt"))
+    batch = run_many(tasks, cwd=repo, cluster=cluster[0], concurrency=2, **OPTIONS)
+    assert [outcome.status for outcome in batch] == ["done", "done", "skipped", "done"]
+    assert [file.path for file in batch["say x"].result.changes.files] == ["a.txt"]
+    merged = batch.merge("all", redo=True, env={"ANTHROPIC_API_KEY": "scripted"})
+    assert (merged.applied, merged.redone) == (["helper", "say x", "say y"], ["say y"])
+    assert "The task was:\n\nsay y" in model.prompts[-1] and "+y" in model.prompts[-1]
+
+
 def test_a_scripts_dataclass_is_an_output_on_the_cluster_and_here_afterwards(model, repo, cluster):
     code = """
         import dataclasses, sys, distributed, claude_orchestrator as co

@@ -86,6 +86,21 @@ def test_a_later_merge_adds_only_what_is_new(model, repo, tmp_path):
     assert git(repo, "rev-parse", "all~2") == first.commit
     assert lines(log) == ["f2.txt", "f0.txt f1.txt f2.txt"]
 
+    git(repo, "branch", "-D", Batch.load("n", repo)["t1"].branch)
+    git(repo, "gc", "-q", "--prune=now")
+    third = run_many(tasks[:2], **options).merge("all", verify=check)
+    assert (third.commit, third.checks_run, len(third.applied)) == (second.commit, 0, 3)
+
+
+def test_a_blame_ends_when_the_other_task_is_mended(model, repo):
+    batch = run_many(writers(model, 2), cwd=repo, **WRITING)
+    check = "! grep -q x f0.txt || ! test -f f1.txt"
+    assert batch.merge("all", verify=check).broken == ["t1"]
+    model.when("mend").write("f0.txt", "y").reply("ok")
+    batch["t0"].result.follow_up("mend")
+    assert [outcome.merge for outcome in batch] == [None, "broken"]
+    assert batch.merge("all", verify=check).applied == ["t0", "t1"]
+
 
 def test_nobody_is_blamed_for_a_check_that_is_flaky_or_fails_on_onto(model, repo, tmp_path):
     batch = run_many(writers(model, 2), cwd=repo, **WRITING)

@@ -111,7 +111,7 @@ def test_max_failures_stops_the_batch_and_failures_are_grouped(model, repo):
     batch = run_many(tasks, cwd=repo, max_failures=2, concurrency=1, progress=False)
     assert statuses(batch) == ["failed", "failed", "skipped"]
     assert (batch.stopped_by.code, batch[2].skipped_because) == ("TOO_MANY_FAILURES", "stopped")
-    cause = "VERIFY_FAILED: `test -f ….txt` failed with exit code 1"
+    cause = "VERIFY_FAILED: `test -f …` failed with exit code 1"
     assert [row["cause"] for row in batch.to_dicts()] == [cause, cause, None]
 
 

@@ -22,6 +22,20 @@ def batch(model, repo):
     return run_many(tasks, name=TRAP, cwd=repo, **options)
 
 
+def test_the_graph_the_forecast_the_causes_and_the_merge_are_shown_as_text(model, repo, tmp_path):
+    model.when("good").write("c.txt", TRAP).reply("ok")
+    model.when("bad").fail("bad_request", TRAP)
+    tasks = [Task("good", TRAP), Task("bad"), Task("bad"), Task("later", after=TRAP)]
+    batch = run_many(tasks, cwd=repo, limit=3, permission_mode="acceptEdits", progress=False)
+    merged = batch.merge("<img>", verify="! cat c.txt", progress=False)
+    report, view = batch.report(tmp_path / "report.html").read_text(), batch._repr_html_()
+    for page in (report, view, merged._repr_html_()):
+        assert ">broken</span>" in page and "<img" not in page and "\x1b" not in page
+    assert "<h2>Graph</h2>" in report and "<b>2</b> API_ERROR" in report
+    assert ">after</th>" in view and ">cause</th>" in view
+    assert all("for all 4 tasks, with 33% passing" in page for page in (report, view))
+
+
 def test_views_and_the_report_show_text_as_text(batch, tmp_path):
     result = batch[0].result
     shown = [batch, result, result.changes, LocalRun.attach(result.job_id)]

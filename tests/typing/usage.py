@@ -58,6 +58,8 @@ except OrchestratorError as error:
 batch = run_many(["One", Task("Two", name="two", model="haiku")], name="n", concurrency=2)
 assert_type(batch, Batch)
 assert_type(batch.apply().conflicts, list[str])
+assert_type(batch.merge("all", verify="pytest", redo=True).broken, list[str])
+assert_type(batch.merge("all", wait=False).wait().branch, str)
 
 with Session.start(cwd="repo", role="reviewer", trust=True) as session:
     assert_type(session.ask("Review").text, str)

@@ -143,6 +143,7 @@ class _Merge:
             stack=queue.stack,
             broken=[verdict.candidate for verdict in verdicts.values() if verdict.fate == "broken"],
             passed=passed,
+            common=spec.common,
             runs={name: verdict.candidate.run for name, verdict in verdicts.items()},
         )
 

@@ -55,7 +55,7 @@ class Queue:
         decided: The verdicts on the tasks that are not to be tried.
 
     Attributes:
-        stack: The tasks that have a commit, in order.
+        stack: The tasks that have a commit, in order. Each `change` is that commit.
         flaky: The tasks at whose commit a check failed, and then passed.
         flaky_checks: Each such check, with the commit.
     """
@@ -156,7 +156,8 @@ class Queue:
         # A task's own check may need its work, and so fail on `onto` by design.
         if of_onto and failure.check not in self._checks_of([]):
             before = set(self._graph.with_ancestors([name]))
-            own = [*(c for c in self.stack if c.name in before), suspect.candidate]
+            own = [self.verdicts[c.name].candidate for c in self.stack if c.name in before]
+            own.append(suspect.candidate)
             alone = self._stacked(self._onto, own, {})[-1].commit
             if not alone or self._failure(alone, check, twice=True):
                 raise _onto_fails(of_onto, f", and with the work of {name!r:.80} added")
@@ -165,9 +166,10 @@ class Queue:
     def _accept(self, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:
             self.verdicts[verdict.candidate.name] = verdict
-            if verdict.commit:
+            if verdict.commit and (change := verdict.candidate.change):
+                change = change.replace(old=self.tip, new=verdict.commit)
+                self.stack.append(verdict.candidate.replace(change=change))
                 self.tip = verdict.commit
-                self.stack.append(verdict.candidate)
 
     def _require_onto(self) -> None:
         if failure := self._failure(self._onto, self._common, twice=True):

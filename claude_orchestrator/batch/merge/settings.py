@@ -58,7 +58,7 @@ class Settings:
         self.checks: dict[str, Check] = {}
         self.specs: list[MergeCheck] = []
         self.settings: list[Setting] = []
-        self.loops: list[loops.Loop] = []
+        self._loops: list[loops.Loop] = []
         self._folder = folder
         self._worktree = worktree
         self._records = records
@@ -67,7 +67,14 @@ class Settings:
         self._verify = verify
         self._numbers: dict[str, int] = {}
         self._environments: list[dict[str, str]] = []
+        if not records and any(map(callable, verify or ())):
+            raise InvalidInput("No task has work to merge, so a function has no result to check.")
         self.common = self._add(verify, self._options_of_batch()) if verify else []
+
+    @property
+    def loop(self) -> loops.Loop:
+        """The event loop that runs those of the functions that are coroutines."""
+        return max(filter(None, self._loops), key=lambda loop: loop.is_needed, default=None)
 
     def checks_of(self, name: str) -> list[str]:
         """The ids of the task's own checks, unless `verify` stands in for them."""
@@ -81,7 +88,7 @@ class Settings:
         verify = [*own, *(check for check in self._verify or () if check not in own)]
         dropped = {"skill": None, "resume": None, "fork": False, "base": None, "worktree": True}
         config = run_config(record.prompt, self._options_of(name) | dropped | {"verify": verify})
-        self.loops.append(config.loop)
+        self._loops.append(config.loop)
         if plan:
             return dataclasses.replace(plan, config=config)
         schema = self._spec(name).schema
@@ -98,7 +105,7 @@ class Settings:
         assert callable(check) and result is not None
         changes = Changes(Path(asked["changes"])) if asked["changes"] else result.changes
         result = dataclasses.replace(result, cwd=Path(asked["cwd"]), changes=changes)
-        return verdict_of(check, result, next(filter(None, self.loops), None))
+        return verdict_of(check, result, self.loop)
 
     def _add(self, checks: Sequence[Check], options: dict[str, Any]) -> list[str]:
         # The values in `env` and the timeout are no part of an id, which is stored.
@@ -106,7 +113,7 @@ class Settings:
         ids = [digest([check, {k: v for k, v in lasting.items() if v}]) for check in checks]
         if new := {id_: c for id_, c in zip(ids, checks, strict=True) if id_ not in self.checks}:
             config = run_config("check", options | {"worktree": True, "verify": [*new.values()]})
-            self.loops.append(config.loop)
+            self._loops.append(config.loop)
             if (key := digest(options)) not in self._numbers:
                 self._numbers[key] = len(self.settings)
                 self._add_setting(config)
