@@ -6,15 +6,18 @@ It is no keeper: it does what a caller would, and each of its tasks has a keeper
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import pathlib
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from claude_orchestrator.errors import CliUnavailable
+from claude_orchestrator.errors import CliUnavailable, InvalidInput
 from claude_orchestrator.jobs import forks
 from claude_orchestrator.jobs.launch import import_path, python_for
 from claude_orchestrator.jobs.spawn import STOP_SIGNALS
@@ -23,6 +26,31 @@ if TYPE_CHECKING:
     from claude_orchestrator.batch.runner import Call
 
 _STARTED = b"started\n"
+
+
+class _Pickler(pickle.Pickler):
+    """An option may be any mapping, string or path, of a class that only the caller has."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Mapping):
+            return dict, (dict(value),)
+        if isinstance(value, str):
+            return str, (str.__str__(value),)
+        if isinstance(value, os.PathLike):
+            return pathlib.Path, (os.fspath(value),)
+        return NotImplemented
+
+
+def pickled(value: object) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InvalidInput(
+            f"With detach=True the options go to another process, and one cannot: {error}. Pass "
+            "plain lists, dicts and strings."
+        ) from error
+    return file.getvalue()
 
 
 def start_detached(call: Call, lock: int) -> None:
@@ -41,7 +69,7 @@ def start_detached(call: Call, lock: int) -> None:
     try:
         with contextlib.suppress(BrokenPipeError), process.stdin:
             pickle.dump(import_path(), process.stdin)
-            pickle.dump(call, process.stdin)
+            process.stdin.write(pickled(call))
         if process.stdout.readline() != _STARTED:
             raise CliUnavailable(
                 f"The process of the detached batch did not start. See {call.folder.log}.",

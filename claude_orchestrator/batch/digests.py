@@ -82,6 +82,17 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def bound_values(function: object) -> str:
+    """What a function carries besides its code. It may differ where the function does the same."""
+    if isinstance(function, functools.partial):
+        return repr([function.args, function.keywords, bound_values(function.func)])
+    if inspect.isfunction(function):
+        with contextlib.suppress(ValueError):  # A variable has no value yet.
+            closed_over = [cell.cell_contents for cell in function.__closure__ or ()]
+            return repr([function.__defaults__, function.__kwdefaults__, closed_over])
+    return repr(function)
+
+
 def _is_limit(option: str) -> bool:
     return options_of(RunOptions)[option].decides == "limit"
 

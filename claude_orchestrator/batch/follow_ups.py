@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from claude_orchestrator.batch.folder import TaskRecord, TaskRun
+from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, TaskRun
 from claude_orchestrator.errors import OutputInvalid, StoreError, VerifyFailed
 from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.headless.spec import RunSpec
@@ -34,6 +34,14 @@ def with_follow_ups(record: TaskRecord) -> TaskRecord:
                     _take_result(record, run)
             record.runs.append(run)
     return record
+
+
+def charged_so_far(folder: BatchFolder) -> float:
+    """All that counts against the budget."""
+    records = list(folder.all_records())
+    for version in (version for record in records for version in (record, *record.earlier)):
+        with_follow_ups(version)
+    return sum(record.charged for record in records)
 
 
 def _take_result(record: TaskRecord, run: TaskRun) -> None:

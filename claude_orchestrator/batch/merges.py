@@ -12,6 +12,7 @@ from claude_orchestrator.jobs import store
 from claude_orchestrator.records import Record, as_data
 from claude_orchestrator.text import dollars, one_line
 from claude_orchestrator.workspace.ancestry import is_ancestor
+from claude_orchestrator.workspace.commits import merged_tree
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.replay import Change
 
@@ -30,6 +31,8 @@ LISTS: dict[Fate, str] = {
     "unfinished": "unfinished",
 }
 _REASONS_SHOWN = 30
+# Only so many of the newest merges are looked for by their content.
+_MOST_COMPARED = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +47,8 @@ class MergeResult:
         broken: The tasks that merge, and then a check fails.
         redone: The tasks that are on the branch as Claude made them again.
         flaky: The tasks at whose commit a check failed and then passed. They are not blamed.
-        blocked: The tasks that come after one that was left out.
+        blocked: The tasks that come after one that was left out, or whose own check fails on
+            `onto` both with their work and without.
         unchanged: The tasks with nothing to add: they changed no file of git's, `only_if` skipped
             them, or the branch has their work already.
         missing: The done tasks whose branch was deleted, or whose run cannot be read.
@@ -123,6 +127,7 @@ class Candidate(Record):
         run: Its newest job.
         tip: That of its own branch, even if `change` is a redo's.
         change: None if it has nothing to add.
+        own: If `change` is a redo's, the task's own.
         checks: The ids of those that a commit with its work must pass.
     """
 
@@ -131,6 +136,7 @@ class Candidate(Record):
     tip: str | None = None
     change: Change | None = None
     is_redone: bool = False
+    own: Change | None = None
     checks: Sequence[str] = ()
 
 
@@ -173,5 +179,19 @@ def merges_of(batch: Path, most: int | None = None) -> list[MergeRecord]:
 
 def merged_into(git: Git, commit: str, merges: Sequence[MergeRecord]) -> set[str | None]:
     """The tips of the tasks' branches whose work `commit` has by way of one of these merges."""
-    reached = (merge for merge in merges if is_ancestor(git, merge.result.commit, commit))
-    return {candidate.tip for merge in reached for candidate in merge.stack}
+    tips: set[str | None] = set()
+    for number, merge in enumerate({m.result.commit: m for m in merges if m.stack}.values()):
+        onto, tip = merge.result.onto, merge.result.commit
+        if onto == commit or not git.commit_of(tip):
+            continue
+        if is_ancestor(git, tip, commit) or (
+            number < _MOST_COMPARED and _has_same_work(git, onto, tip, commit)
+        ):
+            tips |= {candidate.tip for candidate in merge.stack}
+    return tips
+
+
+def _has_same_work(git: Git, onto: str, tip: str, commit: str) -> bool:
+    """As after a squash or a rebase."""
+    tree = git.text("rev-parse", f"{commit}^{{tree}}")
+    return merged_tree(git, onto, commit, tip) == (tree, [])

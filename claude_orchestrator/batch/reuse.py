@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from claude_orchestrator.batch import digests
@@ -37,20 +37,28 @@ def open_records(
 ) -> dict[str, TaskRecord]:
     """Each task's record, stored: as it was if it can be reused, and otherwise pending."""
     records: dict[str, TaskRecord] = {}
+    were_unneeded: set[str] = set()
     for name in graph.order:
         record, plan = _stored(folder, name), plans[name]
+        was_unneeded = record and record.skipped_because == "only_if"
         if record and selection.is_by_name and name not in selection.names:
             record.reused, record.after = record.final, list(plan.after)
         else:
-            record = settled(record, plan, built_on(graph, records, name), selection)
+            # To ask `only_if` again is no cause to unsettle a task that this call will not reach.
+            start = built_on(graph, records, name, () if name in selection.names else were_unneeded)
+            stored, record = record, settled(record, plan, start, selection)
+            if was_unneeded and record is stored:
+                were_unneeded.add(name)
         folder.save(record)
         records[name] = record
     return {name: records[name] for name in plans}
 
 
-def built_on(graph: Graph, records: Mapping[str, TaskRecord], name: str) -> str | None:
+def built_on(
+    graph: Graph, records: Mapping[str, TaskRecord], name: str, unneeded: Container[str] = ()
+) -> str | None:
     """A digest of the work that the task starts from. None until all of that exists."""
-    if not all(records[other].has_passed for other in graph.after[name]):
+    if not all(records[other].has_passed or other in unneeded for other in graph.after[name]):
         return None
     nearest = (records[other] for other in graph.nearest(name))
     # A follow-up adds to a try, and does not make its dependants' work void.
@@ -119,5 +127,5 @@ def _stands(record: TaskRecord, plan: Plan, selection: Selection) -> bool:
     if is_selected and (selection.retry_failed or selection.is_by_name):
         return False
     if record.status == "skipped":
-        return record.only_if == plan.config.only_if and not selection.rebase
+        return record.only_if == plan.config.only_if and not (is_selected and selection.rebase)
     return record.limits == _digests_for(record, plan).limits

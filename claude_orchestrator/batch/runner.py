@@ -19,6 +19,7 @@ from claude_orchestrator.batch.folder import (
     TaskRecord,
     TaskRun,
 )
+from claude_orchestrator.batch.follow_ups import charged_so_far
 from claude_orchestrator.batch.graph import Graph, Schedule
 from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.progress import REDRAW_SECONDS, BatchProgress
@@ -75,7 +76,7 @@ class Runner:
         self._schedule = Schedule(call.graph, to_run, passed)
         self._scheduling = threading.Condition()
         self._lanes = min(call.concurrency, len(to_run))
-        spent = sum(record.charged for record in call.folder.all_records())
+        spent = charged_so_far(call.folder)
         self._limits = Limits(call.budget, spent, len(to_run), self._lanes)
         self._checks_run: set[str] = set()
         self._cancelled = threading.Event()

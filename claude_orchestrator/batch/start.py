@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 from claude_orchestrator.batch import reuse
 from claude_orchestrator.batch.bases import take_bases
 from claude_orchestrator.batch.cluster import plans_for_cluster
+from claude_orchestrator.batch.detached import pickled
 from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder
 from claude_orchestrator.batch.graph import Graph, check_names
 from claude_orchestrator.batch.outcome import Outcome
@@ -150,6 +151,7 @@ def _check_detachable(values: Mapping[str, Any], plans: Mapping[str, Plan]) -> N
         )
     for plan in plans.values():
         check_detachable(plan.config)
+        pickled(_without_type(plan))
 
 
 def _without_type(plan: Plan) -> Plan:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from claude_orchestrator.workspace.commits import UNCOMMITTED_SUBJECT
+from claude_orchestrator.workspace.commits import UNCOMMITTED_SUBJECT, differences
 from claude_orchestrator.workspace.git import Git, as_lines
 from claude_orchestrator.workspace.history import refs_of
 
@@ -39,6 +39,17 @@ def commit_under_uncommitted(git: Git, base: str) -> str | None:
         return None
     subject = git.text("rev-list", "--max-count=1", "--format=%s", base).partition("\n")[2]
     return git.commit_of(f"{base}^") if subject == UNCOMMITTED_SUBJECT else None
+
+
+def uncommitted_paths(git: Git, bases: Iterable[str], onto: str) -> set[str]:
+    """The files in which these commits hold uncommitted work of the user's that `onto` lacks."""
+    listing = ("rev-list", "--parents", "--fixed-strings", f"--grep={UNCOMMITTED_SUBJECT}")
+    paths: set[str] = set()
+    for line in git.text(*listing, "--stdin", stdin=as_lines([*bases, f"^{onto}"])).splitlines():
+        commit, *parents = line.split()
+        lacking = differences(git, onto, commit).keys()
+        paths |= lacking & differences(git, parents[0], commit).keys() if parents else lacking
+    return paths
 
 
 def is_ancestor(git: Git, older: str, newer: str) -> bool:

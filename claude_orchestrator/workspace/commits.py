@@ -147,7 +147,8 @@ def merged_tree(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[
     git = git.using(GIT_DIR=git.text("rev-parse", "--absolute-git-dir"))
     with _index_of(git, ours, None) as (git, scratch):
         (files := scratch / "files").mkdir()
-        git = git.using("merge.directoryRenames=false", GIT_WORK_TREE=files).inside(files)
+        settings = ("merge.renames=true", "merge.directoryRenames=false")
+        git = git.using(*settings, GIT_WORK_TREE=files).inside(files)
         git.run("merge-recursive", base, "--", ours, theirs, ok=(0, 1))
         conflicts: dict[str, Entry] = {}
         for line in git.fields("ls-files", "-z", "--unmerged"):

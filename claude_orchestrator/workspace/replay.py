@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,9 +31,17 @@ class Added(NamedTuple):
 
 
 class Replayer:
-    """It reads each change once, however often it is replayed. `ref` keeps new commits from gc."""
+    """It reads each change once, however often it is replayed.
 
-    def __init__(self, root: Path, ref: str, changes: Iterable[Change]) -> None:
+    Attributes:
+        ref: It keeps the new commits from gc.
+        private: The files whose content must not come along under another name.
+    """
+
+    def __init__(
+        self, root: Path, ref: str, changes: Iterable[Change], private: Container[str] = ()
+    ) -> None:
+        self.private = private
         self.git = Git(root)
         self.ref = ref
         self.people = [commits.identity(self.git, role) for role in ("AUTHOR", "COMMITTER")]
@@ -53,9 +61,6 @@ class Replayer:
         if commit not in self._times:
             self._read_times([commit])
         return self._times[commit]
-
-    def release(self) -> None:
-        self.git.attempt("update-ref", "-d", self.ref)
 
     def _read(self, changes: list[Change]) -> None:
         if pairs := [(change.old, change.new) for change in changes]:
@@ -92,7 +97,8 @@ class Replay:
     def add(self, change: Change, *, in_part: bool = False) -> Added:
         """A conflict adds nothing, or with `in_part` all but the files that conflict."""
         sides = self._replayer.sides(change)
-        conflicts: list[str] = []
+        if conflicts := self._perhaps_moved(sides):
+            return Added(False, conflicts)
         if not all(self._needs_no_merge(path, *pair) for path, pair in sides.items()):
             tip = self.tip()
             tree, conflicts = commits.merged_tree(self._git, change.old, tip, change.new)
@@ -117,6 +123,12 @@ class Replay:
             self._made += git.text("fast-import", "--quiet", "--force", stdin=script).split()
             self._tip, self._queued = self._made[-1], []
         return self._tip
+
+    def _perhaps_moved(self, sides: _Sides) -> list[str]:
+        """git takes a file that is gone on both sides for no conflict, unless it sees a rename."""
+        gone = [p for p, (_, new) in sides.items() if new.mode == ABSENT and p not in self._files]
+        adds = any(old.mode == ABSENT for old, _ in sides.values())
+        return [path for path in gone if adds and path in self._replayer.private]
 
     def _needs_no_merge(self, path: str, old: Entry, new: Entry) -> bool:
         if now := self._files.get(path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +70,8 @@ def test_what_is_at_fault_is_left_out_and_then_redone(model, repo, clashing, cap
     assert git(repo, "show", "all:a.txt", "all:y.txt", "all:b.txt") == "x and y\ny\ntwo"
     assert batch.cost_usd - cost == pytest.approx(redone.cost_usd) == 4 * CALL_COST
     assert batch.merge("all").redone == ["y"]
+    repeated = batch.merge("all", onto="all", redo=True)
+    assert (repeated.commit, repeated.redone, repeated.cost_usd) == (redone.commit, ["y"], 0)
     assert files_of(repo) == before
     batch.discard()
     assert git(repo, "for-each-ref", "--format=%(refname:short)").split() == ["all", "main", "twin"]
@@ -100,6 +103,65 @@ def test_a_blame_ends_when_the_other_task_is_mended(model, repo):
     batch["t0"].result.follow_up("mend")
     assert [outcome.merge for outcome in batch] == [None, "broken"]
     assert batch.merge("all", verify=check).applied == ["t0", "t1"]
+
+    model.when("spoil").write("f0.txt", "half").fail("bad_request")
+    tip = git(repo, "rev-parse", "all")
+    with pytest.raises(co.ApiError):
+        batch["t0"].result.follow_up("spoil")
+    assert (batch["t0"].status, batch.merge("all", verify=check).commit) == ("failed", tip)
+
+
+def test_checks_that_only_look_alike_are_distinct(model, repo):
+    def by_metadata(result):
+        return not (result.cwd / result.metadata["not"]).exists()
+
+    def lacks(name):
+        path = Path(name)
+        return lambda result: not (result.cwd / path).exists()
+
+    writers(model, 3)
+    tasks = [
+        Task(f"task {n}.", verify=by_metadata, metadata={"not": name}, env={"NOT": name})
+        for n, name in enumerate(["none", "f2.txt", "none"])
+    ]
+    batch = run_many(tasks, cwd=repo, **WRITING)
+    assert batch.merge("own", env={}).broken == ["task 2."]
+    for name, broken in (("none", []), ("f1.txt", ["task 1."]), ("none", [])):
+        assert batch.merge("bound", verify=[lacks("x"), lacks(name)]).broken == broken
+        assert batch.merge("env", verify="test ! -f $NOT", env={"NOT": name}).broken == broken
+
+
+def test_a_list_of_checks_always_runs_as_a_whole(model, repo, tmp_path):
+    batch = run_many(writers(model, 2), cwd=repo, **WRITING)
+    batch.merge("all", verify="touch built")
+    merged = batch.merge("all", verify=["touch built", f"test -f built && ! mkdir {tmp_path}/once"])
+    assert (merged.applied, merged.flaky) == (["t0", "t1"], ["t1"])
+    with pytest.raises(co.VerifyFailed):
+        batch.merge("all", verify=["touch litter", "test ! -f litter"])
+
+
+def test_uncommitted_work_does_not_come_along_under_another_name(model, repo):
+    (repo / "notes").write_text("private\n")
+    model.when("move").bash("mv notes moved; seq 50 >> moved").reply("ok")
+    merged = run_many(["move"], cwd=repo, shell=True, **WRITING).merge("all")
+    assert merged.files == {"move": ["notes"]} and "uncommitted" in merged.reasons["move"]
+
+
+def test_a_redo_is_tried_again_if_it_broke_off_and_dropped_if_it_is_not_needed(model, repo):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    model.when("elsewhere").write("x.txt", "x").reply("ok")
+    options = {"cwd": repo, "name": "n", **WRITING}
+    batch = run_many([Task("say x", "x"), Task("say y", "y")], **options)
+    model.when("conflict with theirs").fail("bad_request")
+    assert "once more" in batch.merge("all", redo=True).reasons["y"]
+    model.when("conflict with theirs").reply("I will not")
+    assert "changed nothing" in batch.merge("all", redo=True).reasons["y"]
+    model.when("conflict with theirs").write("a.txt", "both\n").reply("ok")
+    assert batch.merge("all", redo=True).conflicts == ["y"]
+    assert batch.merge("all", redo=True, only="y").redone == ["y"]
+    merged = run_many([Task("elsewhere", "x"), Task("say y", "y")], **options).merge("all")
+    assert (merged.applied, merged.redone, git(repo, "show", "all:a.txt")) == (["x", "y"], [], "y")
 
 
 def test_nobody_is_blamed_for_a_check_that_is_flaky_or_fails_on_onto(model, repo, tmp_path):
@@ -196,10 +258,11 @@ def test_a_redo_stays_within_the_budget(model, repo):
     for name in "xy":
         model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
     options = {"cwd": repo, "name": "n", **WRITING}
-    run_many(["say x", "say y"], **options)
-    batch = run_many(["say x", "say y"], max_total_cost_usd=4 * CALL_COST, **options)
+    model.when("chat").reply("ok")
+    batch = run_many(["say x", "say y"], max_total_cost_usd=5 * CALL_COST, **options)
+    batch[0].result.follow_up("chat")
     merged = batch.merge("all", redo=True)
-    assert "max_total_cost_usd" in merged.reasons["say y"] and len(model.prompts) == 2
+    assert "max_total_cost_usd" in merged.reasons["say y"] and len(model.prompts) == 3
 
     for transcript in model.home.glob("**/projects/*/*.jsonl"):
         transcript.unlink()

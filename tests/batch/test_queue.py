@@ -38,10 +38,13 @@ def merged(after, passes, *, clashes=(), own=False, flaky=()):
     """`passes` is given a check and a set of names. The runs with a number in `flaky` fail."""
     runs = {}
 
-    def check(commit, name, _task, *, again):
-        if (commit, name, again) not in runs:
-            runs[commit, name, again] = passes(name, {*names_in(commit)}) and len(runs) not in flaky
-        return None if runs[commit, name, again] else Failure(check=name, code="X", message="no")
+    def check(commit, checks, *, again):
+        if checks and (key := (commit, again, *checks)) not in runs:
+            failing = [
+                c for c in checks if len(runs) in flaky or not passes(c, {*names_in(commit)})
+            ]
+            runs[key] = Failure(check=failing[0], code="X", message="no") if failing else None
+        return runs[key] if checks else None
 
     graph, common = Graph(after), [] if own else ["all"]
     queue = Queue("onto", graph, common, [], lambda start: Line(start, clashes), check)
@@ -118,6 +121,11 @@ def test_nobody_is_blamed_for_a_check_that_fails_on_onto(own):
     with pytest.raises(co.VerifyFailed, match="no task is blamed") as raised:
         merged({"a": [], "b": []}, lambda *_: False, own=own)
     assert raised.value.code == "ONTO_FAILS"
+
+
+def test_one_tasks_check_that_fails_on_onto_holds_up_no_other():
+    queue, _ = merged({"a": [], "b": [], "c": ["a"]}, lambda check, _: check != "a", own=True)
+    assert fates(queue) == {"a": "blocked", "b": "applied", "c": "blocked"}
 
 
 def test_a_redo_lets_the_tasks_after_it_in():

@@ -71,6 +71,8 @@ def test_the_kinds_of_skip(model, repo):
     batch = run_many(tasks, **options)
     assert [outcome.reused for outcome in batch] == [True, True, True, False]
     assert batch.status == Batch.load("n", repo).status == "done"
+    for limit in (1, 2):
+        assert run_many(tasks, limit=limit, rebase=True, **options)["t2"].status == "done"
     in_place = run_many([task(0, only_if="false")], cwd=repo, progress=False)
     assert statuses(in_place) == ["skipped"] and len(model.prompts) == 2
 
@@ -138,24 +140,27 @@ def test_a_follow_up_is_the_tasks_newest_result(model, repo):
     assert files_on(repo, batch["t1"].branch) == ["f0.txt", "f1.txt", "mended"]
 
 
-def test_work_that_the_checkout_has_by_now_is_not_added_again(model, repo):
+@pytest.mark.parametrize("how", ["--ff-only", "--squash"])
+def test_work_that_the_checkout_has_by_now_is_not_added_again(model, repo, how):
     for number in range(3):
         model.when(f"task {number}.").write("a.txt", f"{number}\n").reply("ok")
     tasks, options = [task(0), task(1, 0), task(2, 1)], {"cwd": repo, "name": "n", **WRITING}
     run_many(tasks, limit=2, **options).merge("all", progress=False)
-    git(repo, "merge", "-q", "all")
+    git(repo, "merge", "-q", how, "all")
     commit_all(repo, "Later")
     merged = run_many(tasks, rebase=True, **options).merge("all", progress=False)
     assert (merged.unchanged, merged.applied) == (["t0", "t1"], ["t2"])
 
 
 DETACHING = """
-    import dataclasses, claude_orchestrator as co
+    import dataclasses, enum, os, claude_orchestrator as co
     @dataclasses.dataclass
     class Grade:
         score: int
     tasks = [co.Task("first", output=Grade), co.Task("second", after="first"), "third"]
-    co.Batch.start(tasks, name="n", detach=True, concurrency=1, permission_mode="acceptEdits")
+    options = {"env": os.environ, "metadata": {"kind": enum.StrEnum("Kind", "one").one}}
+    options |= {"concurrency": 1, "permission_mode": "acceptEdits"}
+    co.Batch.start(tasks, name="n", detach=True, **options)
     print("started"), input()
 """
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from claude_orchestrator.batch.merge.queue import Failure
+from claude_orchestrator.batch.merge.queue import Checks, Failure
 from claude_orchestrator.batch.merge.spec import MergeCheck, MergeSpec, Setting
 from claude_orchestrator.errors import DeadlineExceeded, OrchestratorError, SetupFailed
 from claude_orchestrator.jobs import programs
@@ -37,7 +38,7 @@ class _Overdue(DeadlineExceeded):
 
 
 class Checker:
-    """Each verdict is stored as it falls, so that no check is run twice, even after a crash."""
+    """The verdict on a commit is stored as it falls, and so outlasts a crash."""
 
     def __init__(self, keeper: MergeKeeper) -> None:
         spec = keeper.spec
@@ -45,31 +46,24 @@ class Checker:
         self.by_id = {check.id: check for check in spec.checks}
         self._keeper = keeper
         self._scratch = JobFolder(keeper.folder.path / "check")
-        self._ready_for: tuple[str, int] | None = None
+        self._ready_for: int | None = None
         self._protection = Unprotected()
         self._file = Path(spec.verdicts)
-        self._verdicts: dict[str, Failure | None] = {
-            f"{spec.was_at} {check} False": None for check in spec.passed
-        }
+        self._verdicts: dict[str, Failure | None] = {}
         for line in self._file.read_bytes().split(b"\n") if self._file.exists() else ():
             with contextlib.suppress(KeyError, TypeError):  # A crash may have cut it short.
                 said = parse_line(line)
                 self._verdicts[said["of"]] = said["failure"] and from_json(Failure, said["failure"])
 
-    def __call__(self, commit: str, check: str, task: str | None, *, again: bool) -> Failure | None:
-        if (key := f"{commit} {check} {again}") not in self._verdicts:
-            if again:
-                self.clear_up()
-            error = self._run(commit, self.by_id[check], task)
-            failure = Failure(check=check, code=error.code, message=str(error)) if error else None
+    def __call__(self, commit: str, checks: Checks, *, again: bool) -> Failure | None:
+        spec = self._keeper.spec
+        if not checks or (commit == spec.was_at and checks.keys() <= {*spec.passed}):
+            return None
+        asked = json.dumps([commit, list(checks), again])
+        if (key := hashlib.sha256(asked.encode()).hexdigest()) not in self._verdicts:
+            self._verdicts[key] = failure = self._first_failure(commit, checks, again)
             with self._file.open("a") as file:
                 file.write("\n" + json.dumps({"of": key, "failure": failure}, default=vars))
-            self._verdicts[key] = failure
-            self.count += 1
-            where = "onto alone" if commit == self._keeper.spec.onto else commit[:12]
-            how = f"{'failed' if failure else 'passed'}{' the second time' if again else ''}"
-            name = one_line(self.by_id[check].name, 60)
-            tell(self._keeper, f"Check {self.count} {how} on {where}: {name}")
         return self._verdicts[key]
 
     def forget(self) -> None:
@@ -81,21 +75,42 @@ class Checker:
         self._ready_for = None
         clear_up_checks(self._keeper.folder, self._keeper.spec)
 
-    def _run(self, commit: str, check: MergeCheck, task: str | None) -> OrchestratorError | None:
+    def _first_failure(self, commit: str, checks: Checks, again: bool) -> Failure | None:
+        self.clear_up()
+        where = "onto alone" if commit == self._keeper.spec.onto else commit[:12]
+        for check in sorted(map(self.by_id.__getitem__, checks), key=lambda check: check.setting):
+            error = self._run(commit, check, checks[check.id])
+            if error:
+                # What stops the merge may have killed the check first.
+                self._keeper.check()
+            self.count += 1
+            how = f"{'failed' if error else 'passed'}{' the second time' if again else ''}"
+            tell(self._keeper, f"Check {self.count} {how} on {where}: {one_line(check.name, 60)}")
+            if error:
+                return Failure(check=check.id, code=error.code, message=str(error))
+        return None
+
+    def _run(
+        self, commit: str, check: MergeCheck, tasks: Sequence[str]
+    ) -> OrchestratorError | None:
         keeper, setting = self._keeper, self._keeper.spec.settings[check.setting]
         try:
             with self._within(setting.timeout, check):
-                if self._ready_for != (commit, check.setting):
+                if self._ready_for != check.setting:
                     self._prepare(commit, check.setting)
                 if check.is_function:
-                    call = {"check": check.id, "task": task, "cwd": setting.cwd}
-                    call["changes"] = None if task else self._changes(commit, setting)
+                    changes = None if tasks else self._changes(commit, setting)
+                    call = {
+                        "check": check.id,
+                        "tasks": tasks,
+                        "cwd": setting.cwd,
+                        "changes": changes,
+                    }
                     failure = call_step(keeper, check.name, call)
                 else:
                     sandbox = setting.sandbox and with_git(setting.sandbox, Path(setting.cwd))
                     failure = run_step(keeper, "verify", check.name, setting.cwd, sandbox)
         except (SetupFailed, _Overdue) as error:
-            self.clear_up()
             return error
         if (changed := self._protection.restore(after_check=True)) and not failure:
             return changed_protected(check.name, changed)
@@ -115,7 +130,7 @@ class Checker:
             raise SetupFailed(f"The setup {failure}")
         self._protection = protection_of(self._scratch.path, setting)
         self._protection.begin()
-        self._ready_for = (commit, number)
+        self._ready_for = number
 
     def _changes(self, commit: str, setting: Setting) -> str:
         """The folder of an archive with all that the commit adds to `onto`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from claude_orchestrator.workspace.history import refs_of
 
 # git adds ".lock" to a name while it writes, and a file's name has at most 255 bytes.
 _LONGEST_PART, _LONGEST_NAME = 250, 1000
+_NOT_AGAIN = "\n\nThat was in an earlier merge. To check it again, name the task in `only`."
 
 
 class Choice:
@@ -45,6 +47,9 @@ class Choice:
         self.root = _root_of(folder, list(works.values()))
         git = Git(self.root)
         self.previous = _previous_merge(git, branch, merges)
+        self.named, self.merges_so_far = only or (), len(merges)
+        if self.previous and onto in (branch, f"refs/heads/{branch}"):
+            onto = self.previous.result.onto
         self.onto = git.commit_of("HEAD" if onto is None else onto) or ""
         if not self.onto:
             raise GitError(
@@ -55,14 +60,14 @@ class Choice:
         # What the branch has stays, even if the batch's latest call did not have the task.
         gone = (old.name for old in stack if old.name not in records)
         records = {**{name: with_follow_ups(folder.record(name)) for name in gone}, **records}
+        records |= {old.name: _as_merged(records[old.name], old) for old in stack}
         names = graph_of(records).with_ancestors([*names, *(old.name for old in stack)])
         self._records = {name: records[name] for name in names}
         self.after = graph_of(self._records).after
         works |= works_of(records[name] for name in names if name not in works)
         merged = merged_into(git, self.onto, merges)
         self._works = {name: work for name, work in works.items() if work.tip not in merged}
-        self._kept = {old.name: old for old in stack if self._is_as_merged(old)}
-        self._named = only or ()
+        self._kept = {o.name: o for o in stack if o.tip not in merged and self._is_as_merged(o)}
         self.with_work = {
             name: records[name] for name in names if name in self._kept or self._has_change(name)
         }
@@ -73,7 +78,9 @@ class Choice:
         """Those that the branch has, in its order; the others; and those that are not tried."""
         graph = Graph({name: self.after[name] for name in (*self._kept, *self.after)})
         previous, count = self.previous, 0
-        if previous and previous.result.onto == self.onto:
+        has_passed = {*common, *(c for name in self._kept for c in checks_of(name))}
+        # Only then does it cost no check to take those first.
+        if previous and previous.result.onto == self.onto and has_passed <= {*self.passed(common)}:
             count = max((graph.place[name] + 1 for name in self._kept), default=0)
         earlier, rest, left_out = list[Candidate](), list[Candidate](), []
         blamed = self._blamed(common)
@@ -87,18 +94,22 @@ class Choice:
                 reason = self._works[name].lack
                 left_out.append(LeftOut(candidate=new, fate="missing", reason=reason))
             elif previous and blamed.get(name) == (new.tip, list(new.checks)):
-                reason = previous.result.reasons[name]
+                reason = previous.result.reasons[name].removesuffix(_NOT_AGAIN) + _NOT_AGAIN
                 left_out.append(LeftOut(candidate=new, fate="broken", reason=reason))
             else:
                 (earlier if place < count else rest).append(new)
         return earlier, rest, left_out
 
+    def passed(self, common: Sequence[str]) -> list[str]:
+        """The checks that the branch's tip need not pass again."""
+        return self.previous.passed if self.previous and self.previous.common == common else []
+
     def _candidate(self, name: str) -> Candidate:
         record, work = self._records[name], self._works.get(name)
+        tip, own = (work.tip, work.change) if work else (None, None)
         if (kept := self._kept.get(name)) and kept.change:
             change = kept.change.replace(message=record.message or kept.change.message)
-            return kept.replace(change=change, run=record.newest_job)
-        tip, own = (work.tip, work.change) if work else (None, None)
+            return kept.replace(change=change, run=record.newest_job, own=kept.own and own)
         return Candidate(name=name, run=record.newest_job, tip=tip, change=own)
 
     def _has_change(self, name: str) -> bool:
@@ -106,9 +117,10 @@ class Choice:
 
     def _is_as_merged(self, old: Candidate) -> bool:
         """To delete a task's branch once it is merged takes nothing away."""
-        if (work := self._works.get(old.name)) is None:
-            return False
-        return work.tip == old.tip if work.change else self._records[old.name].newest_job == old.run
+        work, record = self._works.get(old.name), self._records[old.name]
+        if work and work.change:
+            return work.tip == old.tip
+        return record.status == "done" and record.newest_job == old.run
 
     def _blamed(self, common: Sequence[str]) -> dict[str, tuple[str | None, list[str]]]:
         """A blame stands while all that the branch had is the same, and the checks are."""
@@ -116,10 +128,21 @@ class Choice:
         if not (
             old
             and (old.result.onto, len(old.stack)) == (self.onto, len(self._kept))
-            and set(old.common) == set(common)
+            and old.common == common
         ):
             return {}
-        return {c.name: (c.tip, list(c.checks)) for c in old.broken if c.name not in self._named}
+        return {c.name: (c.tip, list(c.checks)) for c in old.broken if c.name not in self.named}
+
+
+def _as_merged(record: TaskRecord, old: Candidate) -> TaskRecord:
+    """A task that is no longer done keeps its commit, so this is its record as it was then."""
+    for version in () if record.has_passed else (record, *record.earlier):
+        if old.run in version.job_ids:
+            last = version.job_ids.index(old.run)
+            runs, first = version.runs[: last + 1], min(version.first_run, last)
+            then = dataclasses.replace(version, runs=runs, first_run=first, after=record.after)
+            return dataclasses.replace(then, status="done", error=None, branch=None)
+    return record
 
 
 def _root_of(folder: BatchFolder, works: list[Work]) -> Path:

@@ -16,14 +16,15 @@ from claude_orchestrator.batch.merges import (
     MergeResult,
     store_merge,
 )
-from claude_orchestrator.errors import GitError, VerifyFailed
+from claude_orchestrator.errors import GitError, VerifyFailed, name_some
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.text import one_line
 from claude_orchestrator.workspace import branches
+from claude_orchestrator.workspace.ancestry import uncommitted_paths
 from claude_orchestrator.workspace.git import Git
-from claude_orchestrator.workspace.replay import Replayer
+from claude_orchestrator.workspace.replay import Change, Replayer
 
 SPEC, STATE = MergeSpec, State
 # A redo saves its work as it stops, and for that it may wait on a git filter.
@@ -54,13 +55,15 @@ class _Merge:
         self._keeper = keeper
         self._spec = spec = keeper.spec
         self._graph = Graph(spec.after)
-        changes = (c.change for c in (*spec.earlier, *spec.candidates) if c.change)
-        self._replayer = Replayer(Path(spec.root), spec.ref, changes)
+        changes = [c.change for c in (*spec.earlier, *spec.candidates) if c.change]
+        root, bases = Path(spec.root), {change.old for change in changes}
+        self._uncommitted = uncommitted_paths(Git(root), bases, spec.onto)
+        self._replayer = Replayer(root, spec.ref, changes, self._uncommitted)
         self._checker = Checker(keeper)
         decided = (Verdict(out.candidate, out.fate, out.reason) for out in spec.left_out)
         line_on = self._replayer.on
         self._queue = Queue(spec.onto, self._graph, spec.common, decided, line_on, self._checker)
-        self._redone = {candidate.name: candidate for candidate in spec.redone}
+        self._redone = {candidate.name: candidate.change for candidate in spec.redone}
         self._redo_problems: dict[str, str] = {}
 
     def run(self) -> None:
@@ -70,8 +73,7 @@ class _Merge:
         try:
             queue.add(spec.earlier)
             queue.add(spec.candidates)
-            if spec.redo:
-                queue.redo(self._versions_of)
+            queue.redo(self._versions_of)
             passed = queue.finish()
         except VerifyFailed:
             self._checker.forget()
@@ -83,14 +85,19 @@ class _Merge:
 
     def _versions_of(self, candidate: Candidate) -> Iterator[Candidate]:
         """What is paid for comes first: the tasks after it may have mended what it broke."""
-        name, queue, change = candidate.name, self._queue, candidate.change
+        name, queue, change = candidate.name, self._queue, candidate.own or candidate.change
         assert change is not None
-        if name in self._redone:
-            yield self._redone[name]
-        yield candidate
+        own = candidate.replace(change=change, is_redone=False, own=None)
+        if earlier := self._redone.get(name):
+            yield own.replace(change=earlier, is_redone=True, own=change)
+        if self._spec.redo or candidate.own:
+            yield own
+        if self._spec.redo and queue.verdicts[name].fate != "blocked":
+            yield from self._redo(own, change)
+
+    def _redo(self, candidate: Candidate, change: Change) -> Iterator[Candidate]:
+        name, queue = candidate.name, self._queue
         verdict, line = queue.verdicts[name], self._replayer.on(queue.tip)
-        if verdict.fate == "blocked":
-            return
         line.add(change, in_part=True)
         order = RedoOrder(
             name=name,
@@ -98,7 +105,7 @@ class _Merge:
             tip=queue.tip,
             start=line.tip(),
             files=verdict.files,
-            failed_check=verdict.failed_check,
+            failed_checks=verdict.failed_checks,
             failure=verdict.reason,
         )
         tell(self._keeper, f"Redoing {one_line(name, 60)}: {one_line(verdict.reason, 100)}")
@@ -108,10 +115,19 @@ class _Merge:
         self._keeper.update(
             cost_usd=round((self._keeper.state.cost_usd or 0) + answer.cost_usd, 10)
         )
-        self._redo_problems[name] = answer.problem or "Its redo did no better."
+        self._redo_problems[name] = answer.problem
         if answer.commit:
-            redone = change.replace(old=queue.tip, new=answer.commit)
-            yield candidate.replace(change=redone, is_redone=True)
+            redone = change.replace(old=answer.built_on, new=answer.commit)
+            yield candidate.replace(change=redone, is_redone=True, own=change)
+
+    def _reason(self, verdict: Verdict) -> str:
+        notes = [verdict.reason, self._redo_problems.get(verdict.candidate.name, "")]
+        if paths := [path for path in verdict.files if path in self._uncommitted]:
+            notes[0] += (
+                f" The task began with your uncommitted work in {name_some(paths)}, which the "
+                "branch does not get. If it builds on that, commit it and merge again."
+            )
+        return "\n\n".join(filter(None, notes))
 
     def _record(self, passed: list[str]) -> MergeRecord:
         spec, queue, checks = self._spec, self._queue, self._checker.by_id
@@ -126,13 +142,9 @@ class _Merge:
             commit=queue.tip,
             onto=spec.onto,
             flaky=[name for name in verdicts if name in queue.flaky],
-            reasons={
-                name: f"{verdict.reason}\n\n{self._redo_problems.get(name, '')}".strip()
-                for name, verdict in verdicts.items()
-                if verdict.reason
-            },
+            reasons={name: self._reason(v) for name, v in verdicts.items() if v.reason},
             files={name: list(v.files) for name, v in verdicts.items() if v.files},
-            flaky_checks=sorted({checks[check].name for check, _ in queue.flaky_checks}),
+            flaky_checks=sorted({checks[check].name for check in queue.flaky_checks}),
             checks=list(dict.fromkeys(checks[check].name for check in passed)),
             checks_run=self._checker.count,
             cost_usd=self._keeper.state.cost_usd or 0.0,

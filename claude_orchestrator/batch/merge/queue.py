@@ -13,6 +13,9 @@ from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace.replay import Added, Change
 
+# The ids of checks, each with the tasks whose own it is.
+Checks = Mapping[str, Sequence[str]]
+
 _IS_IN = ("applied", "unchanged")
 
 
@@ -32,19 +35,19 @@ class Line(Protocol):
 
 
 class Check(Protocol):
-    def __call__(self, commit: str, check: str, task: str | None, *, again: bool) -> Failure | None:
-        """Equal calls must give equal answers. `task` is the first that has the check."""
+    def __call__(self, commit: str, checks: Checks, *, again: bool) -> Failure | None:
+        """Run them in order, since one may need another. Equal calls must give equal answers."""
 
 
 class Verdict(NamedTuple):
-    """What became of a task. `commit` is the one that it has, or would have had."""
+    """What became of a task. `commit` is the one on which it is checked, if it is."""
 
     candidate: Candidate
     fate: Fate
     reason: str = ""
     commit: str = ""
     files: Sequence[str] = ()
-    failed_check: str | None = None
+    failed_checks: Sequence[str] = ()
 
 
 class Queue:
@@ -57,7 +60,7 @@ class Queue:
     Attributes:
         stack: The tasks that have a commit, in order. Each `change` is that commit.
         flaky: The tasks at whose commit a check failed, and then passed.
-        flaky_checks: Each such check, with the commit.
+        flaky_checks: Those checks.
     """
 
     def __init__(
@@ -73,10 +76,14 @@ class Queue:
         self.stack: list[Candidate] = []
         self.verdicts = {verdict.candidate.name: verdict for verdict in decided}
         self.flaky: set[str] = set()
-        self.flaky_checks: set[tuple[str, str]] = set()
+        self.flaky_checks: set[str] = set()
         self._onto = onto
         self._graph = graph
-        self._common: dict[str, str | None] = dict.fromkeys(common)
+        self._common = common
+        self._checked: list[Verdict] = []
+        self._holders: dict[str, set[str]] = {}
+        self._passed_again: set[tuple[str, ...]] = set()
+        self._of_onto: VerifyFailed | None = None
         self._line_on = line_on
         self._check = check
 
@@ -84,8 +91,11 @@ class Queue:
         """Check all at once, and on a failure bisect to the first at fault. Dependencies go first.
 
         Raises:
-            VerifyFailed: The check fails without the tasks too.
+            VerifyFailed: A check that is not one task's alone fails on `onto` too.
         """
+        for candidate in candidates:
+            for check in candidate.checks:
+                self._holders.setdefault(check, set()).add(candidate.name)
         while candidates:
             verdicts = self._stacked(self.tip, candidates, self.verdicts)
             first = self._first_failing(verdicts)
@@ -110,13 +120,15 @@ class Queue:
         """Returns the checks that the tip has passed."""
         if not self.stack:
             self._require_onto()
+            if self._of_onto:
+                raise self._of_onto
         return list(self._checks_of([]))
 
     def _stacked(
-        self, start: str, candidates: Iterable[Candidate], known: Mapping[str, Verdict]
+        self, tip: str, candidates: Iterable[Candidate], known: Mapping[str, Verdict]
     ) -> list[Verdict]:
         """What would become of each if no check failed."""
-        line, new = self._line_on(start), dict[str, Verdict]()
+        line, new = self._line_on(tip), dict[str, Verdict]()
         for candidate in candidates:
             before = (new.get(n) or known.get(n) for n in self._graph.after[candidate.name])
             if absent := [v.candidate.name for v in before if v and v.fate not in _IS_IN]:
@@ -128,16 +140,20 @@ class Queue:
             why = f"It conflicts with what is before it in {name_some(files)}." if files else ""
             new[candidate.name] = Verdict(candidate, fate, why, files=files)
         commits = iter(line.commits())
-        return [
-            v._replace(commit=next(commits)) if v.fate == "applied" else v for v in new.values()
-        ]
+        for name, verdict in new.items():
+            tip = next(commits) if verdict.fate == "applied" else tip
+            # If another task has made the same change, this one's checks still count.
+            if verdict.fate == "applied" or (verdict.fate in _IS_IN and verdict.candidate.checks):
+                new[name] = verdict._replace(commit=tip)
+        return list(new.values())
 
     def _first_failing(self, verdicts: list[Verdict]) -> int:
         """A place whose commit fails while the one before passes, or else the list's length."""
 
         def fails(place: int) -> bool:
-            checks = self._checks_of(verdicts[: place + 1])
-            return bool(self._failure(verdicts[place].commit, checks, twice=False))
+            commit, checks = verdicts[place].commit, self._checks_of(verdicts[: place + 1])
+            is_known_flaky = (commit, *checks) in self._passed_again
+            return not is_known_flaky and bool(self._check(commit, checks, again=False))
 
         places = [place for place, verdict in enumerate(verdicts) if verdict.commit]
         if not (places and fails(places[-1])):
@@ -147,52 +163,60 @@ class Queue:
 
     def _judged(self, suspect: Verdict) -> Verdict:
         """For the task that comes next, at whose commit a check has failed."""
-        name = suspect.candidate.name
-        if not (failure := self._failure(suspect.commit, self._checks_of([suspect]), twice=True)):
-            self.flaky.add(name)
+        candidate, checks = suspect.candidate, self._checks_of([suspect])
+        if not (failure := self._failure(suspect.commit, checks)):
+            self.flaky.add(candidate.name)
             return suspect
-        check = {failure.check: name}
-        of_onto = self._failure(self._onto, check, twice=True)
-        # A task's own check may need its work, and so fail on `onto` by design.
-        if of_onto and failure.check not in self._checks_of([]):
-            before = set(self._graph.with_ancestors([name]))
-            own = [self.verdicts[c.name].candidate for c in self.stack if c.name in before]
-            own.append(suspect.candidate)
-            alone = self._stacked(self._onto, own, {})[-1].commit
-            if not alone or self._failure(alone, check, twice=True):
-                raise _onto_fails(of_onto, f", and with the work of {name!r:.80} added")
-        return Verdict(suspect.candidate, "broken", failure.message, failed_check=failure.check)
+        # Any other check has passed on the commit before.
+        if failure.check not in self._checks_of([]) and (alone := self._failure_alone(candidate)):
+            self._of_onto = _onto_fails(alone, f", and with only {candidate.name!r:.80} added")
+            if len(self._holders.get(alone.check, ())) > 1:
+                raise self._of_onto
+            why = "Its own check fails on `onto`, with its work and without, so it is not blamed."
+            return Verdict(candidate, "blocked", f"{why}\n{alone.message}")
+        owners = (v.candidate for v in (*self._checked, suspect))
+        failed = next((c.checks for c in owners if failure.check in c.checks), self._common)
+        return Verdict(candidate, "broken", failure.message, failed_checks=failed)
+
+    def _failure_alone(self, candidate: Candidate) -> Failure | None:
+        """A task's own check may need its work, and so fail on `onto` by design."""
+        checks = {check: [candidate.name] for check in candidate.checks}
+        if not (of_onto := self._failure(self._onto, checks)):
+            return None
+        before = set(self._graph.with_ancestors([candidate.name]))
+        own = [verdict.candidate for verdict in self._checked if verdict.candidate.name in before]
+        commit = self._stacked(self._onto, [*own, candidate], {})[-1].commit
+        return self._failure(commit, checks) if commit else of_onto
 
     def _accept(self, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:
             self.verdicts[verdict.candidate.name] = verdict
-            if verdict.commit and (change := verdict.candidate.change):
+            self._checked += [verdict] if verdict.commit else []
+            if verdict.fate == "applied" and (change := verdict.candidate.change):
                 change = change.replace(old=self.tip, new=verdict.commit)
                 self.stack.append(verdict.candidate.replace(change=change))
                 self.tip = verdict.commit
 
     def _require_onto(self) -> None:
-        if failure := self._failure(self._onto, self._common, twice=True):
+        if failure := self._failure(self._onto, {check: [] for check in self._common}):
             raise _onto_fails(failure)
 
-    def _checks_of(self, verdicts: Iterable[Verdict]) -> dict[str, str | None]:
+    def _checks_of(self, verdicts: Iterable[Verdict]) -> Checks:
         """Those of the tip with these on top."""
-        checks = dict(self._common)
-        for candidate in (*self.stack, *(v.candidate for v in verdicts if v.commit)):
-            for check in candidate.checks:
-                checks.setdefault(check, candidate.name)
+        checks: dict[str, list[str]] = {check: [] for check in self._common}
+        for verdict in (*self._checked, *verdicts):
+            for check in verdict.candidate.checks if verdict.commit else ():
+                checks.setdefault(check, []).append(verdict.candidate.name)
         return checks
 
-    def _failure(
-        self, commit: str, checks: Mapping[str, str | None], *, twice: bool
-    ) -> Failure | None:
-        for check, task in checks.items():
-            failure = self._check(commit, check, task, again=False)
-            if failure and twice and not (failure := self._check(commit, check, task, again=True)):
-                self.flaky_checks.add((check, commit))
-            if failure and (check, commit) not in self.flaky_checks:
-                return failure
-        return None
+    def _failure(self, commit: str, checks: Checks) -> Failure | None:
+        """One that comes twice."""
+        if not (first := self._check(commit, checks, again=False)):
+            return None
+        if not (second := self._check(commit, checks, again=True)):
+            self._passed_again.add((commit, *checks))
+            self.flaky_checks.add(first.check)
+        return second
 
 
 def _onto_fails(failure: Failure, further: str = "") -> VerifyFailed:

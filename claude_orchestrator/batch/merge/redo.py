@@ -6,15 +6,16 @@ import dataclasses
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import errors, loops
 from claude_orchestrator.batch import resuming
 from claude_orchestrator.batch.bases import Start
-from claude_orchestrator.batch.digests import digest
+from claude_orchestrator.batch.digests import digest, digests
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, TaskRun, known_cost
+from claude_orchestrator.batch.follow_ups import charged_so_far
 from claude_orchestrator.batch.limits import Limits
+from claude_orchestrator.batch.merge.choice import Choice
 from claude_orchestrator.batch.merge.spec import RedoAnswer, RedoOrder
 from claude_orchestrator.batch.merges import Candidate
 from claude_orchestrator.batch.runner import run_once
@@ -35,7 +36,8 @@ _ON_TOP = (
 )
 _CONFLICT = (
     "Your changes to these files conflict with theirs, so there the files have only theirs: "
-    "{files}. Read them, and make your changes again on top."
+    "{files}. Read them, and make your changes again on top. Do not bring back lines that your "
+    "diff shows only as context."
 )
 _BROKEN = "With your changes added, a check fails that passed before. Make it pass.\n\n{failure}"
 
@@ -51,20 +53,21 @@ class Redoer:
     def __init__(
         self,
         folder: BatchFolder,
-        root: Path,
-        records: Mapping[str, TaskRecord],
+        chosen: Choice,
         plans: Mapping[str, Plan],
         checks: Mapping[str, Check],
     ) -> None:
         self._folder = folder
-        self._root = root
-        self._records = records
+        self._root = chosen.root
+        self._onto = chosen.onto
+        self._records = chosen.with_work
+        # A merge that is cut short does not count, so the next finds its redo.
+        self._asked_again = dict.fromkeys(chosen.named, chosen.merges_so_far)
         self._plans = plans
         self._checks = checks
         self._place = ThisMachine(f"merge-{folder.key}")
         self._redos = _completed_redos(folder)
-        spent = sum(record.charged for record in folder.all_records())
-        self._limits = Limits(folder.read().budget, spent, 1, 1)
+        self._limits = Limits(folder.read().budget, charged_so_far(folder), 1, 1)
         self._must_stop = threading.Event()
         self._working = threading.Lock()
 
@@ -79,21 +82,21 @@ class Redoer:
 
     def redo(self, payload: dict[str, Any]) -> dict[str, Any]:
         order = from_json(RedoOrder, payload)
-        work = self._work_of(order.name)
-        key = digest([work, order.tip, order.failed_check])
-        blank = TaskRecord(key, "", work, "", {}, built_on=order.tip, redo_of=order.name)
-        record = self._redos.setdefault(key, blank)
+        record = self._record_for(order)
         spent = known_cost([record])
         with self._working:
-            if not (record.final and (record.status != "done" or _is_whole(record))):
+            if not (record.final and _is_whole(record)):
                 try:
                     self._run(order, record)
                 finally:
                     self._place.close()
-        commit, problem = _commit_of(record), "Claude changed nothing."
-        problem = f"Its redo failed: {record.error.message if record.error else problem}"
-        cost = known_cost([record]) - spent
-        return vars(RedoAnswer(commit=commit, problem="" if commit else problem, cost_usd=cost))
+        commit, cost = _commit_of(record), known_cost([record]) - spent
+        how = "did no better" if commit else "changed nothing"
+        how = f"failed: {record.error.message}" if record.error else f"{how}."
+        advice = "name the task in `only`" if record.final else "merge with redo=True once more"
+        problem = f"Its redo {how}\n\nTo try that again, {advice}."
+        built_on = record.built_on or order.tip
+        return vars(RedoAnswer(commit=commit, built_on=built_on, problem=problem, cost_usd=cost))
 
     def stop(self, _: object) -> None:
         """Return once no redo runs."""
@@ -101,16 +104,30 @@ class Redoer:
         with self._working:
             pass
 
+    def _record_for(self, order: RedoOrder) -> TaskRecord:
+        """The same work, `onto` and limits get one redo, and one more each time it is asked for."""
+        work, config = self._work_of(order.name), self._plans[order.name].config
+        terms = digest([self._onto, digests("", None, config).limits])
+        key = digest([work, terms, self._asked_again.get(order.name)])
+        same = [r for r in self._redos.values() if (r.work, r.limits) == (work, terms)]
+        if same and order.name not in self._asked_again:
+            return max(same, key=lambda record: record.job_ids[-1:])
+        blank = TaskRecord(key, "", work, terms, {}, built_on=order.tip, redo_of=order.name)
+        return self._redos.setdefault(key, blank)
+
     def _work_of(self, name: str) -> str:
         return digest([name, self._records[name].current_runs[-1].job_id])
 
     def _run(self, order: RedoOrder, record: TaskRecord) -> None:
         newest = JobFolder.of(self._records[order.name].current_runs[-1].job_id)
         state = newest.read_state(RunState)
+        record.paused &= record.built_on == order.tip
+        record.built_on = order.tip
         error = self._run_in(None if state.worker else state.session_id, order, record)
         if isinstance(error, errors.SessionNotFound):
             error = self._run_in(None, order, record)
         resuming.conclude(record, error)
+        record.final &= not isinstance(error, errors.ApiError | errors.CliFailed)
         if error and resuming.stops_the_batch(error):
             self._limits.stop(error)
         self._folder.save(record)
@@ -120,7 +137,7 @@ class Redoer:
     ) -> errors.OrchestratorError | None:
         """In a copy of that conversation, so that the task's own stays as it is, or a new one."""
         plan = self._plans[order.name]
-        failed = [self._checks[order.failed_check]] if order.failed_check else []
+        failed = [self._checks[check] for check in order.failed_checks]
         config = plan.config.replace(
             verify=[*plan.config.verify, *(c for c in failed if c not in plan.config.verify)],
             resume=session_id,
@@ -177,4 +194,4 @@ def _commit_of(record: TaskRecord) -> str | None:
 
 def _is_whole(record: TaskRecord) -> bool:
     """A redo whose branch has been deleted is made again."""
-    return not record.branch or bool(_commit_of(record))
+    return record.status != "done" or not record.branch or bool(_commit_of(record))

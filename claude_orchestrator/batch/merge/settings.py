@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import loops
-from claude_orchestrator.batch.digests import Digests, digest
+from claude_orchestrator.batch.digests import Digests, bound_values, digest
 from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder, TaskRecord
 from claude_orchestrator.batch.merge.spec import MergeCheck, Setting
 from claude_orchestrator.batch.outcome import Outcome
@@ -24,6 +24,7 @@ from claude_orchestrator.headless.options import (
     run_config,
     stored_values,
 )
+from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.headless.spec import RunSpec, StoredOptions
 from claude_orchestrator.jobs.bubblewrap import check_available
 from claude_orchestrator.jobs.store import JobFolder
@@ -32,6 +33,17 @@ from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.imports import check_redirectable
 from claude_orchestrator.workspace.sandboxing import sandbox_in
 from claude_orchestrator.workspace.spec import WorktreePlan
+
+_WAS_READ = "_was_read"
+
+
+class _Watched(RunResult[Any]):
+    """A function that reads only `cwd` would say the same for each task, and is called once."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name != "cwd" and name in RunResult.__dataclass_fields__:
+            vars(self)[_WAS_READ] = True
+        return super().__getattribute__(name)
 
 
 class Settings:
@@ -66,6 +78,7 @@ class Settings:
         self._own = own
         self._verify = verify
         self._numbers: dict[str, int] = {}
+        self._ids: dict[tuple[int, str, object], str] = {}
         self._environments: list[dict[str, str]] = []
         if not records and any(map(callable, verify or ())):
             raise InvalidInput("No task has work to merge, so a function has no result to check.")
@@ -100,33 +113,44 @@ class Settings:
 
     def call(self, asked: dict[str, Any]) -> str | None:
         """A function gets the result of a task, as if that had ended in the merged files."""
-        check, task = self.checks[asked["check"]], asked["task"] or next(iter(self._records))
-        result = Outcome(self._records[task], self._given.output_of(task)).result
-        assert callable(check) and result is not None
-        changes = Changes(Path(asked["changes"])) if asked["changes"] else result.changes
-        result = dataclasses.replace(result, cwd=Path(asked["cwd"]), changes=changes)
-        return verdict_of(check, result, self.loop)
+        check, cwd = self.checks[asked["check"]], Path(asked["cwd"])
+        for task in asked["tasks"] or [next(iter(self._records))]:
+            own = Outcome(self._records[task], self._given.output_of(task)).result
+            assert callable(check) and own is not None
+            changes = Changes(Path(asked["changes"])) if asked["changes"] else own.changes
+            result = _Watched(**vars(dataclasses.replace(own, cwd=cwd, changes=changes)))
+            if (verdict := verdict_of(check, result, self.loop)) or not vars(result).get(_WAS_READ):
+                break
+        return verdict
 
     def _add(self, checks: Sequence[Check], options: dict[str, Any]) -> list[str]:
-        # The values in `env` and the timeout are no part of an id, which is stored.
-        lasting = {**options, "env": sorted(options.get("env") or ()), "timeout": None}
-        ids = [digest([check, {k: v for k, v in lasting.items() if v}]) for check in checks]
-        if new := {id_: c for id_, c in zip(ids, checks, strict=True) if id_ not in self.checks}:
-            config = run_config("check", options | {"worktree": True, "verify": [*new.values()]})
-            self._loops.append(config.loop)
-            if (key := digest(options)) not in self._numbers:
-                self._numbers[key] = len(self.settings)
-                self._add_setting(config)
-            for id_, check in new.items():
-                number = self._numbers[key]
-                if isinstance(check, str):
-                    check_redirectable(check, Path(self._worktree.root), self._environments[number])
-                name, is_function = check_name(check), callable(check)
-                self.specs.append(
-                    MergeCheck(id=id_, name=name, is_function=is_function, setting=number)
-                )
-            self.checks |= new
+        options = {name: value for name, value in options.items() if value or name == "timeout"}
+        if (key := digest(options)) not in self._numbers:
+            self._numbers[key] = len(self.settings)
+            self._add_setting(run_config("check", options | {"worktree": True}))
+        number, ids = self._numbers[key], []
+        for check in checks:
+            known = (number, digest([check, bound_values(check)]), getattr(check, "__code__", None))
+            if known not in self._ids:
+                self._ids[known] = self._add_check(check, options, number)
+            ids.append(self._ids[known])
         return ids
+
+    def _add_check(self, check: Check, options: dict[str, Any], number: int) -> str:
+        # It raises for what the policy forbids, and finds the event loop.
+        self._loops.append(run_config("check", options | {"worktree": True, "verify": check}).loop)
+        if isinstance(check, str):
+            check_redirectable(check, Path(self._worktree.root), self._environments[number])
+        # The id is stored. So it gets enough of the values in `env` to tell a change, and no more.
+        env = digest(options.get("env"))[:4]
+        id_ = digest([check, bound_values(check), options | {"env": env}])
+        while id_ in self.checks:
+            id_ = digest(id_)
+        self.checks[id_], name = check, check_name(check)
+        self.specs.append(
+            MergeCheck(id=id_, name=name, is_function=callable(check), setting=number)
+        )
+        return id_
 
     def _add_setting(self, config: RunConfig) -> None:
         tree, env, sandbox = self._worktree, caller_environment(config), None

@@ -72,7 +72,7 @@ class RedoOrder(Record):
 
     Attributes:
         start: `tip`, plus as much of the task's `change` as merges.
-        files: Those that conflict. If there is none, `failure` is how `failed_check` failed.
+        files: Those that conflict. If there is none, `failure` is how `failed_checks` failed.
     """
 
     name: str
@@ -80,13 +80,14 @@ class RedoOrder(Record):
     tip: str
     start: str
     files: Sequence[str]
-    failed_check: str | None
+    failed_checks: Sequence[str]
     failure: str
 
 
 class RedoAnswer(Record):
-    """The commit with the new work, or else why there is none."""
+    """The commit with the new work, if any. `problem` is what to say if the task stays out."""
 
     commit: str | None
+    built_on: str
     problem: str
     cost_usd: float

@@ -98,7 +98,7 @@ def start_merge(
         handlers["verify"], redone = settings.call, []
         if redo:
             plans = {name: settings.plan_for_redo(name) for name in chosen.with_work}
-            redoer = Redoer(folder, root, chosen.with_work, plans, settings.checks)
+            redoer = Redoer(folder, chosen, plans, settings.checks)
             to_try = (*earlier, *rest, *(out.candidate for out in left_out))
             redone = list(filter(None, (redoer.earlier_redo(c) for c in to_try if c.change)))
             handlers |= {"redo": redoer.redo, "stop_redo": redoer.stop}
@@ -112,7 +112,7 @@ def start_merge(
             branch=branch,
             onto=chosen.onto,
             was_at=previous.result.commit if previous else None,
-            passed=previous.passed if previous else [],
+            passed=chosen.passed(settings.common),
             after=chosen.after,
             earlier=earlier,
             candidates=rest,
