@@ -73,6 +73,9 @@ def test_the_kinds_of_skip(model, repo):
     assert batch.status == Batch.load("n", repo).status == "done"
     for limit in (1, 2):
         assert run_many(tasks, limit=limit, rebase=True, **options)["t2"].status == "done"
+    tip = batch.merge("all").commit
+    spent = run_many(tasks, retry_failed=True, max_total_cost_usd=CALL_COST, **options)
+    assert (spent["t1"].skipped_because, spent.merge("all").commit) == ("stopped", tip)
     in_place = run_many([task(0, only_if="false")], cwd=repo, progress=False)
     assert statuses(in_place) == ["skipped"] and len(model.prompts) == 2
 

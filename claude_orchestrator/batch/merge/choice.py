@@ -68,6 +68,8 @@ class Choice:
         merged = merged_into(git, self.onto, merges)
         self._works = {name: work for name, work in works.items() if work.tip not in merged}
         self._kept = {o.name: o for o in stack if o.tip not in merged and self._is_as_merged(o)}
+        for name in self._kept:
+            self.after[name] = [other for other in self.after[name] if records[other].has_passed]
         self.with_work = {
             name: records[name] for name in names if name in self._kept or self._has_change(name)
         }
