@@ -14,7 +14,7 @@ import pytest
 from jupyter_client import AsyncKernelManager
 
 import claude_orchestrator as co
-from tests.support import PROJECT, commit_all, git, job_processes, wait_until
+from tests.support import PROJECT, commit_all, git, job_processes, put, wait_until
 
 pytestmark = pytest.mark.wiring
 
@@ -25,16 +25,48 @@ def example(name, *arguments, cwd):
 
 
 def test_the_overnight_migration(model, repo, tmp_path):
-    for name in ("x.py", "y.py"):
-        (repo / name).write_text("n = 1\n")
-        model.when(name).write(name, "n: int = 1\n").reply("Typed")
-    commit_all(repo)
-    for flags in ([], ["--apply"]):
+    def migrate(*flags):
         done = example("overnight_migration.py", repo, "grep -q int *.py", *flags, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-    assert "Applied 2" in done.stdout and len(model.prompts) == 2
+        return done.stdout
+
+    for name in ("x.py", "y.py"):
+        (repo / name).write_text("n = 1\n")
+        model.when(f"to {name}").write(name, "n: int = 1\n").write("a.txt", name).reply("Typed")
+    model.when("conflict with theirs").write("a.txt", "both").reply("Merged")
+    commit_all(repo)
+
+    assert "for all 2 tasks, with 100% passing (from 1)" in migrate("--limit", "1")
+    assert len(model.prompts) == 1 and git(repo, "branch", "--list", "type-hints") == ""
+    assert "type-hints: 2 applied, 1 redone\n" in migrate()
+    assert git(repo, "show", "type-hints:a.txt") == "both" and git(repo, "status", "-s") == ""
+    migrate("--apply")
+    assert git(repo, "diff", "type-hints") == "" and len(model.prompts) == 3
     assert (repo / "y.py").read_text() == "n: int = 1\n"
     assert "x.py" in (tmp_path / "migration.html").read_text()
+
+
+def test_the_overnight_migration_stops_when_task_after_task_fails(model, repo, tmp_path):
+    put(repo, {f"m{number}.py": "n = 1\n" for number in range(12)})
+    commit_all(repo)
+    model.when("type hints").fail("bad_request")
+    done = example("overnight_migration.py", repo, "true", cwd=tmp_path)
+    assert done.returncode == 1 and "max_failures=5" in done.stderr
+    assert len(model.prompts) < 12 and git(repo, "branch", "--list", "type-hints") == ""
+    assert "m11.py" in (tmp_path / "migration.html").read_text()
+
+
+def test_best_of_n_keeps_the_smallest_try_that_passes(model, repo):
+    model.when("most direct").write("c.txt", "bad\n").reply("Smallest, but wrong")
+    model.when("root cause").write("c.txt", "good\n" * 9).reply("Long")
+    model.when("already has").write("c.txt", "good\n" * 2).reply("Short")
+    done = example("best_of_n.py", "Add c", "grep -q good c.txt", "best", cwd=repo)
+    assert done.returncode == 0 and "Kept 'reuse' of 2 that passed" in done.stdout, done.stderr
+    assert git(repo, "show", "best:c.txt") == "good\ngood" and git(repo, "status", "-s") == ""
+
+    done = example("best_of_n.py", "Add c", "grep -q perfect c.txt", "none", cwd=repo)
+    assert done.returncode == 1 and "No try" in done.stderr
+    assert git(repo, "branch", "--list", "none") == ""
 
 
 @pytest.mark.parametrize(("severity", "code"), [("minor", 0), ("serious", 1)])
