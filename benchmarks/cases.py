@@ -16,6 +16,7 @@ from unittest import mock
 import psutil
 
 import claude_orchestrator as co
+from benchmarks.graphs import large_graph, merging
 from benchmarks.measure import Figure, bare_cli, git, medians, repository
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.state import State, new_job_id
@@ -357,6 +358,8 @@ CASES = [
     large_reply,
     slow_batch,
     large_batch,
+    large_graph,
+    merging,
     listing,
     keeper_memory,
     stopping,
