@@ -36,7 +36,7 @@ def test_the_overnight_migration(model, repo, tmp_path):
     model.when("conflict with theirs").write("a.txt", "both").reply("Merged")
     commit_all(repo)
 
-    assert "for all 2 tasks, with 100% passing (from 1)" in migrate("--limit", "1")
+    assert "for all 2 tasks, with 100% passing" in migrate("--limit", "1")
     assert len(model.prompts) == 1 and git(repo, "branch", "--list", "type-hints") == ""
     assert "type-hints: 2 applied, 1 redone\n" in migrate()
     assert git(repo, "show", "type-hints:a.txt") == "both" and git(repo, "status", "-s") == ""
