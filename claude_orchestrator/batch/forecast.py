@@ -36,7 +36,7 @@ class Forecast:
         return (
             f"{dollars(self.cost_usd)} and {duration_text(self.duration)} for all "
             f"{self.ended + self.remaining} tasks, with {self.pass_rate:.0%} passing "
-            f"({self.ended} have ended)"
+            f"(going by {self.ended})"
         )
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -193,7 +193,7 @@ def manifest_between(
     old, changed = plan.under_base or plan.base, differences(git, plan.base, new)
     if plan.under_base:
         changed = {p: sides for p, sides in differences(git, old, new).items() if p in changed}
-    unread = [] if with_filtered else _filtered(git, list(changed))
+    unread = [] if with_filtered else _with_attribute(git, "filter", changed)
     for path in unread:
         del changed[path]
     unread += [path for path, sides in changed.items() if SUBMODULE in (e.mode for e in sides)]
@@ -205,8 +205,13 @@ def manifest_between(
     return Manifest(str(git.folder), real, commits, sorted(unread))
 
 
-def _filtered(git: Git, paths: list[str]) -> list[str]:
-    said = git.fields("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths))
+def with_merge_driver(git: Git, commit: str, paths: Iterable[str]) -> list[str]:
+    with _index_of(git, commit, None) as (git, _):
+        return _with_attribute(git, "merge", paths, "--cached")
+
+
+def _with_attribute(git: Git, name: str, paths: Iterable[str], *flags: str) -> list[str]:
+    said = git.fields("check-attr", "-z", "--stdin", *flags, name, stdin=nul_joined(paths))
     return [
         path for path, value in zip(said[::3], said[2::3], strict=True) if value != "unspecified"
     ]

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import io
 import os
+import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +17,9 @@ from claude_orchestrator.workspace.commits import ABSENT, Entry
 from claude_orchestrator.workspace.git import Git, as_lines
 
 _Sides = dict[str, tuple[Entry, Entry]]
+
+_SHA1_DIGITS = 40
+_MOST_UNWRITTEN_BYTES = 32 * 1024**2
 
 
 class Change(Record):
@@ -57,6 +64,10 @@ class Replayer:
             self._read([change])
         return self._sides[change.old, change.new]
 
+    def paths(self) -> set[str]:
+        """All that the changes touch."""
+        return {path for sides in self._sides.values() for path in sides}
+
     def time_of(self, commit: str) -> int:
         if commit not in self._times:
             self._read_times([commit])
@@ -75,8 +86,8 @@ class Replayer:
 class Replay:
     """A line of commits that grows. The same changes on the same commit give the same ids.
 
-    A change to files that nothing else has touched needs no merge. Such changes are queued, and
-    one git process commits them all.
+    git's own merge reads the whole tree. So a change does without it if its files are untouched,
+    or merge line by line. Such changes are queued, and one git process commits them all.
     """
 
     def __init__(self, replayer: Replayer, start: str) -> None:
@@ -86,6 +97,7 @@ class Replay:
         self._time = replayer.time_of(start)
         self._made: list[str] = []
         self._queued: list[bytes] = []
+        self._unwritten: dict[str, bytes] = {}
         self._files: dict[str, Entry] = {}
         for line in self._git.fields("ls-tree", "-r", "-z", "--full-tree", start):
             facts, _, path = line.partition("\t")
@@ -99,7 +111,11 @@ class Replay:
         sides = self._replayer.sides(change)
         if conflicts := self._perhaps_moved(sides):
             return Added(False, conflicts)
-        if not all(self._needs_no_merge(path, *pair) for path, pair in sides.items()):
+        touched = [path for path, pair in sides.items() if not self._needs_no_merge(path, *pair)]
+        by_line = {path: self._merged_lines(path, *sides[path]) for path in touched}
+        if all(by_line.values()):
+            sides = sides | {path: (self._files[path], new) for path, new in by_line.items() if new}
+        else:
             tip = self.tip()
             tree, conflicts = commits.merged_tree(self._git, change.old, tip, change.new)
             if conflicts and not in_part:
@@ -108,6 +124,8 @@ class Replay:
         entries = {path: new for path, (_, new) in sides.items() if self._files.get(path) != new}
         if entries:
             self._queue(change, entries)
+        if sum(map(len, self._unwritten.values())) > _MOST_UNWRITTEN_BYTES:
+            self.tip()
         return Added(bool(entries), conflicts)
 
     def commits(self) -> list[str]:
@@ -119,9 +137,10 @@ class Replay:
         if self._queued:
             script = f"reset {self._replayer.ref}\nfrom {self._tip}\n".encode()
             git = self._git.using("core.ignoreCase=false")
-            script += b"".join(self._queued)
+            blobs = [b"blob\ndata %d\n%b\n" % (len(t), t) for t in self._unwritten.values()]
+            script = b"".join([*blobs, script, *self._queued])
             self._made += git.text("fast-import", "--quiet", "--force", stdin=script).split()
-            self._tip, self._queued = self._made[-1], []
+            self._tip, self._queued, self._unwritten = self._made[-1], [], {}
         return self._tip
 
     def _perhaps_moved(self, sides: _Sides) -> list[str]:
@@ -135,6 +154,41 @@ class Replay:
             return now in (old, new)
         in_the_way = path in self._folders or any(f in self._files for f in _folders_of(path))
         return old.mode == ABSENT and not in_the_way
+
+    def _merged_lines(self, path: str, old: Entry, new: Entry) -> Entry | None:
+        """None if it takes more than that: on a conflict, or if a file's name or kind changes."""
+        ours = self._files.get(path)
+        if not (ours and ours.mode == old.mode == new.mode and ours.mode.startswith("100")):
+            return None
+        if path not in self._plain_paths:
+            return None
+        versions = [entry.blob for entry in (ours, old, new)]
+        stored = [blob for blob in versions if blob not in self._unwritten]
+        said = io.BytesIO(
+            self._git.run("cat-file", "--batch=%(objectsize)", stdin=as_lines(stored))
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(scratch, name) for name in ("ours", "old", "new")]
+            for file, blob in zip(files, versions, strict=True):
+                is_stored = blob in stored
+                file.write_bytes(
+                    said.read(int(said.readline()) + 1)[:-1] if is_stored else self._unwritten[blob]
+                )
+            done = self._git.attempt("merge-file", "--stdout", *files)
+        if done.returncode:
+            return None
+        text, algorithm = done.stdout, "sha1" if len(ours.blob) == _SHA1_DIGITS else "sha256"
+        blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(text), text)).hexdigest()
+        self._unwritten[blob] = text
+        return ours._replace(blob=blob)
+
+    @functools.cached_property
+    def _plain_paths(self) -> set[str]:
+        """Those that have no merge driver, and that no change can give one."""
+        paths = self._replayer.paths()
+        if any(os.path.basename(path) == ".gitattributes" for path in paths):
+            return set()
+        return paths.difference(commits.with_merge_driver(self._git, self._tip, paths))
 
     def _queue(self, change: Change, entries: Mapping[str, Entry]) -> None:
         self._time = max(self._time, self._replayer.time_of(change.new))

@@ -13,6 +13,9 @@ EDITS = {
     "top": "sed -i 1s/line/top/ long",
     "top too": "sed -i 1s/line/other/ long",
     "end": "sed -i 20s/line/end/ long",
+    "middle": "sed -i 10s/line/middle/ long",
+    "no text": "echo 'long -merge' > .gitattributes",
+    "union": "echo 'long merge=union' > .git/info/attributes; echo x > new",
     "rename": "mv long moved",
     "rename too": "mv long elsewhere",
     "delete": "rm long",
@@ -27,12 +30,18 @@ EDITS = {
 ORDERS = [
     ["top", "end", "top too", "mode", "rename", "rename too", "odd names", "file to folder"],
     ["rename", "top", "delete", "file", "folder", "into folder", "folder to link", "top"],
+    ["top", "end", "middle", "end", "top too"],
+    ["top", "no text", "end"],
+    ["union", "top", "top too", "end"],
     ["delete", "end", "folder", "file", "folder to link", "into folder"],
 ]
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_each_commit_has_the_files_of_a_cherry_pick(repo, tmp_path, order):
+@pytest.mark.parametrize("hashing", ["sha1", "sha256"])
+def test_each_commit_has_the_files_of_a_cherry_pick(tmp_path, order, hashing):
+    git(tmp_path, "init", "-q", f"--object-format={hashing}", repo := tmp_path / "repo")
+    (repo / "a.txt").write_text("one")
     (repo / "long").write_text(LINES)
     (repo / "dir").mkdir()
     (repo / "dir/one").write_text("one")
