@@ -44,6 +44,12 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def slow(session: nox.Session) -> None:
+    """The examples, and the longest of the other tests that need only Python, git and tmux."""
+    pytest(session, "-n", "3", "-m", "slow")
+
+
+@nox.session
 def release(session: nox.Session) -> None:
     """Take over jobs and batches that the last release started. It needs the git history."""
     pytest(session, "-m", "release")
@@ -63,7 +69,7 @@ def node(session: nox.Session) -> None:
 
 @nox.session
 def tooling(session: nox.Session) -> None:
-    """Install from a wheel and from git, and check ordinary usage with mypy and pyright."""
+    """Install from a wheel and from git, check usage with type checkers, merge a real package."""
     pytest(session, "-m", "tooling")
 
 

@@ -16,7 +16,7 @@ from jupyter_client import AsyncKernelManager
 import claude_orchestrator as co
 from tests.support import PROJECT, commit_all, git, job_processes, put, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 
 def example(name, *arguments, cwd):

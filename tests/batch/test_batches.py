@@ -115,6 +115,7 @@ CALLER = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_batch_that_is_killed_goes_on_where_it_stopped(model, repo, number):
     tasks = writers(model, 5)

@@ -294,7 +294,7 @@ class History(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     "examples",
     [
-        pytest.param(8, marks=pytest.mark.wiring),
+        pytest.param(8, marks=pytest.mark.slow),
         pytest.param(
             int(os.environ.get("STRESS_JOBS", "500")),
             marks=[pytest.mark.stress, pytest.mark.timeout(3600)],

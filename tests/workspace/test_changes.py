@@ -221,6 +221,7 @@ def perform(root, verb, name, argument):
         actions.get(verb, lambda _: None)(argument)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     committed=st.lists(EDITS, max_size=6),

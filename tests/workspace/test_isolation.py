@@ -268,6 +268,7 @@ def test_a_chain_of_follow_ups_stores_each_version_once(model, repo):
     assert (repo / "0").stat().st_size == 100_000
 
 
+@pytest.mark.slow
 def test_saving_that_is_killed_is_finished_by_the_next(model, repo):
     sh(repo, "echo '*.log' > .gitignore; git add -A; git commit -m Ignore")
     for step in itertools.count(0, 7):

@@ -124,7 +124,7 @@ class Settings:
         return verdict
 
     def _add(self, checks: Sequence[Check], options: dict[str, Any]) -> list[str]:
-        options = {name: value for name, value in options.items() if value or name == "timeout"}
+        options = _chosen(options)
         if (key := digest(options)) not in self._numbers:
             self._numbers[key] = len(self.settings)
             self._add_setting(run_config("check", options | {"worktree": True}))
@@ -166,13 +166,13 @@ class Settings:
         options: dict[str, Any] = {}
         for name in reversed(list(self._records)):
             of_task = self._options_of(name, CHECK_OPTIONS, needs_all=False)
-            options |= {option: value for option, value in of_task.items() if value}
+            options |= _chosen(of_task)
         shared, stored = self._given.shared, self._folder.read().options
         if shared is None:
             first = (self._spec(name).options for name in self._records)
             stored, file = stored or next(first, None), self._folder.path / "batch.json"
             shared = self._loaded(stored, file, CHECK_OPTIONS) if stored else {}
-        options |= {k: v for k, v in shared.items() if k in CHECK_OPTIONS and v}
+        options |= _chosen({k: v for k, v in shared.items() if k in CHECK_OPTIONS})
         if not Path(options.get("cwd", "/")).is_relative_to(self._worktree.root):
             options["cwd"] = self._worktree.root
         return options | dict(self._own)
@@ -219,3 +219,8 @@ class Settings:
 
     def _spec(self, name: str) -> RunSpec:
         return self._job(name).read("spec", RunSpec)
+
+
+def _chosen(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty value is as good as none, but `timeout=None` lifts the usual limit."""
+    return {name: value for name, value in options.items() if value or name == "timeout"}
