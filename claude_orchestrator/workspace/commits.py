@@ -148,7 +148,8 @@ def merged_tree(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[
     with _index_of(git, ours, None) as (git, scratch):
         (files := scratch / "files").mkdir()
         settings = ("merge.renames=true", "merge.directoryRenames=false")
-        git = git.using(*settings, GIT_WORK_TREE=files).inside(files)
+        # An older git finds the merge drivers through the index, and a newer one must be told.
+        git = git.using(*settings, GIT_WORK_TREE=files, GIT_ATTR_SOURCE=ours).inside(files)
         git.run("merge-recursive", base, "--", ours, theirs, ok=(0, 1))
         conflicts: dict[str, Entry] = {}
         for line in git.fields("ls-files", "-z", "--unmerged"):

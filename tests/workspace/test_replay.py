@@ -15,6 +15,7 @@ EDITS = {
     "end": "sed -i 20s/line/end/ long",
     "middle": "sed -i 10s/line/middle/ long",
     "no text": "echo 'long -merge' > .gitattributes",
+    "shared union": "echo 'long merge=union' > .gitattributes",
     "union": "echo 'long merge=union' > .git/info/attributes; echo x > new",
     "rename": "mv long moved",
     "rename too": "mv long elsewhere",
@@ -32,6 +33,7 @@ ORDERS = [
     ["rename", "top", "delete", "file", "folder", "into folder", "folder to link", "top"],
     ["top", "end", "middle", "end", "top too"],
     ["top", "no text", "end"],
+    ["shared union", "top", "top too"],
     ["union", "top", "top too", "end"],
     ["delete", "end", "folder", "file", "folder to link", "into folder"],
 ]
