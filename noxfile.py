@@ -45,8 +45,8 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """The examples, and the longest of the other tests that need only Python, git and tmux."""
-    pytest(session, "-n", "3", "-m", "slow")
+    """The examples, the code in the docs, and long tests that need only Python, git and tmux."""
+    pytest(session, "-n", "3", "-m", "slow and not system")
 
 
 @nox.session

@@ -19,7 +19,7 @@ def code_in(page):
     )
 
 
-@pytest.mark.wiring
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(model, repo, page):
     model.when("").reply("Done")

@@ -20,7 +20,7 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 NOT_BOTH = "! test -f f0.txt -a -f f1.txt || { echo both are there; false; }"
 

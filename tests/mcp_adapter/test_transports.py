@@ -22,7 +22,7 @@ from tests.mcp_adapter.clients import (
 )
 from tests.support import job_processes, sent, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 HELLO = {
     "protocolVersion": "2025-11-25",

@@ -20,7 +20,7 @@ from claude_orchestrator import (
 )
 from tests.support import PING_SERVER, sent, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 
 def command(*arguments):
