@@ -107,6 +107,11 @@ class Schedule:
         return [other for other in self._dependants[name] if not self._waits_for[other]]
 
 
+def as_names(names: str | Sequence[str]) -> list[str]:
+    """One name stands for a list of it."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def check_names(what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in (name for name in names if name not in known):
         hint = suggest(name[:200], known) if len(known) <= _MOST_SUGGESTED_FROM else ""

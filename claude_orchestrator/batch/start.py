@@ -13,7 +13,7 @@ from claude_orchestrator.batch.bases import take_bases
 from claude_orchestrator.batch.cluster import plans_for_cluster
 from claude_orchestrator.batch.detached import pickled
 from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder
-from claude_orchestrator.batch.graph import Graph, check_names
+from claude_orchestrator.batch.graph import Graph, as_names, check_names
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.runner import Call
 from claude_orchestrator.batch.task import Given, Plan, Task, plans_for
@@ -23,10 +23,6 @@ from claude_orchestrator.claude.options.shared import check_detachable
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.headless.options import RunOptions, for_store
 from claude_orchestrator.options import Option, check_options, options_of, parsed, positive
-
-
-def as_names(_option: str, names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 class BatchOptions(RunOptions, total=False):
@@ -51,7 +47,7 @@ class BatchOptions(RunOptions, total=False):
     limit: Annotated[int | None, Option(parse=positive)]
     """Run only the first so many tasks, as a trial. The rest stay `"pending"`."""
 
-    only: Annotated[str | Sequence[str] | None, Option(parse=as_names)]
+    only: Annotated[str | Sequence[str] | None, Option(parse=lambda _, n: as_names(n))]
     """Run just the tasks with these names, even if they have failed, and leave the rest as they
     are."""
 

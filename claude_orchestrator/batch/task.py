@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from claude_orchestrator.batch.digests import Digests, digest, digests
-from claude_orchestrator.batch.graph import Graph
+from claude_orchestrator.batch.graph import Graph, as_names
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.claude.options.shared import in_worktree
@@ -48,7 +48,7 @@ class Task:
         check_type("only_if", only_if, str | None)
         self.prompt = prompt
         self.name = name
-        self.after = [after] if isinstance(after, str) else list(after or ())
+        self.after = [] if after is None else as_names(after)
         self.only_if = only_if
         self.output = output
         self.options = options

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from claude_orchestrator import loops
 from claude_orchestrator.batch.digests import digest
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
+from claude_orchestrator.batch.graph import as_names
 from claude_orchestrator.batch.merge.choice import Choice
 from claude_orchestrator.batch.merge.redo import Redoer
 from claude_orchestrator.batch.merge.settings import Settings
@@ -67,7 +68,7 @@ def merge_request(
     check_options({"verify": verify}, RunOptions)
     own = {name: value for name, value in options.items() if name != "progress"}
     checks = parsed({**own, "verify": verify}, RunOptions)["verify"]
-    names = [only] if isinstance(only, str) else only
+    names = None if only is None else as_names(only)
     return MergeRequest(branch, onto, None if verify is None else checks, redo, names, own)
 
 
