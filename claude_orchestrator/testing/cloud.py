@@ -20,12 +20,11 @@ from claude_orchestrator.claude.locate import locate
 from claude_orchestrator.cloud.names import checked_branch, github_repository
 from claude_orchestrator.errors import InvalidInput, SessionNotFound
 from claude_orchestrator.testing import cloud_programs as programs
+from claude_orchestrator.testing import variables
 from claude_orchestrator.testing.cloud_programs import State
 
 Call = Literal["create", "send", "teleport", "gh"]
 Wording = Literal["new", "old"]
-
-_GITHUB_PREFIXES = ("https://github.com/", "git@github.com:", "ssh://git@github.com/")
 
 
 @dataclass(frozen=True)
@@ -151,9 +150,7 @@ class ScriptedCloud:
             (folder / "state.json").write_text(
                 json.dumps({**state, **self._options, "claude": locate()})
             )
-            for name, value in _install(folder).items():
-                stack.callback(_set_variable, name, os.environ.get(name))
-                os.environ[name] = value
+            stack.enter_context(variables.changed(_install(folder)))
             for repo in self._repositories:
                 self.add_repository(repo)
             self._cleanup = stack.pop_all()
@@ -189,24 +186,8 @@ def _install(folder: Path) -> dict[str, str]:
         argv = shlex.join([sys.executable, "-IS", programs.__file__, str(folder), name])
         (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {argv} "$@"\n')
         (folder / "bin" / name).chmod(0o755)
-    variables = {
+    programs_in_use = {
         "CLAUDE_BIN": str(folder / "bin" / "claude"),
         "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
     }
-    # Settings in variables leave everyone's own git configuration as it is.
-    redirect = f"url.{(folder / 'github').as_uri()}/.insteadOf"
-    settings = [(redirect, prefix) for prefix in _GITHUB_PREFIXES]
-    # git takes the first of two equal redirections, so an enclosing stand-in's come after ours.
-    for number in range(int(os.environ.get("GIT_CONFIG_COUNT") or 0)):
-        key, value = (os.environ[f"GIT_CONFIG_{part}_{number}"] for part in ("KEY", "VALUE"))
-        settings.append((key, value))
-    for number, (key, value) in enumerate(settings):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return {**variables, "GIT_CONFIG_COUNT": str(len(settings))}
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
+    return programs_in_use | variables.git_redirection("github.com", (folder / "github").as_uri())

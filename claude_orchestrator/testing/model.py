@@ -25,16 +25,24 @@ from claude_orchestrator.testing.server import MessagesServer
 from claude_orchestrator.text import one_line
 
 _KEY = "sk-ant-scripted-model-needs-no-account"
-_FOREIGN_PREFIXES = ("ANTHROPIC_", "CLAUDE", "TMUX", "XDG_")
+_FOREIGN_PREFIXES = (
+    "ANTHROPIC_",
+    "CLAUDE",
+    "TMUX",
+    "XDG_",
+    "GH_",
+    "GITHUB_TOKEN",
+    "GITHUB_ENTERPRISE_TOKEN",
+)
 _DONE: Block = {"type": "text", "text": "Done"}
 
 
 class ScriptedModel:
     """While its `with` block runs, every CLI that this process starts talks to this model.
 
-    The block gets a fresh HOME and job store, and none of the caller's ANTHROPIC_*, CLAUDE* or
-    TMUX* variables. Leaving it cancels the jobs that still run, puts the environment back, and
-    raises AssertionError if a prompt had no script.
+    The block gets a fresh HOME and job store, and none of the caller's ANTHROPIC_*, CLAUDE*, TMUX*
+    or GH_* variables, or GitHub tokens. Leaving it cancels the jobs that still run, puts the
+    environment back, and raises AssertionError if a prompt had no script.
 
     Attributes:
         prompts: Each prompt that reached the model, once.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from claude_orchestrator.testing.github.service import ScriptedGitHub
 from claude_orchestrator.testing.model import ScriptedModel
 
 
@@ -14,6 +15,13 @@ def scripted_claude() -> Iterator[ScriptedModel]:
     """The real CLI against a scripted model, with a fresh HOME and job store."""
     with ScriptedModel() as model:
         yield model
+
+
+@pytest.fixture
+def scripted_github(scripted_claude: ScriptedModel) -> Iterator[ScriptedGitHub]:
+    """The real `gh` and git against a GitHub on loopback, which has no repositories yet."""
+    with ScriptedGitHub() as github:
+        yield github
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,1 @@
+"""A GitHub on loopback, for the real `gh` and git to talk to."""
