@@ -60,6 +60,13 @@ def test_git_clones_in_part_and_pushes_in_chunks(remote, tmp_path):
     assert "not our ref" in refusal(part, "fetch", "origin", "1" * 40)
 
 
+def test_git_is_redirected_though_it_cannot_read_numbered_settings(remote, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delenv("GIT_CONFIG_COUNT")
+        address = git(tmp_path, "ls-remote", "--get-url", remote.url)
+    assert address.startswith("http://127.0.0.1:")
+
+
 def test_access_limits_git_and_the_api(scripted_github, tmp_path):
     for name, options in {"read": {"access": "read"}, "old": {"archived": True}}.items():
         folder = scripted_github.add_repository(f"acme/{name}", **options).clone(tmp_path / name)
