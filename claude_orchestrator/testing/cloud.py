@@ -21,7 +21,9 @@ from claude_orchestrator.cloud.names import checked_branch, github_repository
 from claude_orchestrator.errors import InvalidInput, SessionNotFound
 from claude_orchestrator.testing import cloud_programs as programs
 from claude_orchestrator.testing import variables
+from claude_orchestrator.testing.cloud_github import serving_sessions
 from claude_orchestrator.testing.cloud_programs import State
+from claude_orchestrator.testing.github.service import ScriptedGitHub
 
 Call = Literal["create", "send", "teleport", "gh"]
 Wording = Literal["new", "old"]
@@ -54,6 +56,8 @@ class ScriptedCloud:
         wording: "old" prints what earlier versions of the CLI did.
         stays_open: The CLI does not exit once it has created a session.
         announces_pull_requests: A teleport prints the pull request, so `gh` is not needed.
+        github: An active `ScriptedGitHub` to hold the repositories and pull requests. The real
+            `gh` is then used, and a repository that is there already is left as it is.
     """
 
     def __init__(
@@ -65,10 +69,17 @@ class ScriptedCloud:
         wording: Wording = "new",
         stays_open: bool = False,
         announces_pull_requests: bool = False,
+        github: ScriptedGitHub | None = None,
     ) -> None:
         check_type("repositories", repositories, Sequence[str])
         check_type("wording", wording, Wording)
+        check_type("github", github, ScriptedGitHub | None)
+        if github and github.host != "github.com":
+            raise InvalidInput(
+                f"Cloud sessions work on github.com, not {github.host}. Drop `host`."
+            )
         self._repositories = repositories
+        self._github = github
         self._options = {
             "finishes": finishes,
             "asks_trust": asks_trust,
@@ -88,19 +99,21 @@ class ScriptedCloud:
     def add_repository(self, repo: str, *, branches: Sequence[str] = ()) -> Path:
         """Make "owner/name", with "main" and these branches. Returns the bare repository."""
         check_type("branches", branches, Sequence[str])
-        remote = programs.remote_path(self._folder, github_repository(repo).slug)
-        remote.mkdir(parents=True, exist_ok=True)
-        programs.git(remote, "init", "--quiet", "--bare", "--initial-branch=main")
-        programs.git(remote, "config", "uploadpack.allowFilter", "true")
-        commit = programs.git(remote, "commit-tree", "-m", "Start", programs.git(remote, "mktree"))
-        for branch in ("main", *branches):
-            programs.git(remote, "update-ref", f"refs/heads/{checked_branch(branch)}", commit)
+        folder, slug = self._folder, github_repository(repo).slug
+        if self._github is None:
+            remote = _make_bare(programs.remote_path(folder, slug))
+        elif slug in self._github:
+            remote = self._github[slug].path
+        else:
+            remote = self._github.add_repository(slug, {}).path
+        for branch in branches:
+            programs.git(remote, "update-ref", f"refs/heads/{checked_branch(branch)}", "HEAD")
         return remote
 
     def push(self, session_id: str, branch: str | None = None) -> str:
         """Have the session push a commit. Returns the branch."""
-        with self._session(session_id, needs_repository=True) as (_, session):
-            return programs.push(self._folder, session, checked_branch(branch))
+        with self._session(session_id, needs_repository=True) as (state, session):
+            return programs.push(self._folder, state, session, checked_branch(branch))
 
     def open_pull_request(self, session_id: str) -> str:
         """Have the session open a pull request, pushing first if it has not. Returns the URL."""
@@ -115,6 +128,8 @@ class ScriptedCloud:
     def fail(self, call: Call, reason: str | None) -> None:
         """Make calls of this kind fail with this text, until it is set to None."""
         check_type("call", call, Call)
+        if call == "gh" and self._github:
+            raise InvalidInput("The real `gh` is in use. Call the ScriptedGitHub's fail() instead.")
         with programs.changing(self._folder) as state:
             state["failures"][call] = reason
 
@@ -147,10 +162,13 @@ class ScriptedCloud:
             folder = self._entered = Path(tempfile.mkdtemp(prefix="claude-cloud-")).resolve()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             state = {"sessions": {}, "trusted": [], "failures": {}, "paused": False, "usage": None}
+            github = stack.enter_context(serving_sessions(self._github)) if self._github else None
             (folder / "state.json").write_text(
-                json.dumps({**state, **self._options, "claude": locate()})
+                json.dumps({**state, **self._options, "claude": locate(), "github": github})
             )
-            stack.enter_context(variables.changed(_install(folder)))
+            stack.enter_context(
+                variables.changed(_install(folder, stands_in_for_github=not github))
+            )
             for repo in self._repositories:
                 self.add_repository(repo)
             self._cleanup = stack.pop_all()
@@ -179,10 +197,19 @@ class ScriptedCloud:
             yield state, session
 
 
-def _install(folder: Path) -> dict[str, str]:
+def _make_bare(remote: Path) -> Path:
+    remote.mkdir(parents=True, exist_ok=True)
+    programs.git(remote, "init", "--quiet", "--bare", "--initial-branch=main")
+    programs.git(remote, "config", "uploadpack.allowFilter", "true")
+    commit = programs.git(remote, "commit-tree", "-m", "Start", programs.git(remote, "mktree"))
+    programs.git(remote, "update-ref", "refs/heads/main", commit)
+    return remote
+
+
+def _install(folder: Path, *, stands_in_for_github: bool) -> dict[str, str]:
     """Write the programs, and return the variables that put them and the repositories in use."""
     (folder / "bin").mkdir()
-    for name in ("claude", "gh"):
+    for name in ("claude", "gh") if stands_in_for_github else ("claude",):
         argv = shlex.join([sys.executable, "-IS", programs.__file__, str(folder), name])
         (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {argv} "$@"\n')
         (folder / "bin" / name).chmod(0o755)
@@ -190,4 +217,6 @@ def _install(folder: Path) -> dict[str, str]:
         "CLAUDE_BIN": str(folder / "bin" / "claude"),
         "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
     }
+    if not stands_in_for_github:
+        return programs_in_use
     return programs_in_use | variables.git_redirection("github.com", (folder / "github").as_uri())

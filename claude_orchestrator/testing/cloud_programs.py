@@ -19,6 +19,7 @@ import tty
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import parse_qsl
 
 State = dict[str, Any]
 
@@ -62,25 +63,48 @@ def remote_path(folder: Path, repo: str) -> Path:
     return folder / "github" / f"{repo}.git"
 
 
-def push(folder: Path, session: State, branch: str | None = None) -> str:
+def push(folder: Path, state: State, session: State, branch: str | None = None) -> str:
     """Add a commit to the session's branch."""
     branch = branch or session["branch"] or f"claude/work-{session['session_id'][-8:]}"
+    session["branch"] = branch
+    if state["github"]:
+        _on_github(state, "push", session)
+        return branch
     remote = remote_path(folder, session["repo"])
     starts = (f"refs/heads/{branch}", f"refs/heads/{session['base_branch']}", "HEAD")
     tips = (git(remote, "rev-parse", "-q", "--verify", start, check=False) for start in starts)
     parent = next(filter(None, tips))
     commit = git(remote, "commit-tree", "-p", parent, "-m", "Do the work", f"{parent}^{{tree}}")
     git(remote, "update-ref", f"refs/heads/{branch}", commit)
-    session["branch"] = branch
     return branch
 
 
 def open_pull_request(folder: Path, state: State, session: State) -> str:
     if not session["branch"]:
-        push(folder, session)
+        push(folder, state, session)
+    if state["github"] and not session["pr_url"]:
+        session["pr_url"] = _on_github(state, "open", session)
     number = 1 + sum(bool(other["pr_url"]) for other in state["sessions"].values())
     session["pr_url"] = session["pr_url"] or f"https://github.com/{session['repo']}/pull/{number}"
     return str(session["pr_url"])
+
+
+def _has_repository(folder: Path, state: State, repo: str) -> bool:
+    if state["github"]:
+        return bool(_on_github(state, "exists", {"repo": repo}))
+    return remote_path(folder, repo).exists()
+
+
+def _on_github(state: State, action: str, session: State) -> Any:
+    # Imported late, since every start of the CLI passes through this script.
+    from http.client import HTTPConnection
+
+    with contextlib.closing(HTTPConnection(state["github"].removeprefix("http://"))) as connection:
+        connection.request("POST", f"/{action}", json.dumps(session))
+        answer = connection.getresponse()
+        if answer.status != 200:
+            raise RuntimeError(f"The session failed on ScriptedGitHub: {answer.read().decode()}")
+        return json.load(answer)
 
 
 def main(folder: Path, program: str, arguments: list[str]) -> None:
@@ -89,7 +113,7 @@ def main(folder: Path, program: str, arguments: list[str]) -> None:
     flags = dict(word.partition("=")[::2] for word in arguments)
     state = snapshot(folder)
     if program == "gh":
-        _list_pull_requests(state, arguments, flags)
+        _gh(state, arguments, flags)
     elif "--teleport" in flags:
         _teleport(state, flags["--teleport"], Path(flags.get("--debug-file", os.devnull)))
     elif "--cloud" in flags and "-p" in flags:
@@ -114,7 +138,7 @@ def _create(folder: Path, state: State, description: str, environment: str | Non
     if state["failures"].get("create"):
         _show(_placed(f"Error: {state['failures']['create']}") + _LEAVE_SCREEN)
         sys.exit(1)
-    session = _new_session(folder, description, environment)
+    session = _new_session(folder, state, description, environment)
     branch, session_id = session["base_branch"], session["session_id"]
     if session["repo"] and not git(Path(), "ls-remote", "--heads", "origin", branch, check=False):
         _show(_placed(f"Branch {branch} is not on GitHub"))
@@ -129,12 +153,12 @@ def _create(folder: Path, state: State, description: str, environment: str | Non
         time.sleep(0.05)
 
 
-def _new_session(folder: Path, description: str, environment: str | None) -> State:
+def _new_session(folder: Path, state: State, description: str, environment: str | None) -> State:
     repo = _origin()
     session: State = {
         "session_id": f"session_01{os.urandom(11).hex()}",
         "description": description,
-        "repo": repo if repo and remote_path(folder, repo).exists() else None,
+        "repo": repo if repo and _has_repository(folder, state, repo) else None,
         "base_branch": git(Path(), "branch", "--show-current", check=False),
         "environment": environment,
         "messages": [],
@@ -212,15 +236,39 @@ def _teleport(state: State, session_id: str, debug_file: Path) -> None:
         print(f"Opened PR #{session['pr_url'].rpartition('/')[2]} {session['pr_url']}")
 
 
-def _list_pull_requests(state: State, arguments: list[str], flags: dict[str, str]) -> None:
-    if arguments[:2] != ["pr", "list"]:
-        sys.exit("ScriptedCloud's gh knows only `pr list --repo=R --head=B`.")
+def _gh(state: State, arguments: list[str], flags: dict[str, str]) -> None:
+    is_read = arguments[:1] == ["api"] and flags.get("--method", "GET") == "GET"
+    route = re.fullmatch(r"repos/([^/]+/[^/]+)/pulls\?(.*)", arguments[-1]) if is_read else None
+    if not route and arguments[:2] != ["pr", "list"]:
+        sys.exit(
+            "ScriptedCloud's gh knows only `pr list --repo=R --head=B` and "
+            "`api repos/R/pulls?head=OWNER:B`. For more, pass github=ScriptedGitHub()."
+        )
     if state["failures"].get("gh"):
         sys.exit(state["failures"]["gh"])
-    wanted = (flags.get("--repo", "").removeprefix("github.com/").lower(), flags.get("--head"))
-    opened = [session for session in state["sessions"].values() if session["pr_url"]]
-    urls = [s["pr_url"] for s in opened if (s["repo"].lower(), s["branch"]) == wanted]
-    print(json.dumps([{"number": int(url.rpartition("/")[2]), "url": url} for url in urls]))
+    if route is None:
+        repo = flags.get("--repo", "").removeprefix("github.com/")
+        pulls = _pull_requests(state, repo, flags.get("--head"))
+        print(json.dumps([{"number": pull["number"], "url": pull["html_url"]} for pull in pulls]))
+        return
+    if "--include" in flags:
+        _show("HTTP/2.0 200 OK\nContent-Type: application/json; charset=utf-8\r\n\r\n")
+    branch = dict(parse_qsl(route[2])).get("head", "").partition(":")[2]
+    _show(json.dumps(_pull_requests(state, route[1], branch)[::-1]))
+
+
+def _pull_requests(state: State, repo: str, branch: str | None) -> list[State]:
+    return [
+        {
+            "number": int(session["pr_url"].rpartition("/")[2]),
+            "html_url": session["pr_url"],
+            "state": "open",
+            "head": {"ref": branch, "repo": {"full_name": session["repo"]}},
+        }
+        for session in state["sessions"].values()
+        if session["pr_url"]
+        and (session["repo"].lower(), session["branch"]) == (repo.lower(), branch)
+    ]
 
 
 def _find(state: State, session_id: str, call: str) -> tuple[State | None, str | None]:

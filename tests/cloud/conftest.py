@@ -5,9 +5,11 @@ from claude_orchestrator.testing import ScriptedCloud
 
 
 @pytest.fixture
-def cloud(model):
+def cloud(scripted_github):
     """A service whose sessions do nothing until the test says so."""
-    with ScriptedCloud(["acme/app"], finishes=False, asks_trust=False) as service:
+    with ScriptedCloud(
+        ["acme/app"], finishes=False, asks_trust=False, github=scripted_github
+    ) as service:
         yield service
 
 

@@ -1,7 +1,9 @@
 """Inspecting sessions, and the clone cache, against real repositories on disk."""
 
+import json
 import os
 import shutil
+import subprocess
 import threading
 
 import pytest
@@ -35,9 +37,55 @@ def test_a_pull_request_in_the_output_needs_no_gh():
     assert (found.pr_number, found.pr_source, found.pr_error) == (1, "output", None)
 
 
-def test_a_failing_or_missing_gh_is_not_fatal(cloud, session, tmp_path, monkeypatch):
+def test_a_forks_pull_request_is_not_the_sessions(cloud, session, scripted_github):
+    remote, branch = scripted_github["acme/app"], cloud.push(session.session_id)
+    remote.open_pull(branch, fork_of="someone")
+    found = session.inspect()
+    assert (found.branch, found.pr_url, found.pr_error) == (branch, None, None)
+    url = cloud.open_pull_request(session.session_id)
+    remote.open_pull(branch, fork_of="another")
+    assert session.inspect().pr_url == url == remote.pulls[1].url
+
+
+def test_a_session_finishes_on_a_repository_that_github_has(scripted_github):
+    remote = scripted_github.add_repository("Acme/App")
+    remote.commit("dev", {"dev.txt": "new\n"})
+    with ScriptedCloud(["acme/app"], asks_trust=False, github=scripted_github) as cloud:
+        session = CloudSession.start("Fix it", repo="acme/app", base_branch="dev")
+        found = session.wait_for_pull_request(0)
+        with pytest.raises(errors.InvalidInput, match="real `gh`"):
+            cloud.fail("gh", "no")
+    (pull,) = remote.pulls
+    assert (pull.url, pull.branch, pull.base) == (found.pr_url, found.branch, "dev")
+    assert remote.read("dev.txt", pull.head) == "new\n"
+
+
+def test_the_stand_in_alone_needs_no_gh(tmp_path, monkeypatch):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with ScriptedCloud(["acme/app"], finishes=False, asks_trust=False) as cloud:
+        session = CloudSession.start("Fix it", repo="acme/app").wait()
+        branch = cloud.push(session.session_id, "claude/a+b&漢")
+        found = session.inspect()
+        assert (found.pr_url, found.pr_error) == (None, None)
+        url = cloud.open_pull_request(session.session_id)
+        found = session.inspect()
+        assert (found.pr_number, found.pr_url, found.pr_source) == (1, url, "gh")
+        listed = subprocess.check_output(
+            ["gh", "pr", "list", "--repo=acme/app", f"--head={branch}"]
+        )
+        assert json.loads(listed) == [{"number": 1, "url": url}]
+        cloud.fail("gh", "the given reason")
+        assert "the given reason" in session.inspect().pr_error
+
+
+def test_a_failing_or_missing_gh_is_not_fatal(
+    cloud, session, scripted_github, tmp_path, monkeypatch
+):
     branch = cloud.push(session.session_id)
-    cloud.fail("gh", "To get started, run: gh auth login")
+    scripted_github.fail("GET", "pulls", message="Out of order")
+    assert "Out of order" in session.inspect().pr_error
+    scripted_github.sign_out()
     with pytest.raises(errors.WaitTimeout, match="gh auth login") as raised:
         session.wait_for_pull_request(0)
     assert raised.value.result.branch == branch
@@ -206,12 +254,14 @@ def test_git_failures_are_ours(cloud, tmp_path, monkeypatch):
         CloudSession.start("Fix it", repo="acme/app").wait()
 
 
-def test_a_stopped_clone_leaves_no_process_and_is_made_afresh(cloud, tmp_path, model):
+def test_a_stopped_clone_leaves_no_process_and_is_made_afresh(tmp_path, model):
     stall = f"touch {tmp_path}/stalled; sleep 100; :"
     git(tmp_path, "config", "--global", "uploadpack.packObjectsHook", stall)
-    session = CloudSession.start("Fix it", repo="acme/app")
-    wait_until((tmp_path / "stalled").exists)
-    session.cancel()
-    assert job_processes() == []
-    (model.home / ".gitconfig").unlink()
-    assert CloudSession.start("Fix it", repo="acme/app").wait().cache_use.cloned
+    # On disk, so that the hook is one of the clone's own processes.
+    with ScriptedCloud(["acme/app"], finishes=False, asks_trust=False):
+        session = CloudSession.start("Fix it", repo="acme/app")
+        wait_until((tmp_path / "stalled").exists)
+        session.cancel()
+        assert job_processes() == []
+        (model.home / ".gitconfig").unlink()
+        assert CloudSession.start("Fix it", repo="acme/app").wait().cache_use.cloned

@@ -8,8 +8,8 @@ pytestmark = pytest.mark.wiring
 
 
 @pytest.fixture
-def cloud(model):
-    with ScriptedCloud(["acme/app"], finishes=False) as service:
+def cloud(scripted_github):
+    with ScriptedCloud(["acme/app"], finishes=False, github=scripted_github) as service:
         yield service
 
 

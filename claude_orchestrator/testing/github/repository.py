@@ -134,13 +134,21 @@ class ScriptedRepository:
         self._hosted.on_pull.append(callback)
 
     def open_pull(
-        self, branch: str, title: str = "Change some files", fork_of: str | None = None
+        self,
+        branch: str,
+        title: str = "Change some files",
+        fork_of: str | None = None,
+        *,
+        base: str | None = None,
     ) -> ScriptedPull:
         """Open a pull request as a person. With `fork_of`, the branch is in that owner's fork."""
         check_type("title", title, str)
         check_type("fork_of", fork_of, str | None)
-        hosted, base, author = self._hosted, self._hosted.default_branch, fork_of or "octo"
+        hosted, author = self._hosted, fork_of or "octo"
+        base = hosted.default_branch if base is None else base
         with hosted.lock:
+            if self.tip(base) is None:
+                raise InvalidInput(f"{self.name} has no branch {base!r}. Name another base.")
             head = self.tip(branch)
             if fork_of:
                 head = self._bare.commit(self.tip(base), {"fork.txt": branch}, title, author)

@@ -67,9 +67,12 @@ class ScriptedGitHub:
         """Every pull request, repository by repository."""
         return [pull for repo in list(self._hosted.values()) for pull in repo.pulls]
 
-    def __getitem__(self, name: str) -> ScriptedRepository:
+    def __contains__(self, name: str) -> bool:
         check_type("name", name, str)
-        if name.lower() not in self._repositories:
+        return name.lower() in self._repositories
+
+    def __getitem__(self, name: str) -> ScriptedRepository:
+        if name not in self:
             raise InvalidInput(f"There is no {name!r:.80}. Make it with add_repository().")
         return self._repositories[name.lower()]
 
@@ -101,7 +104,7 @@ class ScriptedGitHub:
         check_type("merge_methods", merge_methods, Sequence[MergeMethod])
         check_amount("required_approvals", required_approvals, int)
         check_type("drafts", drafts, bool)
-        if name.lower() in self._hosted:
+        if name in self:
             raise InvalidInput(f"{name} exists already. Get it with github[{name!r}].")
         bare = Bare(self._active_folder() / "repositories" / f"{name.lower()}.git", default_branch)
         hosted = Hosted(
