@@ -61,6 +61,7 @@ from claude_orchestrator.errors import CommandNotAllowed as CommandNotAllowed
 from claude_orchestrator.errors import Conflict as Conflict
 from claude_orchestrator.errors import DeadlineExceeded as DeadlineExceeded
 from claude_orchestrator.errors import GitError as GitError
+from claude_orchestrator.errors import GitHubError as GitHubError
 from claude_orchestrator.errors import InvalidInput as InvalidInput
 from claude_orchestrator.errors import JobLost as JobLost
 from claude_orchestrator.errors import JobNotFound as JobNotFound
@@ -104,6 +105,10 @@ from claude_orchestrator.jobs.job import job_info as job_info
 from claude_orchestrator.jobs.job import list_jobs as list_jobs
 from claude_orchestrator.jobs.prune import prune_jobs as prune_jobs
 from claude_orchestrator.policy import Policy as Policy
+from claude_orchestrator.publishing.job import PublishJob as PublishJob
+from claude_orchestrator.publishing.options import PublishOptions as PublishOptions
+from claude_orchestrator.publishing.pull_request import PullRequest as PullRequest
+from claude_orchestrator.publishing.pull_request import RepairRound as RepairRound
 from claude_orchestrator.rules import Rules as Rules
 from claude_orchestrator.sandbox import Sandbox as Sandbox
 from claude_orchestrator.shell.job import ShellJob as ShellJob

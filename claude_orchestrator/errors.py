@@ -199,6 +199,17 @@ class CloudError(OrchestratorError):
     code = "CLOUD_ERROR"
 
 
+class GitHubError(OrchestratorError):
+    """`gh` is missing or signed out, GitHub refused a call, or a pull request is held up."""
+
+    code = "GITHUB_ERROR"
+
+    @property
+    def status(self) -> int | None:
+        """The HTTP status, if GitHub refused a call."""
+        return self.details.get("status")
+
+
 class SessionError(OrchestratorError):
     """An interactive CLI has ended, or is not in a state in which it can take the call."""
 

@@ -11,9 +11,9 @@ MAX_SHOWN_CHARACTERS = 100_000
 # Translucent, so that they work on light and on dark pages alike.
 _GREEN, _RED, _BLUE, _GREY = "#2ea04340", "#f8514940", "#388bfd40", "#8b949e40"
 _STATUS_TINTS = {
-    **dict.fromkeys(("done", "applied", "redone"), _GREEN),
-    **dict.fromkeys(("failed", "conflict", "broken", "missing"), _RED),
-    **dict.fromkeys(("running", "starting"), _BLUE),
+    **dict.fromkeys(("done", "applied", "redone", "merged", "passed", "pushed"), _GREEN),
+    **dict.fromkeys(("failed", "conflict", "broken", "missing", "not opened"), _RED),
+    **dict.fromkeys(("running", "starting", "open"), _BLUE),
 }
 _LINE_TINTS = {"+": _GREEN, "-": _RED, "@": _BLUE}
 _CELL = "text-align:left;padding:2px 12px 2px 0;vertical-align:top"
@@ -33,6 +33,13 @@ def badge(status: str) -> Html:
     style = f"background:{_STATUS_TINTS.get(status, _GREY)};padding:1px 8px;border-radius:9px"
     style += ";white-space:nowrap"
     return Html(f'<span style="{style}">{escaped(status)}</span>')
+
+
+def link(url: str, text: object) -> Html:
+    """Only a web address becomes a link."""
+    if not url.startswith(("https://", "http://")):
+        return escaped(text)
+    return Html(f'<a href="{escaped(url)}" rel="noreferrer">{escaped(text)}</a>')
 
 
 def block(text: str, most: int = MAX_SHOWN_CHARACTERS) -> Html:

@@ -10,6 +10,7 @@ from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type, existing_folder, is_below
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
+from claude_orchestrator.repository import Repository, without_credentials
 from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
@@ -23,10 +24,12 @@ class Policy:
     Attributes:
         roots: Folders that local work may use, with all below them. With none, it is refused.
         shell: Whether a call may ask for Bash, or for anything else that runs a command.
-        repos: Local checkouts that a cloud session may start from.
+        repos: The GitHub repositories that a run's `repo` may name, each as "owner/name" or an
+            address, and the local checkouts that a cloud session may start from.
         trust: Whether a call may accept the CLI's trust dialog.
         usage_stop_percent: Refuse new work once a usage window of the plan is this full.
         sandbox: A sandbox that every run and session gets. A call may pass a narrower one.
+        publish: Whether a result may be pushed and made a pull request.
     """
 
     roots: Sequence[StrPath] = ()
@@ -35,17 +38,21 @@ class Policy:
     trust: bool = False
     usage_stop_percent: int | None = None
     sandbox: bool | Sandbox | None = None
+    publish: bool = False
 
     def __post_init__(self) -> None:
         for name in ("roots", "repos"):
             check_type(name, getattr(self, name), Sequence[StrPath])
-            folders = tuple(str(existing_folder(name, path)) for path in getattr(self, name))
-            object.__setattr__(self, name, folders)
+        object.__setattr__(
+            self, "roots", tuple(str(existing_folder("roots", p)) for p in self.roots)
+        )
+        object.__setattr__(self, "repos", tuple(map(_repository_or_folder, self.repos)))
         if isinstance(stored := self.sandbox, dict):
             object.__setattr__(self, "sandbox", Sandbox(**stored))
         check_type("sandbox", self.sandbox, bool | Sandbox | None)
         check_type("shell", self.shell, bool)
         check_type("trust", self.trust, bool)
+        check_type("publish", self.publish, bool)
         check_type("usage_stop_percent", self.usage_stop_percent, int | None)
         if self.usage_stop_percent is not None and not 1 <= self.usage_stop_percent <= 100:
             raise InvalidInput(
@@ -59,7 +66,7 @@ class Policy:
         roots = _folders("CLAUDE_MCP_LOCAL_ROOTS", _entries(environ, "CLAUDE_MCP_LOCAL_ROOTS"))
         if Path("/") in roots:
             raise InvalidInput("CLAUDE_MCP_LOCAL_ROOTS may not hold '/'. Name project folders.")
-        # GitHub repositories may be listed too; they need no leave, so they are passed over.
+        # GitHub repositories may be listed too. A cloud session needs no leave for one.
         repos = [path for path in _entries(environ, "CLAUDE_MCP_REPOS") if path[0] in "/~."]
         return cls(
             roots=roots,
@@ -124,6 +131,30 @@ class Policy:
                 "it once, or set Policy(trust=True) or CLAUDE_MCP_TRUST_CWD=1.",
                 code="WORKSPACE_NOT_TRUSTED",
             )
+
+    def check_publish(self) -> None:
+        """Raise PolicyRefused unless a result may be published."""
+        if not self.publish:
+            raise PolicyRefused(
+                "The policy that this work ran under does not allow publishing. Run it under "
+                "Policy(publish=True).",
+                code="PUBLISH_DISABLED",
+            )
+
+    def _check_repository(self, repository: Repository, default_host: str) -> None:
+        listed = (Repository.on_any_host(str(entry), default_host) for entry in self.repos)
+        if not any(other and other.identity == repository.identity for other in listed):
+            raise PolicyRefused(
+                f"{repository.slug} on {repository.host} is not one of the policy's repos. Add it "
+                "to Policy(repos=[...])."
+            )
+
+
+def _repository_or_folder(entry: StrPath) -> str:
+    """If it could be either, it is the folder."""
+    if isinstance(entry, str) and not os.path.isdir(entry) and Repository.on_any_host(entry):
+        return without_credentials(entry.strip())
+    return str(existing_folder("repos", entry))
 
 
 def _spelt_out(path: StrPath) -> Path:

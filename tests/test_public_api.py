@@ -35,8 +35,8 @@ def members(kind):
 
 
 # Users make these themselves; every other class comes from the library.
-CONSTRUCTED = """Agent Allow Deny Hook Policy Role ScriptedCloud ScriptedModel ShellRunner Task
-TmuxController"""
+CONSTRUCTED = """Agent Allow Deny Hook Policy Role ScriptedCloud ScriptedGitHub ScriptedModel
+ShellRunner Task TmuxController"""
 
 
 def public_api():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +12,14 @@ from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.batch.merges import merged_into, merges_of
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.work import works_of
-from claude_orchestrator.claude.start.place import earlier_job
+from claude_orchestrator.claude.start.place import earlier_job, fetched_base, root_of
 from claude_orchestrator.errors import Conflict, GitError, name_some
 from claude_orchestrator.headless.options import RunConfig
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.workspace import branches, commits
+from claude_orchestrator.workspace import branches, commits, gitdir
 from claude_orchestrator.workspace.ancestry import is_ancestor
-from claude_orchestrator.workspace.git import Git, as_lines
-from claude_orchestrator.workspace.planning import checked_root
+from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.replay import Change, Replayer
 
 
@@ -33,7 +32,10 @@ class Start(NamedTuple):
 
 
 def take_bases(folder: BatchFolder, plans: Mapping[str, Plan], *, afresh: bool) -> dict[str, Start]:
-    """The base of each task that runs in a worktree. It is fixed on first use."""
+    """The base of each task that runs in a worktree. It is fixed on first use.
+
+    That of a `repo` is left empty for `Starts`, so that a failure to fetch fails only its tasks.
+    """
     stored = folder.read().bases if folder.exists() else []
     known = {} if afresh else {(Path(base.root), base.base): base for base in stored}
     roots: dict[object, Path] = {}
@@ -42,13 +44,15 @@ def take_bases(folder: BatchFolder, plans: Mapping[str, Plan], *, afresh: bool) 
         config = plan.config
         with programs.before_start(Deadline(config.timeout)):
             if (place := (config.cwd, id(config.policy))) not in roots:
-                roots[place] = checked_root(config.cwd, config.policy, is_required=True)
-            # No ref has a space in its name.
-            root, ref = roots[place], config.base or (config.resume and f"resume {config.resume}")
-            if (key := (root, ref or "")) not in known:
-                commit = commits.starting_commit(root, config.base or _resumed_work(config))
-                known[key] = Base(root=str(root), base=key[1], commit=commit)
-        bases[plan.name] = Start(root, known[key].commit, known[key].commit)
+                roots[place] = root_of(config, is_required=True)
+            key = (root := roots[place], _name_of_base(config))
+            if key not in known:
+                resumed = None if config.base else _resumed_work(config)
+                if resumed or not config.repo:
+                    commit = commits.starting_commit(root, config.base or resumed)
+                    known[key] = Base(root=str(root), base=key[1], commit=commit)
+        commit = known[key].commit if key in known else ""
+        bases[plan.name] = Start(root, commit, commit)
     for base in known.values():
         if not Git(Path(base.root)).commit_of(base.commit):
             raise GitError(
@@ -62,9 +66,8 @@ def take_bases(folder: BatchFolder, plans: Mapping[str, Plan], *, afresh: bool) 
 
 def drop_refs(folder: BatchFolder) -> None:
     """They are listed by git, since a record that was made afresh lacks the earlier ones."""
-    for git in (Git(Path(root)) for root in {base.root for base in folder.read().bases}):
-        if refs := git.text("for-each-ref", "--format=%(refname)", folder.ref("")).split():
-            git.run("update-ref", "--stdin", stdin=as_lines(f"delete {ref}" for ref in refs))
+    for root in {base.root for base in folder.read().bases}:
+        gitdir.drop_refs(Git(Path(root)), folder.ref(""))
 
 
 class Starts:
@@ -78,12 +81,17 @@ class Starts:
         self._built = {(base, 0): base.commit for base in bases.values()}
         self._merged: dict[Start, set[str | None]] = {}
         self._building = threading.Lock()
+        self._fetching = {base.root: threading.Lock() for base in bases.values()}
+        self._fetched_bases: dict[tuple[Path, str], Start] = {}
 
-    def of(self, name: str, records: Mapping[str, TaskRecord]) -> Start | None:
+    def of(
+        self, plan: Plan, records: Mapping[str, TaskRecord], must_stop: Callable[[], object]
+    ) -> Start | None:
         """None for a task with no worktree. Raises if the work before it cannot be combined."""
-        graph, base = self._graph, self._bases.get(name)
+        name, graph, base = plan.name, self._graph, self._bases.get(plan.name)
         if base is None:
             return None
+        base = base if base.commit else self._fetched(base.root, plan.config, must_stop)
         with self._building:
             if (base, wanted := graph.ancestors[name]) not in self._built:
                 known = (graph.ancestors[other] for other in graph.after[name])
@@ -93,6 +101,18 @@ class Starts:
                 _hold(self._folder, Git(base.root), commit)
                 self._built[base, wanted] = commit
             return base._replace(commit=self._built[base, wanted])
+
+    def _fetched(self, root: Path, config: RunConfig, must_stop: Callable[[], object]) -> Start:
+        with self._fetching[root]:
+            if (key := (root, _name_of_base(config))) not in self._fetched_bases:
+                commit = fetched_base(config, Deadline(config.timeout), must_stop)
+                _hold(self._folder, Git(root), commit)
+                with self._building:
+                    base = Base(root=str(root), base=key[1], commit=commit)
+                    self._folder.update(bases=[*self._folder.read().bases, base])
+                    start = self._fetched_bases[key] = Start(root, commit, commit)
+                    self._built[start, 0] = commit
+            return self._fetched_bases[key]
 
     def _with_work(self, base: Start, commit: str, records: list[TaskRecord]) -> str:
         changes = self._changes(base, records)
@@ -130,6 +150,11 @@ class Starts:
                     "checkout has that work, take the task out of `after`, and pass rebase=True."
                 )
         return changes
+
+
+def _name_of_base(config: RunConfig) -> str:
+    # No ref has a space in its name.
+    return config.base or (f"resume {config.resume}" if config.resume else "")
 
 
 def _hold(folder: BatchFolder, git: Git, commit: str) -> None:

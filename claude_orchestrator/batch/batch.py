@@ -20,10 +20,13 @@ from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, graph_of, 
 from claude_orchestrator.batch.follow_ups import with_follow_ups
 from claude_orchestrator.batch.forecast import Forecast, forecast_of
 from claude_orchestrator.batch.merge.job import MergeJob
+from claude_orchestrator.batch.merge.spec import MergeSpec
 from claude_orchestrator.batch.merge.start import MergeOptions, merge_request, start_merge
 from claude_orchestrator.batch.merges import MergeRecord, MergeResult, merges_of
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.progress import counts_text, resume_advice
+from claude_orchestrator.batch.publishing import Publishing
+from claude_orchestrator.batch.pulls import key_of_merge, pull_request_of
 from claude_orchestrator.batch.runner import Runner
 from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
 from claude_orchestrator.batch.summary import Summary, batch_view, write_report
@@ -48,6 +51,9 @@ from claude_orchestrator.headless.options import Check
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.publishing.job import PublishJob
+from claude_orchestrator.publishing.options import PublishOptions
+from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.branches import delete_branch, tip_to_discard
 
@@ -265,12 +271,37 @@ class Batch(Job):
         request = merge_request(branch, onto, verify, redo, only, options)
         records = {record.name: record for record in self._records()}
         job = MergeJob(start_merge(self._folder, records, self._given, request, blocks=wait))
+        job._in_process = (self._given, request.verify or ())
         if options.get("progress", True):
             job._show_progress()
         if not wait:
             return job
         with job:
             return job.wait()
+
+    @overload
+    def publish(
+        self, *, wait: Literal[True] = True, **options: Unpack[PublishOptions]
+    ) -> builtins.list[PullRequest]: ...
+    @overload
+    def publish(
+        self, *, wait: Literal[False], **options: Unpack[PublishOptions]
+    ) -> PublishJob[builtins.list[PullRequest]]: ...
+    def publish(
+        self, *, wait: bool = True, **options: Unpack[PublishOptions]
+    ) -> builtins.list[PullRequest] | PublishJob[builtins.list[PullRequest]]:
+        """Make a pull request for each done task, as `RunResult.publish` does, and watch them all.
+
+        One pull request's failure never raises, nor does `timeout`: each is in its `error`. Call
+        it again to go on, as after Ctrl-C.
+
+        Raises:
+            InvalidInput: An argument is wrong, or a task has `after`. Use `merge` for those.
+            GitHubError: `gh` is missing, or is not signed in.
+        """
+        publishing = Publishing(self._folder, self._given, wait, options)
+        pulls: builtins.list[PullRequest] = publishing.of_tasks(self._records())
+        return pulls
 
     def discard(self, *, force: bool = False) -> None:
         """Delete the tasks' branches, and free the name. The branches of `merge` stay.
@@ -363,6 +394,15 @@ class Batch(Job):
     def _stored(cls) -> Iterator[Self]:
         return (cls(folder, Given()) for folder in BatchFolder.newest_first())
 
+    @classmethod
+    def _publish_merge(cls, merged: MergeResult, wait: bool, options: PublishOptions) -> Any:
+        spec = store.JobFolder.find(merged.job_id).read("spec", MergeSpec)
+        given, verify = merged._in_process or (Given(), ())
+        batch = cls(cls.attach(Path(spec.batch).name)._folder, given)
+        checks = [*(check.name for check in spec.checks if not check.is_function), *verify]
+        publishing = Publishing(batch._folder, given, wait, options)
+        return publishing.of_merge(merged, batch._read(merged.applied), Path(spec.root), checks)
+
     def _ask_to_stop(self) -> None:
         if self._runner:
             self._runner.ask_to_stop()
@@ -420,15 +460,20 @@ class Batch(Job):
         merge = self._latest_merge()
         fates = merge.result.fates if merge else {}
         outcomes = [Outcome(record, self._given.output_of(record.name)) for record in records]
+        of_merge = self._pull_request_of(merge)
         for outcome in outcomes:
             # A fate is that of the work which was merged, and not of any since.
             if merge and merge.runs.get(outcome.name, "") == outcome._record.newest_job:
                 outcome.merge = fates.get(outcome.name)
                 outcome.merge_reason = merge.result.reasons.get(outcome.name)
+                outcome._of_merge = of_merge if outcome.merge in ("applied", "redone") else None
         return outcomes
 
     def _latest_merge(self) -> MergeRecord | None:
         return next(iter(merges_of(self._folder.path, 1)), None)
+
+    def _pull_request_of(self, merge: MergeRecord | None) -> PullRequest | None:
+        return pull_request_of([key_of_merge(self._folder, merge.result.branch)] if merge else [])
 
     def _forecast(self, records: Iterable[TaskRecord]) -> Forecast | None:
         named = {record.name: record for record in records}
@@ -447,6 +492,7 @@ class Batch(Job):
             stopped=self.stopped_by,
             forecast=self._forecast(records),
             merge=merge.result if merge else None,
+            merge_pull=self._pull_request_of(merge),
         )
 
 

@@ -20,11 +20,12 @@ from typing import Any
 from claude_orchestrator.batch.folder import BatchFolder, TaskRun
 from claude_orchestrator.batch.resuming import NextRun
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.batch.this_machine import LOOK_SECONDS, ThisMachine, wait_or_cancel
+from claude_orchestrator.batch.this_machine import ThisMachine
 from claude_orchestrator.claude.options.shared import in_worktree
 from claude_orchestrator.errors import Busy, Cancelled, InvalidInput, OrchestratorError
 from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.job import LOOK_SECONDS, wait_or_cancel
 from claude_orchestrator.workspace.branches import land, ref_word
 from claude_orchestrator.workspace.bundles import Bundle, make_bundle, mirror_bundle, unpack_bundle
 from claude_orchestrator.workspace.commits import manifest_between

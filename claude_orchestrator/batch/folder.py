@@ -34,6 +34,7 @@ _REDO = "redo-"
 # The run options that decide how a check runs.
 CHECK_OPTIONS = (
     "cwd",
+    "repo",
     "env",
     "setup",
     "protect",

@@ -7,9 +7,8 @@ import contextlib
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, TaskRun
 from claude_orchestrator.errors import OutputInvalid, StoreError, VerifyFailed
 from claude_orchestrator.headless.run import LocalRun
-from claude_orchestrator.headless.spec import RunSpec
+from claude_orchestrator.headless.spec import RunSpec, RunState
 from claude_orchestrator.jobs.link import JobLink
-from claude_orchestrator.jobs.state import State
 from claude_orchestrator.jobs.store import JobFolder
 
 
@@ -25,12 +24,14 @@ def with_follow_ups(record: TaskRecord) -> TaskRecord:
         for job_id in JobFolder.of(run.job_id).follow_ups()
     }
     for job_id in sorted(found.keys() - record.job_ids):
-        state = JobLink(JobFolder.of(job_id), State).peek()
+        state = JobLink(JobFolder.of(job_id), RunState).peek()
         if state and state.ended:
             run = TaskRun(job_id, -1, None, state.created_at, state.ended_at, state.cost_usd)
             run.kind = "cost only"
             with contextlib.suppress(StoreError):
-                if found[job_id]:
+                if state.repair_of:
+                    _note_branch_of_repair(record, job_id)
+                elif found[job_id]:
                     _take_result(record, run)
             record.runs.append(run)
     return record
@@ -42,6 +43,13 @@ def charged_so_far(folder: BatchFolder) -> float:
     for version in (version for record in records for version in (record, *record.earlier)):
         with_follow_ups(version)
     return sum(record.charged for record in records)
+
+
+def _note_branch_of_repair(record: TaskRecord, job_id: str) -> None:
+    """A repair belongs to the pull request, so the task's result stays as it is."""
+    result = LocalRun[object](JobFolder.of(job_id)).result
+    if result and result.branch and result.changes:
+        record.branches[result.branch] = str(result.changes.root)
 
 
 def _take_result(record: TaskRecord, run: TaskRun) -> None:

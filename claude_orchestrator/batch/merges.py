@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack, overload
 
 from claude_orchestrator.errors import StoreError
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.kinds import handle_without_keeper
+from claude_orchestrator.publishing.job import PublishJob
+from claude_orchestrator.publishing.options import PublishOptions
+from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.records import Record, as_data
 from claude_orchestrator.text import dollars, one_line
 from claude_orchestrator.workspace.ancestry import is_ancestor
@@ -59,6 +63,7 @@ class MergeResult:
         checks: The checks that the tip has passed. If there is none, nothing was checked.
         checks_run: How often this call ran a check.
         cost_usd: What this call spent on redos.
+        job_id: That of the merge, for `MergeJob.attach`.
     """
 
     branch: str
@@ -79,19 +84,41 @@ class MergeResult:
     checks: list[str]
     checks_run: int
     cost_usd: float
+    job_id: str = ""
+    _in_process: Any = field(default=None, compare=False)
+
+    @overload
+    def publish(
+        self, *, wait: Literal[True] = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest: ...
+    @overload
+    def publish(
+        self, *, wait: Literal[False], **options: Unpack[PublishOptions]
+    ) -> PublishJob[PullRequest]: ...
+    def publish(
+        self, *, wait: bool = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest | PublishJob[PullRequest]:
+        """Make one pull request of the branch, as `RunResult.publish` does of a run's work."""
+        # A batch is made of its merges, so this module cannot import it.
+        published: PullRequest = handle_without_keeper("batch")._publish_merge(self, wait, options)
+        return published
 
     @property
     def fates(self) -> dict[str, Fate]:
         """What became of each task, in one word."""
-        return {name: fate for fate, field in LISTS.items() for name in getattr(self, field)}
+        return {name: fate for fate, attr in LISTS.items() for name in getattr(self, attr)}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as JSON data."""
         data: dict[str, Any] = as_data(self)
         return data
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Callbacks and secrets stay in this process."""
+        return {**vars(self), "_in_process": None}
+
     def __str__(self) -> str:
-        counts = [(len(getattr(self, field)), field) for field in (*LISTS.values(), "flaky")]
+        counts = [(len(getattr(self, attr)), attr) for attr in (*LISTS.values(), "flaky")]
         told = ", ".join(f"{n} {f.removesuffix('s') if n == 1 else f}" for n, f in counts if n)
         return f"{self.branch}: {told or 'no task'}{'' if self.checks else ', with no check'}"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -12,15 +13,18 @@ from typing import Any
 from claude_orchestrator.batch.folder import Status, TaskRecord, known_cost
 from claude_orchestrator.batch.forecast import Forecast
 from claude_orchestrator.batch.merges import Fate
+from claude_orchestrator.batch.pulls import keys_of_task, pull_request_of
 from claude_orchestrator.batch.resuming import failed_attempts, results_of
 from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import RunResult, Usage, denied_tools
+from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.text import dollars, one_line
 
 # An experiment's own labels for these are what its author wants to group by.
 _REPLACEABLE_COLUMNS = (
     *("prompt", "model", "after", "skipped_because", "cause", "forecast_usd"),
-    *("merge", "merge_reason"),
+    *("merge", "merge_reason", "pull_request", "pull_state", "pull_checks", "pull_failed_checks"),
+    *("pull_repairs", "pull_error"),
 )
 _VARYING = re.compile(r"job_[0-9a-f]{24}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=\s)/\S+")
 
@@ -59,6 +63,12 @@ class Outcome:
         self.merge_reason: str | None = None
         self._record = record
         self._output = output
+        self._of_merge: PullRequest | None = None
+
+    @functools.cached_property
+    def pull_request(self) -> PullRequest | None:
+        """Its pull request as last seen, or that of the merged branch which has its work."""
+        return pull_request_of(keys_of_task(self._record)) or self._of_merge
 
     @property
     def result(self) -> RunResult[Any] | None:
@@ -132,6 +142,7 @@ class Outcome:
             "forecast_usd": forecast.task_cost_usd if forecast and not self._record.final else None,
             "merge": self.merge,
             "merge_reason": self.merge_reason,
+            **_pull_request_columns(self.pull_request),
         }
         if result and result.output is not None:
             row |= _flat("output", _latest_output(results_of(self._record)))
@@ -155,6 +166,18 @@ def readable(outcome: Outcome) -> tuple[RunResult[Any] | None, OrchestratorError
     except StoreError as damage:
         return None, damage
     return result, stored.rebuilt(result) if stored else None
+
+
+def _pull_request_columns(pull: PullRequest | None) -> dict[str, Any]:
+    states = pull.check_states if pull else {}
+    return {
+        "pull_request": pull and pull.url,
+        "pull_state": pull and pull.state,
+        "pull_checks": pull and pull.url and pull.checks,
+        "pull_failed_checks": ", ".join(n for n in states if states[n] == "failed") or None,
+        "pull_repairs": pull and pull.repairs,
+        "pull_error": pull and pull.error and f"{pull.error.code}: {pull.error}",
+    }
 
 
 def _latest_output(results: list[RunResult[Any]]) -> Any:

@@ -202,10 +202,15 @@ class Runner:
         if record.reused:
             return None
         try:
-            start = None if self._limits.stopped else self._starts.of(name, self._records)
+            plan, must_stop = call.plans[name], self._cancelled.is_set
+            start = (
+                None if self._limits.stopped else self._starts.of(plan, self._records, must_stop)
+            )
+        except errors.Cancelled as reason:
+            return self._cut_short(record, self._limits.stopped or reason)
         except errors.OrchestratorError as error:
             return record.end("failed", error)
-        return self._run_until_ended(call.plans[name], record, start, lane)
+        return self._run_until_ended(plan, record, start, lane)
 
     def _run_until_ended(
         self, plan: Plan, record: TaskRecord, start: Start | None, lane: int

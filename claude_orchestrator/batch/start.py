@@ -94,6 +94,8 @@ def checked_request(tasks: Iterable[str | Task], options: BatchOptions) -> Reque
         plans = plans_for_cluster(plans, values["cluster"])
     name = values["name"] or f"batch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     cwd = existing_folder("cwd", options.get("cwd"))
+    # Each task has it in its plan, without any password.
+    shared.pop("repo", None)
     shared |= {
         "cwd": cwd,
         "add_dirs": [existing_folder("add_dirs", p) for p in options.get("add_dirs") or ()],

@@ -18,6 +18,7 @@ from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
 from claude_orchestrator.headless.result import denied_tools
+from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.text import dollars, duration_text, one_line
 
 _ROWS_SHOWN, _CAUSES_SHOWN = 30, 10
@@ -32,6 +33,7 @@ class Summary:
     stopped: OrchestratorError | None
     forecast: Forecast | None
     merge: MergeResult | None
+    merge_pull: PullRequest | None
 
     @property
     def counts(self) -> str:
@@ -58,6 +60,7 @@ def batch_view(summary: Summary) -> markup.Html:
         "cost": dollars(summary.cost_usd),
         "forecast": summary.forecast_text,
         "merged into": merge,
+        "pull request": summary.merge_pull,
     }
     rows = list(map(_row, outcomes[:_ROWS_SHOWN]))
     columns = [column for column in (rows[0] if rows else ()) if any(row[column] for row in rows)]
@@ -81,6 +84,7 @@ def write_report(path: Path, summary: Summary) -> Path:
             spans=[report.Span(r.lane, r.started_at, r.ended_at) for r in outcome._record.runs],
             after=summary.graph.nearest(outcome.name),
             fate=outcome.merge,
+            is_held_up=bool(outcome.pull_request and outcome.pull_request.error),
         )
         for outcome in summary.outcomes
     }
@@ -93,7 +97,8 @@ def write_report(path: Path, summary: Summary) -> Path:
         forecast=summary.forecast_text,
         causes=summary.causes(),
         order=summary.graph.order,
-        merge=markup.Html(merge._repr_html_() if merge else ""),
+        merge=markup.Html("".join(x._repr_html_() for x in (merge, summary.merge_pull) if x)),
+        pull_requests=_pull_requests(summary.outcomes),
     )
     page = report.page(overview, lines, map(_detail, summary.outcomes))
     try:
@@ -105,14 +110,36 @@ def write_report(path: Path, summary: Summary) -> Path:
     return path.resolve()
 
 
+def _own_pull(outcome: Outcome) -> PullRequest | None:
+    return None if outcome.pull_request is outcome._of_merge else outcome.pull_request
+
+
+def _pull_requests(outcomes: list[Outcome]) -> markup.Html:
+    rows = [
+        (
+            one_line(outcome.name, 60),
+            markup.link(pull.url, f"{pull.repo}#{pull.number}") if pull.url else "",
+            markup.badge(pull.state or "not opened"),
+            markup.badge(pull.checks) if pull.url else "",
+            pull.repairs or "",
+            pull.error.code if pull.error else "",
+        )
+        for outcome in outcomes
+        if (pull := _own_pull(outcome))
+    ]
+    header = ("task", "pull request", "state", "checks", "repairs", "error")
+    return markup.table(rows, header) if rows else markup.Html()
+
+
 def _row(outcome: Outcome) -> dict[str, str]:
-    result, error = readable(outcome)
+    (result, error), pull = readable(outcome), _own_pull(outcome)
     said = f"{error.code}: {error}" if error else result.text if result else ""
     return {
         "task": one_line(outcome.name, 60),
         "after": one_line(", ".join(outcome.after), 40),
         "status": markup.badge(outcome.status),
         "merge": markup.badge(outcome.merge) if outcome.merge else "",
+        "pull request": markup.link(pull.url, pull) if pull and pull.url else str(pull or ""),
         "cost": dollars(outcome.cost_usd) if outcome.job_ids else "",
         "time": duration_text(result.duration) if result else "",
         "said": one_line(said, 70),
@@ -138,6 +165,7 @@ def _whole_detail(outcome: Outcome) -> report.TaskDetail:
     facts = {
         "after": ", ".join(outcome.after) or None,
         "merge": outcome.merge_reason and markup.block(outcome.merge_reason),
+        "pull request": markup.Html(pull._repr_html_()) if (pull := _own_pull(outcome)) else None,
         "branch": outcome.branch,
         "model": result and result.model,
         "attempts": result and result.attempts,

@@ -141,6 +141,11 @@ def _plan(
 ) -> Plan:
     check_options(task.options, RunOptions, "output", "after", "only_if")
     chosen: dict[str, Any] = {**shared, **task.options}
+    # The task's own place stands, and the batch's `cwd` may be there only to name the batch.
+    if task.options.get("cwd") and not task.options.get("repo"):
+        chosen.pop("repo", None)
+    elif chosen.get("repo") and not task.options.get("cwd"):
+        chosen.pop("cwd", None)
     metadata = {**(shared.get("metadata") or {}), **(task.options.get("metadata") or {})}
     if shared.get("policy") and chosen.get("policy") != shared["policy"]:
         raise PolicyRefused("A task cannot replace the batch's policy. Leave `policy` out.")

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from claude_orchestrator.batch.folder import TaskRun
 from claude_orchestrator.batch.resuming import NextRun
-from claude_orchestrator.errors import CallbackFailed, OrchestratorError, WaitTimeout
 from claude_orchestrator.headless.run import LocalRun, start_run
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.job import wait_or_cancel
 from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.home import remove_worktree
-
-LOOK_SECONDS = 0.1
 
 
 class Place(Protocol):
@@ -57,18 +54,3 @@ class ThisMachine:
     def _remove(self, pattern: str, but: Path | None = None) -> None:
         for home in set(self._worktrees.glob(pattern)) - {but}:
             remove_worktree(home)
-
-
-def wait_or_cancel(job: LocalRun[Any], must_stop: Callable[[], object]) -> None:
-    """Wait for the job's end, or bring it about. How it ended is read from the store later."""
-    with job:
-        while not must_stop():
-            try:
-                job.wait(LOOK_SECONDS)
-            except WaitTimeout:
-                continue
-            except OrchestratorError as error:
-                # A broken on_event is known only to this handle.
-                if isinstance(error, CallbackFailed) and error.__cause__:
-                    raise
-            return

@@ -10,16 +10,17 @@ from typing import Any
 
 from claude_orchestrator.checking import StrPath, check_type
 from claude_orchestrator.cloud.spec import CacheUse, CloudKeeper
-from claude_orchestrator.errors import GitError, InvalidInput
-from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.jobs import store
+from claude_orchestrator.repository import Repository
 from claude_orchestrator.text import parse_line
-from claude_orchestrator.workspace.clones import Clone, Repository
+from claude_orchestrator.workspace.clones import Clone, default_cache, make_folder
 
 
 def cache_folder(chosen: StrPath | None) -> Path:
     check_type("cache", chosen, StrPath | None)
     if not chosen:
-        return store.home() / "repos"
+        return default_cache()
     typed = os.path.expanduser(chosen)
     if "\0" in typed or (os.path.exists(typed) and not os.path.isdir(typed)):
         raise InvalidInput(f"cache {typed!r:.200} is not a folder. Name another.")
@@ -36,7 +37,7 @@ def read_record(cache: Path, session_id: str) -> dict[str, Any]:
 
 def write_record(cache: Path, session_id: str, **facts: Any) -> None:
     path = _record_path(cache, session_id)
-    _make_folder(cache, path.parent)
+    make_folder(cache, path.parent)
     store.write_json(path, {**read_record(cache, session_id), "session_id": session_id, **facts})
 
 
@@ -47,29 +48,14 @@ def fresh_clone(keeper: CloudKeeper) -> Iterator[tuple[Path, str]]:
     repository = Repository.parse(spec.remote or "")
     assert repository is not None
     clone = Clone(cache, repository)
-    _make_folder(cache, clone.path.parent)
-    with locks.locking(clone.lock, wait=None):
-        try:
-            began = keeper.elapsed
-            with store.storing(cache):
-                cloned, default = clone.prepare(spec.base_branch)
-            keeper.remember(cache_use=CacheUse(cloned, duration=keeper.elapsed - began))
-            yield clone.path, default
-        finally:
-            # No process of this job may still use the clone when the next job gets it.
-            keeper.children.sweep()
+    with clone.locked(keeper):
+        began = keeper.elapsed
+        with store.storing(cache):
+            cloned, default = clone.prepare(spec.base_branch)
+        keeper.remember(cache_use=CacheUse(cloned, duration=keeper.elapsed - began))
+        yield clone.path, default
 
 
 def _record_path(cache: Path, session_id: str) -> Path:
     # "cse_x" and "session_x" are one session.
     return cache / "sessions" / f"session_{session_id.partition('_')[2]}.json"
-
-
-def _make_folder(cache: Path, folder: Path) -> None:
-    try:
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    except OSError as error:
-        raise GitError(
-            f"The cache folder {folder} cannot be made: {error.strerror}. Choose another `cache`."
-        ) from None

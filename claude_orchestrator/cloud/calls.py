@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,8 +14,7 @@ from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
 from claude_orchestrator.errors import DeadlineExceeded
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.launch import launch
-from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.launch import short_job
 from claude_orchestrator.jobs.spawn import spawn
 from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.jobs.store import JobFolder
@@ -41,19 +39,12 @@ def run_short_job(
 ) -> tuple[CloudState, CliCall]:
     """Run a job to its end, and delete it. Its keeper enforces the timeout and cleans up."""
     private = Private(env=environment(), stdin=stdin)
-    link = JobLink(launch(state, spec, private, Deadline(timeout)), CloudState)
-    try:
+    with short_job(state, spec, private, Deadline(timeout)) as link:
         state, call = link.wait(), recorded_call(link.folder)
         if error := link.error(call):
             raise error
         assert call is not None
         return state, call
-    finally:
-        link.cancel()
-        # The rename makes it vanish at once from the lists that others are reading.
-        with store.storing(link.folder.path):
-            gone = link.folder.path.rename(store.area("drafts") / link.job_id)
-        shutil.rmtree(gone, ignore_errors=True)
 
 
 def recorded_call(folder: JobFolder) -> CliCall | None:
@@ -71,13 +62,11 @@ def run_piped(
     cwd: str,
     *,
     stdin: str = "",
-    said_enough: Callable[[str], object] = lambda _: False,
-    timeout: float | None = None,
-    record: bool = False,
+    said_enough: Callable[[str], object],
 ) -> CliCall:
     """Run a program to its end, or until it has said enough.
 
-    `said_enough` is given its stdout so far. With `record`, the call is stored whatever happens.
+    `said_enough` is given its stdout so far. The call is stored whatever happens.
 
     Raises:
         CliUnavailable: It could not be started.
@@ -91,14 +80,13 @@ def run_piped(
     keeper.children.add(child, stdout.add, stderr.add)
     keeper.children.send(child, stdin.encode(errors="replace"), last=True)
     try:
-        if keeper.wait(lambda: child.exit_code is not None or said_enough(stdout.text()), timeout):
-            # The answer came in time, however late the exit is.
-            with contextlib.suppress(DeadlineExceeded):
-                keeper.wait(lambda: child.exit_code is not None, EXIT_GRACE_SECONDS)
+        keeper.wait(lambda: child.exit_code is not None or said_enough(stdout.text()))
+        # The answer came in time, however late the exit is.
+        with contextlib.suppress(DeadlineExceeded):
+            keeper.wait(lambda: child.exit_code is not None, EXIT_GRACE_SECONDS)
     finally:
         exit_code = child.exit_code
         keeper.children.stop(child)
         call = CliCall(argv, exit_code, plain(stdout.text()), plain(stderr.text()))
-        if record:
-            record_call(keeper, call)
+        record_call(keeper, call)
     return call

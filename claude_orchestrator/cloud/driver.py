@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,8 @@ from claude_orchestrator.claude.screen import cloud_output, dialogs
 from claude_orchestrator.claude.screen.terminal import PtyChild, Screen
 from claude_orchestrator.cloud.cache import fresh_clone, write_record
 from claude_orchestrator.cloud.calls import EXIT_GRACE_SECONDS, record_call, run_piped
-from claude_orchestrator.cloud.spec import GH_MISSING, CloudKeeper, CloudSpec, CloudState
+from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
+from claude_orchestrator.repository import GITHUB
 from claude_orchestrator.text import one_line
 from claude_orchestrator.workspace.git import Git
 
@@ -23,7 +22,6 @@ SPEC, STATE = CloudSpec, CloudState
 
 # Large, so that no line that we need is wrapped or scrolls away.
 _ROWS, _COLUMNS = 100, 400
-_GH_SECONDS = 30
 _LOG_BYTES = 4 << 20
 
 
@@ -164,7 +162,6 @@ def _send(keeper: CloudKeeper) -> None:
             "/",
             stdin=message,
             said_enough=lambda stdout: any(cloud_output.read_delivery(stdout)),
-            record=True,
         )
     except errors.DeadlineExceeded:
         raise errors.DeadlineExceeded(
@@ -195,7 +192,7 @@ def _inspect(keeper: CloudKeeper) -> None:
         found |= {"pr_number": announced[0], "pr_url": announced[1], "pr_source": "output"}
     elif branch and branch != default_branch:
         # A pull request from a branch with the default branch's name is some fork's.
-        found |= _ask_gh(keeper, branch)
+        found |= _ask_gh(keeper.spec.repo, branch)
     keeper.update(found={**found, "branch": branch, "base_branch": default_branch})
 
 
@@ -213,7 +210,6 @@ def _teleport(keeper: CloudKeeper, clone: Path, base: str) -> tuple[str | None, 
             [*keeper.spec.argv, "--debug", f"--debug-file={log_path}"],
             str(clone),
             said_enough=is_over,
-            record=True,
         )
         log = _end_of(log_path)
     finally:
@@ -242,31 +238,13 @@ def _end_of(log: Path) -> str:
         return ""
 
 
-def _ask_gh(keeper: CloudKeeper, branch: str) -> dict[str, Any]:
-    program = shutil.which("gh", path=keeper.private.env.get("PATH"))
-    if program is None:
-        return {"pr_error": GH_MISSING}
-    argv = [program, "pr", "list", f"--repo=github.com/{keeper.spec.repo}", f"--head={branch}"]
-    argv += ["--state=all", "--json=number,url", "--limit=1"]
-    try:
-        call = run_piped(keeper, argv, "/", timeout=_GH_SECONDS)
-    except errors.CliUnavailable as error:
-        return {"pr_error": f"`gh` could not be started: {error.__cause__}"}
-    if call.exit_code is None:
-        return {"pr_error": f"`gh pr list` gave no answer in {_GH_SECONDS} s."}
-    if call.exit_code:
-        return {"pr_error": f"`gh pr list` failed: {one_line(call.stderr or call.stdout, 500)}"}
-    return read_pull_requests(call.stdout)
+def _ask_gh(slug: str, branch: str) -> dict[str, Any]:
+    from claude_orchestrator.github.api import Api
+    from claude_orchestrator.github.gh import Gh
 
-
-def read_pull_requests(answer: str) -> dict[str, Any]:
     try:
-        listed = json.loads(answer)
-    except (ValueError, RecursionError):
-        listed = None
-    match listed:
-        case []:
-            return {}
-        case [{"number": int(number), "url": str(url)}, *_]:
-            return {"pr_number": number, "pr_url": url, "pr_source": "gh"}
-    return {"pr_error": f"`gh pr list` gave an answer that cannot be read: {one_line(answer)!r}"}
+        # Whoever waits for a pull request asks again.
+        pull = Api(Gh(GITHUB, patience=0), slug).pull_from(branch)
+    except errors.GitHubError as error:
+        return {"pr_error": str(error)}
+    return {"pr_number": pull.number, "pr_url": pull.html_url, "pr_source": "gh"} if pull else {}

@@ -16,16 +16,12 @@ from claude_orchestrator.checking import (
 from claude_orchestrator.claude.screen.cloud_output import SESSION_ID
 from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.policy import Policy
-from claude_orchestrator.workspace.clones import Repository
+from claude_orchestrator.repository import Repository, without_credentials
 
 # The description is one argument.
 MAX_DESCRIPTION_BYTES = MAX_ARGUMENT_BYTES
 _SESSION = re.compile(rf"(?:(?:https?://)?(?:www\.)?claude\.ai/code/)?({SESSION_ID})/?(?:[?#]\S*)?")
 _ENVIRONMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
-# The rules of `git check-ref-format --branch`.
-_NOT_IN_BRANCH = re.compile(
-    r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^(@|HEAD)$"
-)
 
 
 def session_id_in(reference: str) -> str:
@@ -49,19 +45,6 @@ def check_description(description: str) -> None:
         )
 
 
-def checked_branch(branch: str | None) -> str | None:
-    check_type("base_branch", branch, str | None)
-    if branch is None:
-        return None
-    name = branch.strip().removeprefix("refs/heads/")
-    if not 0 < len(name) <= 255 or _NOT_IN_BRANCH.search(name):
-        raise InvalidInput(
-            f"base_branch {branch!r:.80} is not a branch's name. Give one such as 'main', of at "
-            "most 255 characters."
-        )
-    return name
-
-
 def checked_environment(environment: str) -> str:
     if not _ENVIRONMENT.fullmatch(environment.strip()):
         raise InvalidInput(
@@ -74,9 +57,8 @@ def checked_environment(environment: str) -> str:
 def github_repository(repo: str) -> Repository:
     check_type("repo", repo, str)
     if (repository := Repository.parse(repo)) is None:
-        without_credentials = re.sub(r"//[^/]*@", "//", repo[:4096])
         raise InvalidInput(
-            f"repo {without_credentials!r:.200} is not a GitHub repository. Give "
+            f"repo {without_credentials(repo)!r:.200} is not a GitHub repository. Give "
             "'owner/name' or 'https://github.com/owner/name'."
         )
     return repository

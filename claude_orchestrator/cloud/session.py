@@ -24,7 +24,6 @@ from claude_orchestrator.cloud.calls import (
     run_short_job,
 )
 from claude_orchestrator.cloud.spec import (
-    GH_MISSING,
     CacheUse,
     CloudInspection,
     CloudSpec,
@@ -40,11 +39,12 @@ from claude_orchestrator.errors import (
     OrchestratorError,
     WaitTimeout,
 )
+from claude_orchestrator.github.hosts import GH_MISSING
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.job import KeeperJob
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
-from claude_orchestrator.workspace.clones import Repository
+from claude_orchestrator.repository import Repository
 
 Status = Literal["cloning", "starting", "running", "done", "failed", "cancelled"]
 

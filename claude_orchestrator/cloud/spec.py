@@ -11,8 +11,6 @@ from claude_orchestrator.jobs.keeper import Keeper
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.records import Record
 
-GH_MISSING = "`gh` was not found. Install the GitHub CLI, and run `gh auth login`."
-
 
 class CloudSpec(Record):
     """What the driver is to do. Sending needs only `argv`.

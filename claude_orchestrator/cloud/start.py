@@ -29,7 +29,8 @@ from claude_orchestrator.options import (
 )
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
-from claude_orchestrator.workspace.clones import Clone, Repository
+from claude_orchestrator.repository import Repository, checked_branch
+from claude_orchestrator.workspace.clones import Clone
 from claude_orchestrator.workspace.git import Git
 
 
@@ -40,7 +41,7 @@ class CloudOptions(TypedDict, total=False):
     """`"owner/name"`, a GitHub address, or a local checkout, by default the current folder. Give a
     relative folder as `"./a/b"` or as a `Path`."""
 
-    base_branch: Annotated[str | None, Option(parse=lambda _, b: names.checked_branch(b))]
+    base_branch: Annotated[str | None, Option(parse=lambda _, b: checked_branch(b))]
     """The branch of a GitHub repository to start from, if not its default one. A checkout starts
     from its current branch, as pushed."""
 

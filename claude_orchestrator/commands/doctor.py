@@ -12,19 +12,22 @@ from collections.abc import Callable
 
 import claude_orchestrator as co
 from claude_orchestrator.commands.output import print_json
-from claude_orchestrator.errors import CliUnavailable, NotSignedIn, OrchestratorError
+from claude_orchestrator.errors import CliUnavailable, GitHubError, NotSignedIn, OrchestratorError
 from claude_orchestrator.text import printable
 
 _OLDEST_GIT = (2, 30)
 _OLDEST_TMUX = (3, 2)
+_OLDEST_GH = (2, 23)
+_ONLY_FOR_SOME_CALLS = ("gh", "tmux", "sandbox")
 
 
 def doctor(args: argparse.Namespace) -> int:
-    """Check the CLI, sign-in, git, tmux, the sandbox and the store, and say how to mend each."""
+    """Check the CLI, sign-in, git, gh, tmux, the sandbox and the store, and say what to mend."""
     checks = {
         "CLI": _cli,
         "sign-in": _sign_in,
         "git": lambda: _program("git", "--version", _OLDEST_GIT),
+        "gh": _gh,
         "tmux": lambda: _program("tmux", "-V", _OLDEST_TMUX),
         "sandbox": _sandbox,
         "store": _store,
@@ -45,8 +48,7 @@ def _finding(name: str, check: Callable[[], str]) -> dict[str, object]:
         ok, detail = True, check()
     except OrchestratorError as error:
         ok, detail = False, str(error)
-    # Only some calls need these two.
-    return {"name": name, "ok": ok, "required": name not in ("tmux", "sandbox"), "detail": detail}
+    return {"name": name, "ok": ok, "required": name not in _ONLY_FOR_SOME_CALLS, "detail": detail}
 
 
 def _cli() -> str:
@@ -78,6 +80,21 @@ def _program(name: str, flag: str, oldest: tuple[int, int]) -> str:
     if found and (int(found[1]), int(found[2])) < oldest:
         raise OrchestratorError(f"{said} is too old. {advice}")
     return said
+
+
+def _gh() -> str:
+    from claude_orchestrator.github.gh import Gh
+    from claude_orchestrator.github.hosts import default_host
+
+    version, host = _program("gh", "--version", _OLDEST_GH).partition(" (")[0], default_host()
+    # Unlike "user", this takes the token of an app too, and it costs nothing of the limit.
+    try:
+        Gh(host, patience=0).get("rate_limit")
+    except GitHubError as error:
+        # An Enterprise server that has no limits lacks the route.
+        if error.status != 404:
+            raise
+    return f"{version}, signed in to {host}"
 
 
 def _sandbox() -> str:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import sys
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from claude_orchestrator import markup
-from claude_orchestrator.text import printable
+from claude_orchestrator.errors import OrchestratorError
+from claude_orchestrator.jobs.deadline import Deadline
+from claude_orchestrator.jobs.job import KeeperJob
+from claude_orchestrator.text import duration_text, one_line, printable
 
 _NOTEBOOK_SECONDS = 0.25
 _NOTEBOOK_LINES = 8
@@ -46,6 +51,37 @@ def open_display(wanted: bool) -> Display:
     if ipython and getattr(ipython.get_ipython(), "kernel", None):
         return _Notebook()
     return _Terminal() if sys.stderr.isatty() else _Lines()
+
+
+class JobWithProgress(KeeperJob):
+    """A job whose keeper tells what it does in events that have a "line"."""
+
+    _shower: threading.Thread | None = None
+
+    @abc.abstractmethod
+    def _outcome_text(self) -> str:
+        """The last line to show, once the job has ended."""
+
+    def _wait_for_end(self, timeout: float | None) -> None:
+        self._check_may_block(timeout)
+        self._link.wait(timeout)
+        if self._shower:
+            self._shower.join()
+
+    def _show_progress(self) -> None:
+        self._shower = threading.Thread(target=self._show, args=[open_display(True)], daemon=True)
+        self._shower.start()
+
+    def _show(self, display: Display) -> None:
+        clock, outcome = Deadline(None), "stopped"
+        with contextlib.suppress(OrchestratorError):
+            title = self._link.state().title
+            for _, event in self._link.events():
+                if event.get("subtype") == self._KIND:
+                    display.log(event["line"])
+                    display.show(Frame(f"{title}: {duration_text(clock.elapsed)}"))
+            outcome = self._outcome_text()
+        display.close(Frame(f"{one_line(outcome, 200)} · {duration_text(clock.elapsed)}"))
 
 
 class _Lines(Display):

@@ -36,6 +36,7 @@ class TaskLine:
     spans: list[Span]
     after: list[str]
     fate: str | None
+    is_held_up: bool
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Overview:
     causes: list[tuple[str, list[str]]]
     order: list[str]
     merge: markup.Html
+    pull_requests: markup.Html
 
 
 def page(
@@ -95,6 +97,8 @@ def page(
         yield f"<h2>Forecast</h2><p>{escaped(overview.forecast)}</p>"
     if overview.merge:
         yield f"<h2>Merge</h2>{overview.merge}"
+    if overview.pull_requests:
+        yield f'<h2>Pull requests</h2><div class="wide">{overview.pull_requests}</div>'
     if overview.causes:
         yield "<h2>Failures by cause</h2>"
     for cause, names in overview.causes:
@@ -163,6 +167,7 @@ def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) 
     figures = (dollars(line.cost_usd), duration_text(seconds)) if line.spans else ("", "")
     fate = f" {markup.badge(line.fate)}" if line.fate and line.fate != "unfinished" else ""
     is_done = line.status == "done" and line.fate in (None, "applied", "redone", "unchanged")
+    is_done &= not line.is_held_up
     summary = (
         f'<summary><span class="status {line.status}">{line.status}</span>'
         f'<span class="name">{escaped(one_line(line.name, 200))}{fate}</span>'

@@ -7,7 +7,7 @@ import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast, overload
 
 from claude_orchestrator import loops
 from claude_orchestrator.checking import check_positive, check_text, check_type
@@ -36,7 +36,7 @@ from claude_orchestrator.headless.options import (
     turn_config,
 )
 from claude_orchestrator.headless.result import RunResult, U
-from claude_orchestrator.headless.run import LocalRun, checks_for
+from claude_orchestrator.headless.run import LocalRun, checks_for, start_run
 from claude_orchestrator.headless.spec import (
     ConversationSpec,
     ConversationState,
@@ -58,6 +58,11 @@ from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.imports import check_redirectable
 from claude_orchestrator.workspace.planning import await_base
 from claude_orchestrator.workspace.versions import archive_of
+
+if TYPE_CHECKING:
+    from claude_orchestrator.publishing.job import PublishJob
+    from claude_orchestrator.publishing.options import PublishOptions
+    from claude_orchestrator.publishing.pull_request import PullRequest
 
 Status = Literal["starting", "idle", "working", "waiting", "stopped", "failed"]
 
@@ -115,7 +120,7 @@ class Conversation(LastingJob):
             own["keep_warm"] = _DETACHED_WARM_SECONDS
         chat, deadline = cls(JobFolder.of(job_id := new_job_id())), Deadline(config.timeout)
         with programs.before_start(deadline):
-            place = choose_place(config, job_id, _TITLE)
+            place = choose_place(config, job_id, _TITLE, None, deadline)
         chat._config, chat._output, checks = place.config, output, chat._checks
         checks[job_id] = checks_for(place.config, output)
         facts = {"job_id": job_id, "metadata": config.metadata, "cost_usd": 0.0}
@@ -203,6 +208,26 @@ class Conversation(LastingJob):
         with LocalRun(self._opened(order)) as job:
             job.wait()
             return any(is_compaction(event.raw) for event in job.events())
+
+    @overload
+    def publish(
+        self, *, wait: Literal[True] = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest: ...
+    @overload
+    def publish(
+        self, *, wait: Literal[False], **options: Unpack[PublishOptions]
+    ) -> PublishJob[PullRequest]: ...
+    def publish(
+        self, *, wait: bool = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest | PublishJob[PullRequest]:
+        """Make a pull request of the turns so far, as `RunResult.publish` does of a run's work.
+
+        Called again, it adds the later turns and takes back those that were rewound.
+        """
+        from claude_orchestrator.headless.publishing import publish_job
+
+        pull: PullRequest = publish_job(self._link.folder, self._config, start_run, wait, options)
+        return pull
 
     def context_usage(self) -> ContextUsage:
         """Ask the CLI how full Claude's context is."""

@@ -37,13 +37,14 @@ from claude_orchestrator.options import (
     positive,
 )
 from claude_orchestrator.policy import Policy
+from claude_orchestrator.repository import checked_branch
 from claude_orchestrator.sandbox import Sandbox
 
 # The argument is the RunResult so far.
 Check: TypeAlias = str | Callable[[Any], bool | str | Awaitable[bool | str | None] | None]
 
 _LIMIT = Option(parse=positive, decides="limit")
-_PLACE = ("cwd", "worktree", "base")
+_PLACE = ("repo", "cwd", "worktree", "base")
 
 
 def _checks(name: str, verify: Check | Sequence[Check]) -> tuple[Check, ...]:
@@ -61,6 +62,11 @@ def _skill(option: str, name: str) -> str:
 
 class RunOptions(ClaudeOptions, total=False):
     """Every option of `run` but `output`."""
+
+    # It decides `cwd`, which is what tells one task's work from another's.
+    repo: Annotated[str | None, Option(decides="nothing")]
+    """A GitHub repository to work in, in place of `cwd`, as `"owner/name"` or an address. The run
+    is isolated, and starts from the default branch as it now is on GitHub."""
 
     images: Annotated[
         Sequence[StrPath | bytes] | None, Option(default=(), parse=image_list, inherited=False)
@@ -171,7 +177,24 @@ def run_config(prompt: str, given: Mapping[str, Any]) -> RunConfig:
     """Parse the options. Raises unless a run with this prompt may start."""
     check_options(given, RunOptions, "output")
     check_text("prompt", prompt, MAX_PROMPT_BYTES)
+    given = given if given.get("repo") is None else _in_repository(given)
     return _checked(claude_config(given, RunOptions, RunConfig))
+
+
+def _in_repository(given: Mapping[str, Any]) -> dict[str, Any]:
+    from claude_orchestrator.github.hosts import default_host, named_repository
+    from claude_orchestrator.workspace.store_clones import root_for
+
+    repository = named_repository(given["repo"])
+    if policy := given.get("policy"):
+        policy._check_repository(repository, default_host())
+    root = root_for(repository)
+    if Path(given.get("cwd") or root) != root:
+        raise InvalidInput("`repo` and `cwd` both say where to work. Leave out one of the two.")
+    if given.get("worktree") is False:
+        raise InvalidInput("With `repo` there is no checkout to work in. Leave out worktree=False.")
+    base = checked_branch(given.get("base"), "With `repo`, base")
+    return {**given, "repo": repository.url, "cwd": root, "worktree": True, "base": base}
 
 
 def turn_config(earlier: RunConfig, given: Mapping[str, Any]) -> RunConfig:

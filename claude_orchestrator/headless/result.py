@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -20,10 +19,23 @@ from claude_orchestrator.workspace.branches import discard_branch
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.versions import archive_of
 
+if TYPE_CHECKING:
+    from claude_orchestrator.publishing.job import PublishJob
+    from claude_orchestrator.publishing.options import PublishOptions
+    from claude_orchestrator.publishing.pull_request import PullRequest
+
 T_co = TypeVar("T_co", covariant=True, default=Any)
 U = TypeVar("U")
-# Given a prompt, an output type and options, it runs a follow-up to its end.
-FollowUp = Callable[[str, Any, RunOptions], "RunResult[Any]"]
+
+
+class FollowUp(Protocol):
+    """How a result goes on, with what only the process that started its run has."""
+
+    def __call__(self, prompt: str, output: Any, options: RunOptions) -> RunResult[Any]: ...
+
+    def publish(
+        self, wait: bool, options: PublishOptions
+    ) -> PullRequest | PublishJob[PullRequest]: ...
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,31 @@ class RunResult(Generic[T_co]):
     ) -> RunResult[Any]:
         """Go on with the conversation and wait, as `run` does. See `LocalRun.follow_up`."""
         return self._follow_up(prompt, output, options)
+
+    @overload
+    def publish(
+        self, *, wait: Literal[True] = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest: ...
+    @overload
+    def publish(
+        self, *, wait: Literal[False], **options: Unpack[PublishOptions]
+    ) -> PublishJob[PullRequest]: ...
+    def publish(
+        self, *, wait: bool = True, **options: Unpack[PublishOptions]
+    ) -> PullRequest | PublishJob[PullRequest]:
+        """Push the run's own work to GitHub and open a pull request, or update the one it has.
+
+        With `repair` or `merge` it then watches the checks until nothing is left to do. If the pull
+        request is open and got no further, as when a check fails, its `error` says why. Ctrl-C
+        stops it, and the next call goes on from there. With `wait=False` it returns a job at once.
+
+        Raises:
+            InvalidInput: The run failed, changed nothing, or was not isolated.
+            GitHubError: `gh` is missing or signed out, or you may not push to the repository.
+            Conflict: The work builds on changes that GitHub does not have.
+            DeadlineExceeded: `timeout` passed. Its `.result` is the pull request.
+        """
+        return self._follow_up.publish(wait, options)
 
     def discard(self, *, force: bool = False) -> None:
         """Delete the run's branch, if it has one. `changes` stays readable.

@@ -50,6 +50,7 @@ from claude_orchestrator.workspace.workspace import finish_late
 
 if TYPE_CHECKING:
     from claude_orchestrator.headless.watcher import Watcher
+    from claude_orchestrator.publishing.options import PublishOptions
 
 Status = Literal["starting", "running", "done", "failed", "cancelled"]
 
@@ -353,6 +354,7 @@ def start_run(
     job_id: str | None = None,
     after: JobFolder | None = None,
     lane: WorktreePlan | None = None,
+    repair: tuple[str, WorktreePlan] | None = None,
     awaits_base: bool = True,
 ) -> LocalRun[Any]:
     """Start a run whose options have been parsed.
@@ -361,14 +363,20 @@ def start_run(
         job_id: That of a batch's job, which follows up no task.
         after: The run that this is a follow-up of.
         lane: A batch's worktree to use, which is left in place afterwards.
+        repair: The address of the pull request that it repairs, and the worktree for that.
         awaits_base: Return only once a worktree's keeper has read the checkout.
     """
     folder, deadline = JobFolder.of(job_id or new_job_id()), Deadline(config.timeout)
+    repair_of, plan = repair or (None, lane)
     with programs.before_start(deadline):
-        place = Place(config, lane) if lane else choose_place(config, folder.job_id, prompt, after)
+        place = (
+            Place(config, plan)
+            if plan
+            else choose_place(config, folder.job_id, prompt, after, deadline)
+        )
     config = place.config
     checks = checks_for(config, output)
-    facts = {"job_id": folder.job_id, "metadata": config.metadata}
+    facts = {"job_id": folder.job_id, "metadata": config.metadata, "repair_of": repair_of}
     state = RunState.first("local", prompt, str(config.cwd), **facts)
     if place.follows and not (config.fork or job_id):
         # Before the start, so that a batch learns of the run even if this process dies.
@@ -403,6 +411,11 @@ class _FollowUp:
         earlier = LocalRun(self._folder, config=self._config, conversation=self._conversation)
         with earlier.follow_up(prompt, output=output, **options) as job:
             return job.wait()
+
+    def publish(self, wait: bool, options: PublishOptions) -> Any:
+        from claude_orchestrator.headless.publishing import publish_job
+
+        return publish_job(self._folder, self._config, start_run, wait, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Callbacks and secrets stay in this process."""

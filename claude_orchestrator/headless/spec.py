@@ -91,11 +91,13 @@ class RunState(State):
     Attributes:
         worker: The address of the cluster's worker that the run was on, if it was on one.
         pending: The calls that wait for an answer.
+        repair_of: The address of the pull request that it repairs, if it does.
     """
 
     session_id: str | None = None
     worker: str | None = None
     pending: Sequence[dict[str, Any]] = ()
+    repair_of: str | None = None
 
 
 class ConversationState(RunState):

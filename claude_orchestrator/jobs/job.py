@@ -6,7 +6,7 @@ import abc
 import builtins
 import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from claude_orchestrator import loops
 from claude_orchestrator.checking import check_limit, check_type, check_wait
 from claude_orchestrator.errors import (
+    CallbackFailed,
     InvalidInput,
     JobNotFound,
     OrchestratorError,
@@ -31,14 +32,16 @@ from claude_orchestrator.text import brief
 
 J = TypeVar("J", bound="Job")
 
+LOOK_SECONDS = 0.1
+
 
 class Job(abc.ABC):
     """A handle on work that is kept in the store, which any process can attach to.
 
     Its subclasses are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`,
-    `Batch` and `MergeJob`. Threads may share a handle. Dropping one stops nothing, and leaving its
-    `with` block cancels the job if it still goes on, except for a batch that the handle did not
-    start.
+    `Batch`, `MergeJob` and `PublishJob`. Threads may share a handle. Dropping one stops nothing,
+    and leaving its `with` block cancels the job if it still goes on, except for a batch that the
+    handle did not start.
 
     In a coroutine, `await job` stands for `job.wait()`, and `async with` for `with`. To cancel
     the task that awaits a job only ends the wait.
@@ -296,6 +299,21 @@ def _in_order_of_ending(
             if not (calls := job._pending_ids()) <= waiting[job]:
                 waiting[job] = calls
                 yield job
+
+
+def wait_or_cancel(job: Job, must_stop: Callable[[], object]) -> None:
+    """Wait for the job's end, or bring it about. How it ended is read from the store later."""
+    with job:
+        while not must_stop():
+            try:
+                job.wait(LOOK_SECONDS)
+            except WaitTimeout:
+                continue
+            except OrchestratorError as error:
+                # A broken on_event is known only to this handle.
+                if isinstance(error, CallbackFailed) and error.__cause__:
+                    raise
+            return
 
 
 @dataclass(frozen=True)

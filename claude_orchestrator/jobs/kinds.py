@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import Any, Literal
 
-Kind = Literal["local", "conversation", "session", "cloud", "shell", "merge"]
+Kind = Literal["local", "conversation", "session", "cloud", "shell", "merge", "publish", "fetch"]
 
 # The word that is stored for a kind: the public name of its handle, and the module of its driver.
 KINDS = {
@@ -16,6 +16,9 @@ KINDS = {
     "cloud": ("CloudSession", "cloud.driver"),
     "shell": ("ShellJob", "shell.driver"),
     "merge": ("MergeJob", "batch.merge.driver"),
+    "publish": ("PublishJob", "publishing.driver"),
+    # It is deleted as it ends, so it has no handle of its own, and this one refuses it.
+    "fetch": ("LocalRun", "github.fetching"),
 }
 # The jobs that are part of another, or made of others, by how their ids begin.
 _WITHOUT_KEEPER = {"req": "Request", "batch": "Batch"}

@@ -6,11 +6,13 @@ import contextlib
 import json
 import marshal
 import os
+import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from claude_orchestrator import loops
 from claude_orchestrator.errors import CliUnavailable
@@ -18,12 +20,14 @@ from claude_orchestrator.jobs import forks, store
 from claude_orchestrator.jobs.call_server import Handler, Line, serve
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.drafting import Draft
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.prune import schedule_pruning
 from claude_orchestrator.jobs.spawn import BOOT_MODULE
 from claude_orchestrator.jobs.state import Handover, Private, State
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.records import Record
 
+S = TypeVar("S", bound=State)
 Command = tuple[list[str], str, dict[str, str]]
 
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -94,6 +98,20 @@ def launch(
             keeper.wait()
             raise
     return folder
+
+
+@contextlib.contextmanager
+def short_job(state: S, spec: Record, private: Private, deadline: Deadline) -> Iterator[JobLink[S]]:
+    """A job that is a step of some call. It is stopped and deleted when the block ends."""
+    link = JobLink(launch(state, spec, private, deadline), type(state))
+    try:
+        yield link
+    finally:
+        link.cancel()
+        # The rename makes it vanish at once from the lists that others are reading.
+        with store.storing(link.folder.path):
+            gone = link.folder.path.rename(store.area("drafts") / link.job_id)
+        shutil.rmtree(gone, ignore_errors=True)
 
 
 def _start_keeper(

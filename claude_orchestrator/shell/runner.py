@@ -26,7 +26,8 @@ from claude_orchestrator.sandbox import Sandbox
 from claude_orchestrator.shell.guard import AllowList
 from claude_orchestrator.shell.job import ShellJob, ShellResult
 from claude_orchestrator.shell.spec import ShellSpec, ShellState
-from claude_orchestrator.workspace.sandboxing import sandbox_in, secret_names, with_git
+from claude_orchestrator.tokens import secret_names
+from claude_orchestrator.workspace.sandboxing import sandbox_in, with_git
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]

@@ -17,8 +17,9 @@ from typing import Literal, Self
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.locate import locate
-from claude_orchestrator.cloud.names import checked_branch, github_repository
+from claude_orchestrator.cloud.names import github_repository
 from claude_orchestrator.errors import InvalidInput, SessionNotFound
+from claude_orchestrator.repository import checked_branch
 from claude_orchestrator.testing import cloud_programs as programs
 from claude_orchestrator.testing import variables
 from claude_orchestrator.testing.cloud_github import serving_sessions

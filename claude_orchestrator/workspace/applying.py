@@ -17,6 +17,7 @@ from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.git import Git, find_root, is_bare
 from claude_orchestrator.workspace.stamps import blocker
+from claude_orchestrator.workspace.store_clones import is_store_clone
 from claude_orchestrator.workspace.three_way import merged
 from claude_orchestrator.workspace.versions import (
     Archive,
@@ -109,6 +110,11 @@ def reverting(root: Path, archives: Sequence[Archive], record: Archive) -> Itera
 def apply(archive: Archive) -> None:
     manifest = archive.read()
     with _writing_in(manifest, "apply") as root:
+        if is_store_clone(root):
+            raise GitError(
+                "Work that was started with `repo` has no checkout to apply to. Publish it, or "
+                "give `changes.patch` to `git apply` in a clone of your own."
+            )
         if is_bare(root):
             raise GitError(
                 f"{root} is a bare repository, and has no files to apply to. Merge the branch "

@@ -2,63 +2,66 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from claude_orchestrator.errors import GitError
-from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.keeper import AnyKeeper
+from claude_orchestrator.repository import GITHUB, Repository
+from claude_orchestrator.tokens import without_secrets
+from claude_orchestrator.workspace.remotes import unattended
 
-_GITHUB = re.compile(
-    r"(?:(?P<ssh>git@github\.com:|ssh://git@github\.com/)"
-    r"|(?:https?://(?:[^/@\s]+@)?)?(?:www\.)?github\.com/)?"
-    r"(?P<owner>[a-z0-9][a-z0-9_-]{0,99})/(?P<name>(?!-)[a-z0-9._-]{1,104}?)(?:\.git)?/?",
-    re.IGNORECASE | re.ASCII,
-)
 # Written into each clone, so that they hold for the CLI's git commands as well as ours.
 _SETTINGS = {"core.hooksPath": "/dev/null", "core.fsmonitor": "false", "gc.autoDetach": "false"}
 # Set in our clones alone. People switch hooks off in their own checkouts too.
 _MARK = "claude-orchestrator.cache"
 
 
-@dataclass(frozen=True)
-class Repository:
-    """A repository on GitHub. It never holds the credentials that its address may have had."""
+def default_cache() -> Path:
+    return store.home() / "repos"
 
-    owner: str
-    name: str
-    ssh: bool = False
 
-    @classmethod
-    def parse(cls, text: str) -> Repository | None:
-        """From `owner/name`, or an address in any of the forms that GitHub offers."""
-        found = _GITHUB.fullmatch(text.strip())
-        if found is None or not found["name"].strip("."):
-            return None
-        return cls(found["owner"], found["name"], bool(found["ssh"]))
-
-    @property
-    def slug(self) -> str:
-        return f"{self.owner}/{self.name}"
-
-    @property
-    def url(self) -> str:
-        return f"{'git@github.com:' if self.ssh else 'https://github.com/'}{self.slug}.git"
+def make_folder(cache: Path, folder: Path) -> None:
+    try:
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise GitError(
+            f"The cache folder {folder} cannot be made: {error.strerror}. Choose another `cache`."
+        ) from None
 
 
 class Clone:
-    """One repository's place in the cache. Hold a lock on `lock` while using it."""
+    """One repository's place in the cache. Use it only while it is `locked`."""
 
     def __init__(self, cache: Path, repository: Repository) -> None:
         self.repository = repository
-        self.path = cache / repository.slug.lower()
-        # No repository's name can hold an @.
+        self._cache = cache
+        # No owner's or repository's name can hold an @.
+        host = "" if repository.host == GITHUB else f"@{repository.host}"
+        self.path = cache / host / repository.slug.lower()
         self.lock = self.path.with_name(f"{self.path.name}@lock")
 
-    def prepare(self, branch: str | None) -> tuple[bool, str]:
+    @contextlib.contextmanager
+    def locked(self, keeper: AnyKeeper) -> Iterator[None]:
+        make_folder(self._cache, self.path.parent)
+        with locks.locking(self.lock, wait=None):
+            try:
+                yield
+            finally:
+                # No process of this job may still use the clone when the next job gets it.
+                keeper.children.sweep()
+
+    def prepare(self, branch: str | None, option: str = "base_branch") -> tuple[bool, str]:
         """Clone or fetch, and leave a clean checkout of `branch`, or of the default branch.
+
+        Args:
+            option: The one that named the branch, for a message.
 
         Returns:
             Whether it had to be cloned, and the name of the default branch.
@@ -70,7 +73,9 @@ class Clone:
             origin = self._checked_origin()
             self._remove_stale_locks()
             if self.repository.ssh and not origin.ssh:
-                self._git("remote", "set-url", "origin", replace(origin, ssh=True).url)
+                self._git(
+                    "remote", "set-url", "origin", replace(origin, ssh=self.repository.ssh).url
+                )
             self._git("fetch", "--quiet", "--prune", "origin")
         default = self._default_branch(refresh=not cloned)
         branch = branch or default
@@ -78,7 +83,7 @@ class Clone:
         if start not in self._git("for-each-ref", "--format=%(refname)", start).splitlines():
             raise GitError(
                 f"{self.repository.slug} has no branch {branch!r}. Push it, or name another "
-                "base_branch."
+                f"{option}."
             )
         self._git("checkout", "--quiet", "--force", "--detach", start)
         # A session's branch from an earlier look would hide its newer commits, and an old
@@ -104,8 +109,8 @@ class Clone:
         """What follows throws away uncommitted work, so it must be nobody's checkout."""
         config = self.path / ".git" / "config"
         read = ("config", f"--file={config}", "--default=", "--get")
-        origin = Repository.parse(_run(self.path.parent, *read, "remote.origin.url"))
-        if origin is None or origin.slug.lower() != self.repository.slug.lower():
+        origin = Repository.on_any_host(_run(self.path.parent, *read, "remote.origin.url"))
+        if origin is None or origin.identity != self.repository.identity:
             problem = f"its origin is not {self.repository.slug} on GitHub"
         elif _run(self.path.parent, *read, _MARK) != "true":
             problem = "it was not made by the clone cache"
@@ -140,10 +145,10 @@ class Clone:
 
 def _run(folder: Path, *arguments: str, **variables: str) -> str:
     try:
-        return Git(folder, **variables).text(*arguments)
+        return unattended(folder, **variables).text(*arguments)
     except GitError as error:
         error.args = (
-            f"{error}\nCheck the repository's name, and that `git clone` can read it without "
-            "asking for a password.",
+            f"{without_secrets(str(error))}\nCheck the repository's name, and that `git clone` "
+            "can read it without asking for a password.",
         )
         raise

@@ -142,8 +142,13 @@ def tree_with(git: Git, commit: str, entries: Mapping[str, Entry], scratch_in: P
         return git.text("write-tree")
 
 
-def merged_tree(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
-    """The tree, and the paths that conflict, which stay as in `ours`. No checkout is touched."""
+def merged_tree(
+    git: Git, base: str, ours: str, theirs: str, *, with_markers: bool = False
+) -> tuple[str, list[str]]:
+    """The tree, and the paths that conflict. No checkout is touched.
+
+    Those stay as in `ours`, or `with_markers` are as `git merge` would leave them.
+    """
     git = git.using(GIT_DIR=git.text("rev-parse", "--absolute-git-dir"))
     with _index_of(git, ours, None) as (git, scratch):
         (files := scratch / "files").mkdir()
@@ -160,16 +165,27 @@ def merged_tree(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[
                 conflicts[path] = Entry(mode, blob)
         if conflicts:
             stage(git, conflicts)
+        if marked := [path for path in conflicts if with_markers and (files / path).is_file()]:
+            git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_joined(marked))
         return git.text("write-tree"), sorted(conflicts)
 
 
 def commit_tree(
-    git: Git, tree: str, parents: Sequence[str], message: str, identity_of: Git | None = None
+    git: Git,
+    tree: str,
+    parents: Sequence[str],
+    message: str,
+    identity_of: Git | None = None,
+    *,
+    signs: bool = False,
 ) -> str:
     for role in ("AUTHOR", "COMMITTER"):
         name, email = identity(identity_of or git, role)
         git = git.using(**{f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": email})
-    flags = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+    flags = [
+        "--gpg-sign" if signs else "--no-gpg-sign",
+        *(word for parent in parents for word in ("-p", parent)),
+    ]
     git = git.using("i18n.commitEncoding=UTF-8")
     return git.text("commit-tree", *flags, tree, stdin=message_bytes(message))
 
@@ -194,7 +210,7 @@ def manifest_between(
     old, changed = plan.under_base or plan.base, differences(git, plan.base, new)
     if plan.under_base:
         changed = {p: sides for p, sides in differences(git, old, new).items() if p in changed}
-    unread = [] if with_filtered else _with_attribute(git, "filter", changed)
+    unread = [] if with_filtered else list(_with_attribute(git, "filter", changed))
     for path in unread:
         del changed[path]
     unread += [path for path, sides in changed.items() if SUBMODULE in (e.mode for e in sides)]
@@ -208,14 +224,18 @@ def manifest_between(
 
 def with_merge_driver(git: Git, commit: str, paths: Iterable[str]) -> list[str]:
     with _index_of(git, commit, None) as (git, _):
-        return _with_attribute(git, "merge", paths, "--cached")
+        return list(_with_attribute(git, "merge", paths, "--cached"))
 
 
-def _with_attribute(git: Git, name: str, paths: Iterable[str], *flags: str) -> list[str]:
+def in_large_file_storage(git: Git, commit: str, paths: Iterable[str]) -> bool:
+    with _index_of(git, commit, None) as (git, _):
+        return "lfs" in _with_attribute(git, "filter", paths, "--cached").values()
+
+
+def _with_attribute(git: Git, name: str, paths: Iterable[str], *flags: str) -> dict[str, str]:
     said = git.fields("check-attr", "-z", "--stdin", *flags, name, stdin=nul_joined(paths))
-    return [
-        path for path, value in zip(said[::3], said[2::3], strict=True) if value != "unspecified"
-    ]
+    values = zip(said[::3], said[2::3], strict=True)
+    return {path: value for path, value in values if value != "unspecified"}
 
 
 def _checked_out(

@@ -67,6 +67,11 @@ def release(gitdir: Path, root: Path | None) -> None:
             git.attempt("update-ref", "-d", _holding_ref(gitdir))
 
 
+def drop_refs(git: Git, prefix: str) -> None:
+    if refs := git.text("for-each-ref", "--format=%(refname)", prefix).split():
+        git.run("update-ref", "--stdin", stdin=as_lines(f"delete {ref}" for ref in refs))
+
+
 def send_back(gitdir: Path, root: Path, commit: str, parents: Iterable[str]) -> None:
     """Copy the commit to the user's repository."""
     # Only protocol 2 gives out a commit that no ref names.

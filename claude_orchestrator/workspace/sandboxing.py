@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from claude_orchestrator.checking import StrPath, is_below
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec
+from claude_orchestrator.tokens import secret_names
 from claude_orchestrator.workspace.git import Git, find_root, git_directories
 from claude_orchestrator.workspace.gitconfig import settings_of
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -34,12 +34,6 @@ _KEYS_BY_VARIABLE = {
     "GOOGLE_APPLICATION_CREDENTIALS": [""],
     "XDG_CONFIG_HOME": ["anthropic", "gcloud", "gh", "git/credentials"],
 }
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB)_(?:.*_)?"
-    r"(?:HEADERS|KEY|PASSPHRASE|PASSWORD|PAT|SECRET|TOKEN)(?:_|$)"
-)
-_SECRET_VALUE = re.compile(r"\b(?:sk-ant-|github_pat_|gh[opsur]_\w{20})")
-_SHORTEST_SECRET = 12
 _RUN_OUTSIDE = ("bash", "bwrap", "gh", "git", "rg", "sh", "socat")
 _OF_TOOLS = (".claude", ".mcp.json")
 _OF_EDITORS = (".idea", ".vscode")
@@ -130,17 +124,6 @@ def with_git(sandbox: SandboxSpec, cwd: Path) -> SandboxSpec:
         writable=writable,
         read_only=[*sandbox.read_only, *sorted(filter(os.path.exists, guarded))],
         absent=[*sandbox.absent, *sorted(missing)],
-    )
-
-
-def secret_names(env: Mapping[str, str]) -> list[str]:
-    """The variables with a key or token of Claude or GitHub, under its usual name or another."""
-    named = {name: value for name, value in env.items() if _SECRET_NAME.search(name)}
-    secrets = [value for value in named.values() if len(value) >= _SHORTEST_SECRET]
-    return sorted(
-        name
-        for name, value in env.items()
-        if name in named or _SECRET_VALUE.search(value) or any(s in value for s in secrets)
     )
 
 

@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 from claude_orchestrator import errors
 from claude_orchestrator.claude.screen import cloud_output
 from claude_orchestrator.claude.screen.terminal import Screen
-from claude_orchestrator.cloud import names
-from claude_orchestrator.cloud.driver import read_pull_requests
-from claude_orchestrator.workspace.clones import Repository
+from claude_orchestrator.repository import Repository, checked_branch
 
 CREATED = (
     "\x1b7\x1b[r\x1b8\x1b[>4m\x1b[<uLeft on this machine: .env\r\n  keys.pem\r\n"
@@ -60,7 +58,6 @@ def test_any_output_gives_a_value(text):
     assert (cloud_output.read_teleport(text).branch or "") in text
     assert (cloud_output.announced_pull_request(text, "a/b") or (0, ""))[1] in text
     assert not cloud_output.read_delivery(text)[0] or "true" in text
-    assert read_pull_requests(text).keys() <= {"pr_number", "pr_url", "pr_source", "pr_error"}
     assert cloud_output.cloud_failure("try", text, 1).code == "CLI_EXIT_NONZERO"
 
 
@@ -86,6 +83,6 @@ def test_a_repository_is_read_in_the_forms_that_people_copy():
 @given(st.lists(st.sampled_from([*"a漢/.-@{~ *\\", ".lock", "HEAD"]), max_size=5).map("".join))
 def test_an_accepted_branch_is_one_to_git(name):
     with contextlib.suppress(errors.InvalidInput):
-        branch = names.checked_branch(name)
+        branch = checked_branch(name)
         argv = ["git", "check-ref-format", "--branch", branch]
         assert subprocess.run(argv, capture_output=True, text=True).stdout == f"{branch}\n"

@@ -148,6 +148,7 @@ class _Merge:
             checks=list(dict.fromkeys(checks[check].name for check in passed)),
             checks_run=self._checker.count,
             cost_usd=self._keeper.state.cost_usd or 0.0,
+            job_id=self._keeper.folder.job_id,
             **lists,
         )
         return MergeRecord(

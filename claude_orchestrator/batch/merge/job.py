@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Generator
-from typing import Any, Self
+import dataclasses
+from collections.abc import Generator, Sequence
+from typing import Any
 
 from claude_orchestrator.batch.merges import MergeRecord, MergeResult
-from claude_orchestrator.display.progress import Display, Frame, open_display
-from claude_orchestrator.errors import OrchestratorError
-from claude_orchestrator.jobs.deadline import Deadline
-from claude_orchestrator.jobs.job import KeeperJob
-from claude_orchestrator.text import duration_text, one_line
+from claude_orchestrator.batch.task import Given
+from claude_orchestrator.display.progress import JobWithProgress
+from claude_orchestrator.headless.options import Check
 
 
-class MergeJob(KeeperJob):
+class MergeJob(JobWithProgress):
     """A handle on a merge, from `Batch.merge(wait=False)`, `attach` or `list`.
 
     Its `status` is "starting", "running", "done", "failed" or "cancelled". The branch moves only
@@ -23,13 +20,16 @@ class MergeJob(KeeperJob):
     """
 
     _KIND = "merge"
-    _shower: threading.Thread | None = None
+    # What `publish` needs and the store lacks. Only the handle from `merge` has it.
+    _in_process: tuple[Given, Sequence[Check]] | None = None
 
     @property
     def result(self) -> MergeResult | None:
         """What the merge made. None unless it is done."""
-        is_done = self.status == "done"
-        return self._link.folder.read("result", MergeRecord).result if is_done else None
+        if self.status != "done":
+            return None
+        stored = self._link.folder.read("result", MergeRecord).result
+        return dataclasses.replace(stored, _in_process=self._in_process)
 
     def wait(self, timeout: float | None = None) -> MergeResult:
         """Wait until the merge has ended, and return what it made.
@@ -38,28 +38,15 @@ class MergeJob(KeeperJob):
             WaitTimeout: `timeout` passed. The merge goes on.
             OrchestratorError: The merge failed or was cancelled, and the branch is as it was.
         """
-        try:
-            super().wait(timeout)
-        finally:
-            if self._shower and self._is_at_rest():
-                self._shower.join()
-        return self._link.folder.read("result", MergeRecord).result
+        self._wait_for_end(timeout)
+        if error := self.error:
+            raise error
+        result = self.result
+        assert result is not None
+        return result
 
     def __await__(self) -> Generator[Any, None, MergeResult]:
         return super().__await__()
 
-    def _show_progress(self) -> Self:
-        self._shower = threading.Thread(target=self._show, args=[open_display(True)], daemon=True)
-        self._shower.start()
-        return self
-
-    def _show(self, display: Display) -> None:
-        clock, outcome = Deadline(None), "stopped"
-        with contextlib.suppress(OrchestratorError):
-            title = self._link.state().title
-            for _, event in self._link.events():
-                if event.get("subtype") == "merge":
-                    display.log(event["line"])
-                    display.show(Frame(f"{title}: {duration_text(clock.elapsed)}"))
-            outcome = str(self.result or f"{title}: {self.status}")
-        display.close(Frame(f"{one_line(outcome, 200)} · {duration_text(clock.elapsed)}"))
+    def _outcome_text(self) -> str:
+        return str(self.result or f"{self._link.state().title}: {self.status}")

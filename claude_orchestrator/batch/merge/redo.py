@@ -20,10 +20,11 @@ from claude_orchestrator.batch.merge.spec import RedoAnswer, RedoOrder
 from claude_orchestrator.batch.merges import Candidate
 from claude_orchestrator.batch.runner import run_once
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.batch.this_machine import ThisMachine, wait_or_cancel
+from claude_orchestrator.batch.this_machine import ThisMachine
 from claude_orchestrator.batch.work import works_of
 from claude_orchestrator.headless.options import Check
 from claude_orchestrator.headless.spec import RunState
+from claude_orchestrator.jobs.job import wait_or_cancel
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.records import from_json

@@ -133,7 +133,8 @@ class ClaudeOptions(TypedDict, total=False):
     go on where that conversation last worked."""
 
     base: Annotated[str | None, Option(needs_worktree=True)]
-    """The ref that the worktree starts from. The default is the checkout as it is."""
+    """The ref that the worktree starts from. The default is the checkout as it is. With `repo`, it
+    names a branch there."""
 
     setup: Annotated[
         str | None, Option(parse=step_command, runs_commands=True, needs_worktree=True)
@@ -224,6 +225,7 @@ class ClaudeConfig(Record):
         load_settings: Whether the CLI itself is to load all settings.
         parts: If not, those parts of them that it is given.
         loop: The event loop that runs those of the callbacks that are coroutines.
+        repo: A run's GitHub repository. `cwd` is then the store's clone of it.
     """
 
     given: Mapping[str, Any]
@@ -263,6 +265,7 @@ class ClaudeConfig(Record):
     claude: StrPath | None
     claude_args: Sequence[str]
     loop: loops.Loop = None
+    repo: str | None = None
 
     @property
     def callbacks(self) -> dict[str, list[Any]]:
@@ -321,7 +324,8 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     """Parse options whose types have been checked. Raises unless the work may start."""
     if policy := given.get("policy"):
         # First, so that no other error tells what exists outside the roots.
-        for folder in (given.get("cwd") or ".", *(given.get("add_dirs") or ())):
+        own = [] if given.get("repo") else [given.get("cwd") or "."]
+        for folder in (*own, *(given.get("add_dirs") or ())):
             policy.check_folder(folder)
         check_commands_allowed(given, declared, policy)
     given = {**given, "cwd": given.get("cwd") or "."}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Generic, NamedTuple
 
@@ -10,6 +10,7 @@ from claude_orchestrator.claude.options.shared import C, ClaudeConfig, in_worktr
 from claude_orchestrator.claude.start.invocation import conversation_of
 from claude_orchestrator.errors import GitError, StoreError
 from claude_orchestrator.jobs import store
+from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.jobs.store import JobFolder
@@ -43,7 +44,13 @@ class _Flags(Record):
     worktree: object = None
 
 
-def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = None) -> Place[C]:
+def choose_place(
+    config: C,
+    job_id: str,
+    title: str,
+    after: JobFolder | None = None,
+    deadline: Deadline | None = None,
+) -> Place[C]:
     """`after` is the run that a follow-up goes on from. For `resume`, the store is searched."""
     job, earlier = _latest_from(after, config) if after else earlier_job(config)
     follows = job.job_id if job else None
@@ -59,8 +66,10 @@ def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = N
             return Place(config, None, follows)
         config = in_worktree(config)
     is_required = bool(config.role and config.role.writes)
-    root = planning.checked_root(config.cwd, config.policy, is_required=is_required)
+    root = root_of(config, is_required=is_required)
     base = None if earlier else config.base
+    if config.repo and not earlier:
+        base = fetched_base(config, deadline or Deadline(None))
     new = planning.plan_worktree(job_id, root, title, base, config.commit_message)
     if not (job and earlier):
         return Place(config, new, follows)
@@ -69,6 +78,23 @@ def choose_place(config: C, job_id: str, title: str, after: JobFolder | None = N
     is_taken = not after and branches.checked_out_in(root, earlier.branch)
     plan = planning.plan_fork if config.fork or is_taken else planning.plan_follow_up
     return Place(config, plan(job, earlier, new), follows)
+
+
+def root_of(config: ClaudeConfig, *, is_required: bool) -> Path:
+    """The repository that a worktree is made of."""
+    if config.repo:
+        return config.cwd
+    return planning.checked_root(config.cwd, config.policy, is_required=is_required)
+
+
+def fetched_base(
+    config: ClaudeConfig, deadline: Deadline, must_stop: Callable[[], object] = bool
+) -> str:
+    """The commit that work in `repo` starts from."""
+    from claude_orchestrator.github.fetching import FetchSpec, fetch
+
+    spec = FetchSpec(repo=str(config.repo), branch=config.base, is_for_changes=config.may_write)
+    return fetch(spec, deadline, must_stop)
 
 
 def earlier_job(config: ClaudeConfig) -> tuple[JobFolder | None, WorktreePlan | None]:

@@ -6,8 +6,8 @@ import math
 import re
 
 from claude_orchestrator.checking import check_type
-from claude_orchestrator.cloud.names import checked_branch
 from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.repository import checked_branch
 
 
 def check_amount(name: str, value: float, kind: type[float] = float) -> None:

@@ -1,0 +1,193 @@
+"""`publish` for a batch: a pull request for each done task, or one for a merged branch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
+from claude_orchestrator.batch.follow_ups import charged_so_far
+from claude_orchestrator.batch.limits import Limits
+from claude_orchestrator.batch.merges import MergeResult
+from claude_orchestrator.batch.pulls import key_of_merge, keys_of_task
+from claude_orchestrator.batch.task import Given
+from claude_orchestrator.checking import check_type
+from claude_orchestrator.errors import Busy, InvalidInput, OrchestratorError, StoreError, name_some
+from claude_orchestrator.github.hosts import origin_of
+from claude_orchestrator.headless.handlers import check_name
+from claude_orchestrator.headless.options import Check, RunConfig, run_config
+from claude_orchestrator.headless.repairs import Repairable, Repairer, repair_config, repairable
+from claude_orchestrator.headless.run import start_run
+from claude_orchestrator.headless.sources import (
+    Lineage,
+    changes_of,
+    check_policy,
+    options_of_job,
+    title_for,
+)
+from claude_orchestrator.jobs.state import StoredError
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.publishing import record as pulls
+from claude_orchestrator.publishing.job import start_publishing
+from claude_orchestrator.publishing.options import PublishOptions, publish_config
+from claude_orchestrator.publishing.spec import NOTHING_TO_PUBLISH, PublishSpec, Source
+from claude_orchestrator.publishing.wording import shortened
+from claude_orchestrator.text import one_line
+from claude_orchestrator.tokens import without_secrets
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.history import log
+
+# A repair of the merged work is held to these of every task.
+_JOINED = ("protect", "disallowed_tools")
+
+
+class Publishing:
+    """One call. Making one checks its arguments."""
+
+    def __init__(
+        self, folder: BatchFolder, given: Given, wait: bool, options: PublishOptions
+    ) -> None:
+        check_type("wait", wait, bool)
+        self._config = publish_config(options)
+        self._folder = folder
+        self._given = given
+        self._wait = wait
+        self._progress = options.get("progress") is not False
+        self._env = {"env": options["env"]} if "env" in options else {}
+        self._repairables: dict[str, Repairable] = {}
+        if self._config.repair and folder.read().budget is not None and folder.is_running():
+            raise Busy("The running batch has the budget. Wait for it, or publish without repair.")
+
+    def of_tasks(self, records: Sequence[TaskRecord]) -> Any:
+        if self._folder.read().discarded:
+            raise InvalidInput(f"The batch {self._folder.name!r} was discarded. Run it again.")
+        if dependants := [record.name for record in records if record.after]:
+            raise InvalidInput(
+                f"{name_some(dependants, 3)} came after other tasks, so the work cannot be taken "
+                "apart. Publish it as one pull request, with batch.merge(branch).publish()."
+            )
+        done = [record for record in records if record.status == "done"]
+        check_policy(self._options(done))
+        return self._start([self._source_of(record) for record in done], is_batch=True)
+
+    def of_merge(
+        self,
+        merged: MergeResult,
+        records: Sequence[TaskRecord],
+        root: Path,
+        checks: Iterable[Check],
+    ) -> Any:
+        """`records` are those of the tasks on the branch. `checks` are those that it was given."""
+        options, git = self._options(records), Git(root)
+        check_policy(options)
+        commits = [c for c, _ in log(git, [merged.commit], [merged.onto], "--first-parent")]
+        if not (commits and git.commit_of(f"refs/heads/{merged.branch}")):
+            why = "was deleted" if merged.applied else "has no task's work"
+            raise InvalidInput(
+                f"{merged.branch} {why}, so there is nothing to publish.", code=NOTHING_TO_PUBLISH
+            )
+        origin_of(root)
+        chosen = [str(given["commit_message"]) for given in options if given.get("commit_message")]
+        left_out = [f"{one_line(name, 60)}: {merged.fates[name]}" for name in merged.reasons]
+        costs = [run.cost_usd for record in records for run in record.current_runs]
+        source = Source(
+            key=key_of_merge(self._folder, merged.branch),
+            root=str(root),
+            began_on=merged.onto,
+            also_began_on=[b.commit for b in self._folder.read().bases if Path(b.root) == root],
+            changes=changes_of(git, commits, chosen),
+            is_whole=True,
+            base=next((str(given["base"]) for given in options if given.get("base")), None),
+            title=title_for(self._folder.name if self._folder.keep.exists() else merged.branch),
+            asked=list(dict.fromkeys(shortened(record.prompt) for record in records)),
+            said=shortened("\n".join(["Tasks that were left out:", *left_out])) if left_out else "",
+            checks=list(map(without_secrets, merged.checks)),
+            cost_usd=None if None in costs else sum(filter(None, costs)) + merged.cost_usd,
+        )
+        if self._config.repair:
+            self._repairables[source.key] = self._for_merge(merged, records, root, checks)
+        return self._start([source], is_batch=False)
+
+    def _start(self, sources: list[Source], *, is_batch: bool) -> Any:
+        folder, batch = self._folder, self._folder.read()
+        lanes = min(batch.concurrency, len(sources))
+        limits = Limits(batch.budget, charged_so_far(folder), len(sources), lanes)
+        repairer = Repairer(self._repairables, start_run, limits)
+        return start_publishing(
+            PublishSpec(config=self._config, sources=sources, is_batch=is_batch, concurrency=lanes),
+            f"Publish {folder.name}",
+            str(folder.root),
+            repairer.handlers,
+            repairer.loop,
+            progress=self._progress,
+            wait=self._wait,
+        )
+
+    def _source_of(self, record: TaskRecord) -> Source:
+        own, *earlier = keys_of_task(record)
+        key = pulls.known_key([own]) or own
+        try:
+            # Work that was done afresh replaces what is open, and is new if the old was merged.
+            old = pulls.known_key([own, *earlier])
+            if old and old != key and pulls.read_pull(old).state != "merged":
+                pulls.add_alias(own, key := old)
+            lineage = Lineage(JobFolder.find(str(record.newest_job)))
+            source = lineage.source(key, is_whole=True).replace(name=record.name)
+        except OrchestratorError as error:
+            return Source(key=key, name=record.name, error=StoredError.of(error))
+        if self._config.repair:
+            spent = sum(run.cost_usd or 0 for run in record.current_runs)
+            config = self._config_of(record)
+            self._repairables[key] = repairable(lineage, source, config, self._env, spent)
+        return source
+
+    def _for_merge(
+        self,
+        merged: MergeResult,
+        records: Sequence[TaskRecord],
+        root: Path,
+        checks: Iterable[Check],
+    ) -> Repairable:
+        """No task's conversation has all the work, so it gets a new one."""
+        each = []
+        for record in records:
+            job = JobFolder.of(record.current_runs[0].job_id)
+            each.append(repair_config(job, self._config_of(record), [], self._env))
+        known = {check_name(c): c for c in (*(c for o in each for c in o["verify"]), *checks)}
+        if missing := [name for name in merged.checks if name not in known]:
+            raise InvalidInput(
+                f"A repair must pass {name_some(missing)}, and functions are never stored. Merge "
+                "again in this process, and publish what that returns. Or leave `repair` out."
+            )
+        options: dict[str, Any] = {
+            n: v for o in reversed(each) for n, v in o.items() if n == "sandbox" and v
+        }
+        options |= {
+            name: list(dict.fromkeys(x for o in each for x in o.get(name) or ()))
+            for name in _JOINED
+        }
+        options |= {"verify": [known[name] for name in merged.checks]}
+        if len({str(o["cwd"]) for o in each}) > 1:
+            options["cwd"] = root
+        config = run_config("repair", each[0] | options)
+        asked = list(dict.fromkeys(record.prompt for record in records))
+        # The first task's record then counts the repairs in the batch's cost and budget.
+        first = records[0].current_runs[0].job_id
+        return Repairable(config, None, str(root), asked, None, (), None, first)
+
+    def _config_of(self, record: TaskRecord) -> RunConfig | None:
+        plan = self._given.plans.get(record.name)
+        return plan.config if plan and plan.digests.work == record.work else None
+
+    def _options(self, records: Iterable[TaskRecord]) -> list[Mapping[str, Any]]:
+        """As this process has them, or else as they were stored."""
+        found: list[Mapping[str, Any]] = []
+        for record in records:
+            if config := self._config_of(record):
+                found.append(config.given)
+                continue
+            with contextlib.suppress(StoreError):
+                found.append(options_of_job(JobFolder.of(str(record.newest_job))))
+        return found

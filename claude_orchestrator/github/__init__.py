@@ -1,0 +1,1 @@
+"""All of GitHub, through the user's own `gh`."""
