@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from claude_orchestrator.testing import ScriptedCloud
+from claude_orchestrator.testing import ScriptedCloud, ScriptedGitHub
 from tests.support import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
@@ -26,7 +26,14 @@ def test_the_code_runs(model, repo, page):
     model.when("List the defects").output([{"file": "a.txt", "problem": "None"}])
     script = repo.parent / "page.py"
     script.write_text(code_in(page))
-    with ScriptedCloud(["owner/name"]) if page.name == "cloud.md" else contextlib.nullcontext():
+    with contextlib.ExitStack() as services:
+        if page.name == "cloud.md":
+            services.enter_context(ScriptedCloud(["owner/name"]))
+        if page.name == "pull-requests.md":
+            model.when("Port the parser").write("parser.py", "").reply("Ported")
+            github = services.enter_context(ScriptedGitHub())
+            for name in ("acme/api", "acme/web"):
+                github.add_repository(name).check("tests")
         done = subprocess.run(
             [sys.executable, script], cwd=repo.parent, capture_output=True, text=True
         )

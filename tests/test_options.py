@@ -23,6 +23,7 @@ TABLES = {
     "conversations.md": [co.ConversationOptions],
     "sessions.md": [co.SessionOptions],
     "batches.md": [co.BatchOptions],
+    "pull-requests.md": [co.PublishOptions],
     "cloud.md": [co.CloudOptions],
 }
 TABLE = re.compile(r"^\| Option \|.*\n(\|.*\n)+", re.MULTILINE)

@@ -147,6 +147,7 @@ class TurnOptions(TypedDict, total=False):
 class RunConfig(ClaudeConfig):
     """`RunOptions` once parsed. `only_if` is that of a batch's task."""
 
+    repo: str | None
     images: Sequence[StrPath | bytes]
     skill: str | None
     timeout: float | None

@@ -13,6 +13,7 @@ from claude_orchestrator import (
     LocalRun,
     OrchestratorError,
     Policy,
+    PullRequest,
     RunResult,
     Session,
     ShellRunner,
@@ -82,6 +83,11 @@ async def in_a_coroutine() -> None:
         chat.ask("Review", cwd="elsewhere")  # type: ignore
 
 
+assert_type(result.publish(repair=2, merge=True), PullRequest)
+assert_type(result.publish(wait=False).wait(), PullRequest)
+assert_type(run_many(["One"], repo="acme/api").publish(labels=["x"]), list[PullRequest])
+
+result.publish(repiar=2)  # type: ignore
 run("Fix", timout=5)  # type: ignore
 run("Fix", permission_mode="bypassPermissions")  # type: ignore
 run_many(["One"], concurency=2)  # type: ignore

@@ -225,7 +225,6 @@ class ClaudeConfig(Record):
         load_settings: Whether the CLI itself is to load all settings.
         parts: If not, those parts of them that it is given.
         loop: The event loop that runs those of the callbacks that are coroutines.
-        repo: A run's GitHub repository. `cwd` is then the store's clone of it.
     """
 
     given: Mapping[str, Any]
@@ -265,7 +264,11 @@ class ClaudeConfig(Record):
     claude: StrPath | None
     claude_args: Sequence[str]
     loop: loops.Loop = None
-    repo: str | None = None
+
+    @property
+    def repository(self) -> str | None:
+        """A run's `repo`. Its `cwd` is then the store's clone of that."""
+        return self.given.get("repo")
 
     @property
     def callbacks(self) -> dict[str, list[Any]]:

@@ -68,7 +68,7 @@ def choose_place(
     is_required = bool(config.role and config.role.writes)
     root = root_of(config, is_required=is_required)
     base = None if earlier else config.base
-    if config.repo and not earlier:
+    if config.repository and not earlier:
         base = fetched_base(config, deadline or Deadline(None))
     new = planning.plan_worktree(job_id, root, title, base, config.commit_message)
     if not (job and earlier):
@@ -82,7 +82,7 @@ def choose_place(
 
 def root_of(config: ClaudeConfig, *, is_required: bool) -> Path:
     """The repository that a worktree is made of."""
-    if config.repo:
+    if config.repository:
         return config.cwd
     return planning.checked_root(config.cwd, config.policy, is_required=is_required)
 
@@ -93,7 +93,9 @@ def fetched_base(
     """The commit that work in `repo` starts from."""
     from claude_orchestrator.github.fetching import FetchSpec, fetch
 
-    spec = FetchSpec(repo=str(config.repo), branch=config.base, is_for_changes=config.may_write)
+    spec = FetchSpec(
+        repo=str(config.repository), branch=config.base, is_for_changes=config.may_write
+    )
     return fetch(spec, deadline, must_stop)
 
 
