@@ -45,7 +45,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """The examples, the code in the docs, and long tests that need only Python, git and tmux."""
+    """The examples, the code in the docs, pull requests and other long tests. It needs gh too."""
     pytest(session, "-n", "3", "-m", "slow and not system")
 
 

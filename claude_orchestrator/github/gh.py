@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 import re
@@ -25,7 +24,10 @@ from claude_orchestrator.tokens import without_secrets
 UNAVAILABLE = "GITHUB_UNAVAILABLE"
 _EXIT_SIGNED_OUT = 4
 _CALL_SECONDS = 60
+_PER_PAGE = 100
 _PAUSES_AFTER_FAULTS = (1, 4, 15)
+# To press on against a limit risks a ban.
+_MOST_REFUSALS = 10
 # These would colour the answer, or print requests beside it.
 _WITHHELD = ("CLICOLOR_FORCE", "GH_FORCE_TTY", "GH_DEBUG", "DEBUG")
 _VARIABLES = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
@@ -75,6 +77,7 @@ class Gh:
 
     Attributes:
         speed: How many of GitHub's seconds pass in one of ours. Only `ScriptedGitHub` sets it.
+        setbacks: How often a request has met a rate limit or a fault.
     """
 
     def __init__(
@@ -82,6 +85,7 @@ class Gh:
     ) -> None:
         self.host = host
         self.speed = 1.0
+        self.setbacks = 0
         self._program = find_gh()
         self._patience = patience
         self._tell = tell
@@ -96,16 +100,21 @@ class Gh:
         answer = self._request("GET", path, flags)
         if known and answer.status == 304:
             return known._replace(headers=known.headers | answer.headers)
-        if "etag" in answer.headers:
+        # A full page stays the same when another comes after it.
+        is_full = isinstance(data := answer.data, list) and len(data) >= _PER_PAGE
+        if "etag" in answer.headers and not is_full:
             self._known[path] = answer
         return answer
 
     def pages(self, path: str) -> Iterator[Answer]:
-        for number in itertools.count(1):
-            page = self.get(f"{path}{'&' if '?' in path else '?'}per_page=100&page={number}")
+        """Only the query of a link is followed, so the token goes to no other host."""
+        path, _, query = path.partition("?")
+        query = f"{query}&per_page={_PER_PAGE}&page=1".lstrip("&")
+        while query:
+            page = self.get(f"{path}?{query}")
             yield page
-            if 'rel="next"' not in page.headers.get("link", ""):
-                return
+            link = re.search(r'\?([^<>]*)>;\s*rel="next"', page.headers.get("link", ""))
+            query = link[1] if link else ""
 
     def download(self, path: str) -> bytes:
         return self._request("GET", path, self._flags_for_logs).body
@@ -142,8 +151,9 @@ class Gh:
                 raise self._refusal(method, path, answer, UNAVAILABLE)
             else:
                 wait = max(wait or 0, pause / self.speed)
-            self._rest = Deadline(max(wait, 1 / self.speed))
-            if once or patience.within(self._rest.seconds or 0) < (self._rest.seconds or 0):
+            wait = max(wait, 1 / self.speed)
+            self._rest, self.setbacks = Deadline(wait), self.setbacks + 1
+            if once or refusals == _MOST_REFUSALS or patience.within(wait) < wait:
                 raise self._refusal(method, path, answer, UNAVAILABLE)
 
     def _call(self, method: str, path: str, flags: list[str], stdin: bytes) -> Answer:

@@ -44,9 +44,10 @@ class Watcher:
         self._pause = float(_FIRST_PAUSE)
         self._lagging_since: dict[tuple[str, str], float] = {}
         self._methods = publisher.facts.merge_methods
-        self._merge_tries = 0
+        self._merge_tries = self._setbacks = 0
 
     def look(self) -> Next:
+        self._setbacks = self._api.gh.setbacks
         publisher, pull = self._publisher, self._pull()
         if pull.standing != "open":
             return None
@@ -126,7 +127,11 @@ class Watcher:
         pull = self._pull()
         if (pull.standing, pull.head.sha) != ("open", seen.head.sha) or pull.mergeable is False:
             return 0
-        if pull.mergeable is None and self._may_lag("mergeable", pull):
+        if self._api.gh.setbacks != self._setbacks:
+            return 0
+        # With "unstable", GitHub knows of a check that has not passed.
+        is_unsure = pull.mergeable is None or pull.mergeable_state in ("unknown", "unstable")
+        if is_unsure and self._may_lag("mergeable", pull):
             return _FIRST_PAUSE / 2
         return self._merge(pull) if wants_merge else None
 

@@ -12,7 +12,7 @@ from claude_orchestrator import CloudSession, errors, list_jobs
 from claude_orchestrator.testing import ScriptedCloud
 from tests.support import files_of, git, job_processes, python_process, stand_in, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 
 def test_an_inspection_follows_the_session(cloud, session):

@@ -126,10 +126,14 @@ def test_a_reply_cannot_steer_the_terminal(model, repo):
         assert "owned" in screen and "\x1b]0" not in screen
 
 
-def test_doctor_says_how_to_mend_each_thing(model, command, tmp_path):
+@pytest.mark.slow
+def test_doctor_says_how_to_mend_each_thing(model, scripted_github, command, tmp_path):
     assert all(check["ok"] for check in command("doctor", "--json")["checks"])
+    scripted_github.sign_out()
+    assert "gh auth login" in command("doctor")[0]
     (tmp_path / "git").symlink_to(shutil.which("git"))
-    assert "warn tmux" in command("doctor", PATH=str(tmp_path))[0]
+    out, _ = command("doctor", PATH=str(tmp_path))
+    assert "warn tmux" in out and "Install gh" in out
     out, _ = command("doctor", code=1, ANTHROPIC_API_KEY="", PATH="/nowhere")
     assert f"`{model.claude} auth login`" in out and "Install git" in out
     assert "CLAUDE_BIN names" in command("doctor", code=1, CLAUDE_BIN="/nowhere")[0]

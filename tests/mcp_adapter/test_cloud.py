@@ -18,6 +18,7 @@ def create(mcp, **arguments):
     return mcp.call("claude_get_session", session=started["job_id"], wait_s=60)["job"]
 
 
+@pytest.mark.slow
 def test_from_creation_to_pull_request_with_no_roots(cloud, serve, tmp_path):
     mcp = serve(
         CLAUDE_MCP_TRUST_CWD="yes",

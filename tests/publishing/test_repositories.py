@@ -1,5 +1,6 @@
 """`repo=`, and publishing batches."""
 
+import os
 import shutil
 import socket
 
@@ -7,6 +8,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
+from tests.batch.test_cluster import cluster  # noqa: F401
 from tests.publishing.support import EDITING, REPAIR, all_objects, branches, needs, subjects, work
 from tests.support import CALL_COST, git, job_processes, put, python_process, wait_until
 
@@ -164,3 +166,33 @@ def test_tasks_in_a_repository_are_merged_and_published(model, remote, tmp_path)
     batch = run_many(tasks, repo="acme/api", cwd=tmp_path, **QUIET)
     merged = batch.merge("all", verify="test -f a.txt", progress=False)
     assert subjects(remote, merged.publish(progress=False)) == ["Add x", "Add y"]
+
+
+@pytest.mark.parametrize("place", ["detached", "cluster"])
+def test_a_batch_that_ran_elsewhere_is_published(model, remote, tmp_path, place, request):
+    remote.check("tests", needs("fix.txt"))
+    remote.commit("main", {"a.txt": "so that the clone lacks an older file\n"})
+    model.when("Add").write("new.txt", "x\n").reply("Done")
+    model.when(REPAIR).write("fix.txt", "x\n").reply("Mended")
+    key = os.environ["ANTHROPIC_API_KEY"]
+    where = (
+        {"detach": True} if place == "detached" else {"cluster": request.getfixturevalue(place)[0]}
+    )
+    batch = run_many(["Add"], repo="acme/api", cwd=tmp_path, **QUIET, **where)
+    # The cluster's fixture signs this process out, and repairs run here.
+    os.environ["ANTHROPIC_API_KEY"] = key
+    (pull,) = batch.publish(repair=1, merge=True, progress=False)
+    assert (pull.state, pull.repairs, pull.error) == ("merged", 1, None)
+
+
+@pytest.mark.system
+def test_a_repair_stays_in_the_sandbox_and_gets_no_token(model, remote, tmp_path):
+    remote.check("tests", needs("fix.txt"))
+    result = work(model, shell=True, sandbox=True, verify="git log -1 && test -f a.txt")
+    outside = model.home / "outside"
+    command = (
+        f'touch {outside}; echo "token=$GH_TOKEN" > fix.txt; cat "$GH_CONFIG_DIR"/* >> fix.txt'
+    )
+    model.when(REPAIR).bash(command).reply("Mended")
+    pull = result.publish(repair=1)
+    assert (remote.read("fix.txt", pull.branch), outside.exists()) == ("token=\n", False)

@@ -232,3 +232,15 @@ def test_refresh_follows_the_checks_of_the_newest_commit(model, remote):
     wait_until(lambda: pull.refresh().checks == "passed")
     bad = remote.commit(pull.branch, {"bad.txt": "x"})
     assert (pull.refresh().checks, pull.commit) == ("failed", bad)
+
+
+def test_what_happens_during_a_rate_limit_is_seen_before_the_merge(model, github, remote):
+    remote.check("tests")
+    remote.add_person("octo")
+
+    def limit_the_last_look():
+        github.fail("GET", r"pulls/1$", 429)
+        github.before("GET", r"pulls/1$", lambda: remote.pulls[0].review("octo", "changes"))
+
+    github.before("GET", "reviews", limit_the_last_look)
+    assert work(model).publish(merge=True).error.code == "CHANGES_REQUESTED"

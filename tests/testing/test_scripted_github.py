@@ -12,7 +12,7 @@ from claude_orchestrator import errors
 from claude_orchestrator.testing import ScriptedGitHub, ScriptedModel
 from tests.support import commit_all, git, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 
 def gh(path, method="GET", *flags, **data):
