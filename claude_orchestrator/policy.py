@@ -146,7 +146,7 @@ class Policy:
         if not any(other and other.identity == repository.identity for other in listed):
             raise PolicyRefused(
                 f"{repository.slug} on {repository.host} is not one of the policy's repos. Add it "
-                "to Policy(repos=[...])."
+                "to Policy(repos=[...]), as an address if a folder has that name."
             )
 
 

@@ -122,7 +122,7 @@ class Starts:
             commit = changes.pop(name).new
         if not changes:
             return commit
-        replay = Replayer(base.root, self._folder.ref("start"), changes.values()).on(commit)
+        replay = Replayer(Git(base.root), self._folder.ref("start"), changes.values()).on(commit)
         for name, change in changes.items():
             conflicts = replay.add(change).conflicts
             if conflicts and not is_ancestor(Git(base.root), change.new, base.commit):

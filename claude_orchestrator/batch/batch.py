@@ -25,7 +25,7 @@ from claude_orchestrator.batch.merge.start import MergeOptions, merge_request, s
 from claude_orchestrator.batch.merges import MergeRecord, MergeResult, merges_of
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.progress import counts_text, resume_advice
-from claude_orchestrator.batch.publishing import Publishing
+from claude_orchestrator.batch.publishing import Publishing, RepairBudget
 from claude_orchestrator.batch.pulls import key_of_merge, pull_request_of
 from claude_orchestrator.batch.runner import Runner
 from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
@@ -393,6 +393,10 @@ class Batch(Job):
     @classmethod
     def _stored(cls) -> Iterator[Self]:
         return (cls(folder, Given()) for folder in BatchFolder.newest_first())
+
+    @staticmethod
+    def _budget_of_task(job_id: str) -> RepairBudget | None:
+        return RepairBudget.of_task(job_id)
 
     @classmethod
     def _publish_merge(cls, merged: MergeResult, wait: bool, options: PublishOptions) -> Any:

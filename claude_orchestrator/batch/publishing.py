@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
 from claude_orchestrator.batch.follow_ups import charged_so_far
@@ -18,7 +18,13 @@ from claude_orchestrator.errors import Busy, InvalidInput, OrchestratorError, St
 from claude_orchestrator.github.hosts import origin_of
 from claude_orchestrator.headless.handlers import check_name
 from claude_orchestrator.headless.options import Check, RunConfig, run_config
-from claude_orchestrator.headless.repairs import Repairable, Repairer, repair_config, repairable
+from claude_orchestrator.headless.repairs import (
+    Repairable,
+    Repairer,
+    env_for_repairs,
+    repair_config,
+    repairable,
+)
 from claude_orchestrator.headless.run import start_run
 from claude_orchestrator.headless.sources import (
     Lineage,
@@ -39,8 +45,51 @@ from claude_orchestrator.tokens import without_secrets
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.history import log
 
-# A repair of the merged work is held to these of every task.
+_TASKS_IN_A_SHARE = 4
+# A repair of a merged branch is held to these of every task. The tasks must agree on the others.
 _JOINED = ("protect", "disallowed_tools")
+_GUARDS = (
+    *(
+        "policy",
+        "shell",
+        "sandbox",
+        "permission_mode",
+        "tools",
+        "allowed_tools",
+        "approve",
+        "hooks",
+    ),
+    *("role", "load_settings", "plugins", "add_dirs", "env", "mcp_servers", "functions", "agents"),
+)
+
+
+class RepairBudget(Limits):
+    """What is left of a batch's budget.
+
+    A repair cannot pause for a further share. So only as many run at once as can each be given
+    several times what the dearest task cost.
+    """
+
+    def __init__(self, folder: BatchFolder) -> None:
+        batch, spent = folder.read(), charged_so_far(folder)
+        self.lanes = batch.concurrency
+        if batch.budget is not None:
+            if folder.is_running():
+                raise Busy("The running batch has the budget. Wait for it, or leave `repair` out.")
+            costs = (run.charged for record in folder.all_records() for run in record.runs)
+            share = max(costs, default=0) * _TASKS_IN_A_SHARE or batch.budget
+            self.lanes = max(1, min(self.lanes, int((batch.budget - spent) / share)))
+        super().__init__(batch.budget, spent, self.lanes, self.lanes)
+
+    @classmethod
+    def of_task(cls, job_id: str) -> Self | None:
+        """That of the batch which ran this job, if one with a budget did."""
+        for folder in BatchFolder.newest_first():
+            if folder.read().budget is not None:
+                versions = (v for record in folder.all_records() for v in (record, *record.earlier))
+                if any(job_id in version.job_ids for version in versions):
+                    return cls(folder)
+        return None
 
 
 class Publishing:
@@ -55,10 +104,9 @@ class Publishing:
         self._given = given
         self._wait = wait
         self._progress = options.get("progress") is not False
-        self._env = {"env": options["env"]} if "env" in options else {}
+        self._env = env_for_repairs(options)
         self._repairables: dict[str, Repairable] = {}
-        if self._config.repair and folder.read().budget is not None and folder.is_running():
-            raise Busy("The running batch has the budget. Wait for it, or publish without repair.")
+        self._budget = RepairBudget(folder) if self._config.repair else None
 
     def of_tasks(self, records: Sequence[TaskRecord]) -> Any:
         if self._folder.read().discarded:
@@ -99,6 +147,9 @@ class Publishing:
             also_began_on=[b.commit for b in self._folder.read().bases if Path(b.root) == root],
             changes=changes_of(git, commits, chosen),
             is_whole=True,
+            origins=[record.current_runs[0].job_id for record in records],
+            had_shell=any(given.get("shell") for given in options),
+            started_at=min(run.started_at for record in records for run in record.current_runs),
             base=next((str(given["base"]) for given in options if given.get("base")), None),
             title=title_for(self._folder.name if self._folder.keep.exists() else merged.branch),
             asked=list(dict.fromkeys(shortened(record.prompt) for record in records)),
@@ -111,10 +162,11 @@ class Publishing:
         return self._start([source], is_batch=False)
 
     def _start(self, sources: list[Source], *, is_batch: bool) -> Any:
-        folder, batch = self._folder, self._folder.read()
-        lanes = min(batch.concurrency, len(sources))
-        limits = Limits(batch.budget, charged_so_far(folder), len(sources), lanes)
-        repairer = Repairer(self._repairables, start_run, limits)
+        folder, budget = self._folder, self._budget
+        repairer, lanes = (
+            Repairer(self._repairables, start_run, budget),
+            budget.lanes if budget else 1,
+        )
         return start_publishing(
             PublishSpec(config=self._config, sources=sources, is_batch=is_batch, concurrency=lanes),
             f"Publish {folder.name}",
@@ -126,15 +178,12 @@ class Publishing:
         )
 
     def _source_of(self, record: TaskRecord) -> Source:
-        own, *earlier = keys_of_task(record)
-        key = pulls.known_key([own]) or own
+        # Work that was done afresh takes over the record of the work before it.
+        keys = keys_of_task(record)
+        pulls.add_alias(keys[0], key := pulls.known_key(keys) or keys[0])
         try:
-            # Work that was done afresh replaces what is open, and is new if the old was merged.
-            old = pulls.known_key([own, *earlier])
-            if old and old != key and pulls.read_pull(old).state != "merged":
-                pulls.add_alias(own, key := old)
             lineage = Lineage(JobFolder.find(str(record.newest_job)))
-            source = lineage.source(key, is_whole=True).replace(name=record.name)
+            source = lineage.source(key).replace(name=record.name)
         except OrchestratorError as error:
             return Source(key=key, name=record.name, error=StoredError.of(error))
         if self._config.repair:
@@ -161,10 +210,14 @@ class Publishing:
                 f"A repair must pass {name_some(missing)}, and functions are never stored. Merge "
                 "again in this process, and publish what that returns. Or leave `repair` out."
             )
+        for name in (
+            n for n in _GUARDS if any((o.get(n) or None) != (each[0].get(n) or None) for o in each)
+        ):
+            raise InvalidInput(
+                f"The tasks differ in `{name}`, so no one repair can keep the guards of all. Leave "
+                "`repair` out, or merge only tasks that agree."
+            )
         options: dict[str, Any] = {
-            n: v for o in reversed(each) for n, v in o.items() if n == "sandbox" and v
-        }
-        options |= {
             name: list(dict.fromkeys(x for o in each for x in o.get(name) or ()))
             for name in _JOINED
         }
@@ -175,7 +228,7 @@ class Publishing:
         asked = list(dict.fromkeys(record.prompt for record in records))
         # The first task's record then counts the repairs in the batch's cost and budget.
         first = records[0].current_runs[0].job_id
-        return Repairable(config, None, str(root), asked, None, (), None, first)
+        return Repairable(config, None, str(root), asked, None, (), lambda: None, first)
 
     def _config_of(self, record: TaskRecord) -> RunConfig | None:
         plan = self._given.plans.get(record.name)

@@ -31,6 +31,7 @@ class Facts(pydantic.BaseModel):
     full_name: str = ""
     default_branch: str = ""
     archived: bool = False
+    fork: bool = False
     permissions: dict[str, bool] = {}
     allow_merge_commit: bool | None = None
     allow_squash_merge: bool | None = None
@@ -100,7 +101,7 @@ class Check(NamedTuple):
     Attributes:
         id: It differs for a check that is run again.
         result: GitHub's word for how it ended.
-        age: The seconds since it began, if GitHub says.
+        age: The seconds since it ended, or else began, if GitHub says.
         job: The job of GitHub Actions that has its log.
     """
 
@@ -126,6 +127,7 @@ class _CheckRun(pydantic.BaseModel):
     status: str
     conclusion: str | None = None
     started_at: datetime | None = None
+    completed_at: datetime | None = None
     app: dict[str, Any] | None = None
     output: dict[str, Any] | None = None
 
@@ -208,14 +210,18 @@ class Api:
             for run in _items(_CheckRun, page, "check_runs"):
                 result = (run.conclusion or "unknown") if run.status == "completed" else None
                 said = ((run.output or {}).get(part) for part in ("title", "summary", "text"))
-                text, age = "\n".join(map(str, filter(None, said))), _age(run.started_at, page)
+                text, age = (
+                    "\n".join(map(str, filter(None, said))),
+                    _age(run.completed_at or run.started_at, page),
+                )
                 job = run.id if (run.app or {}).get("slug") == "github-actions" else None
-                found.append(Check(f"{run.id} {run.name}", run.name, result, text, age, job))
+                found.append(Check(str(run.id), run.name, result, text, age, job))
+        found = without_superseded(found)
         for page in self.gh.pages(self._path(f"commits/{commit}/status")):
             for status in _items(_Status, page, "statuses"):
                 name, result = status.context, None if status.state == "pending" else status.state
                 age = _age(status.created_at, page)
-                found.append(Check(name, name, result, status.description, age))
+                found.append(Check(f"status {name}", name, result, status.description, age))
         return found
 
     def log(self, check: Check) -> bytes:
@@ -264,6 +270,14 @@ class Api:
 
     def _path(self, path: str) -> str:
         return f"repos/{self.slug}/{path}"
+
+
+def without_superseded(runs: Sequence[Check]) -> list[Check]:
+    """A workflow that starts again may cancel its earlier run, which stays in the list."""
+    newest = {run.name: int(run.id) for run in sorted(runs, key=lambda run: int(run.id))}
+    return [
+        r for r in runs if r.result not in ("cancelled", "stale") or int(r.id) == newest[r.name]
+    ]
 
 
 def _items(kind: type[M], page: Answer, key: str | None = None) -> list[M]:

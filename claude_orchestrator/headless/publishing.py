@@ -7,10 +7,11 @@ from typing import Any
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.headless.options import RunConfig
-from claude_orchestrator.headless.repairs import Repairer, repairable
+from claude_orchestrator.headless.repairs import Repairer, env_for_repairs, repairable
 from claude_orchestrator.headless.sources import Lineage, check_policy, key_of, options_of_job
 from claude_orchestrator.headless.spec import RunState
 from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.kinds import handle_without_keeper
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing.job import start_publishing
 from claude_orchestrator.publishing.options import PublishOptions, publish_config
@@ -31,12 +32,13 @@ def publish_job(
     check_policy([options_of_job(job)])
     lineage, key = Lineage(job), key_of(job)
     source = lineage.source(known_key([key]) or key)
-    repairables = {}
+    repairables, budget = {}, None
     if chosen.repair:
-        env = {"env": options["env"]} if "env" in options else {}
-        spent = job.read_state(RunState).cost_usd or 0
+        env, spent = env_for_repairs(options), job.read_state(RunState).cost_usd or 0
         repairables[source.key] = repairable(lineage, source, config, env, spent)
-    repairer = Repairer(repairables, start_run)
+        # A batch is made of runs, so this module cannot import it.
+        budget = handle_without_keeper("batch")._budget_of_task(source.origins[0])
+    repairer = Repairer(repairables, start_run, budget)
     return start_publishing(
         PublishSpec(config=chosen, sources=[source], is_batch=False, concurrency=1),
         f"Publish {source.title}",

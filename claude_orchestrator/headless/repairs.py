@@ -19,7 +19,6 @@ from claude_orchestrator.jobs.job import Job, wait_or_cancel
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing.spec import RepairOrder, Source
 from claude_orchestrator.records import from_json
-from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 # These belong to the first prompt, or to how the first run began.
@@ -33,6 +32,10 @@ _NOT_REPEATED = (
     "progress",
     "commit_message",
 )
+_OWN_BUDGET_SPENT = (
+    "The work and its repairs have used up its budget. Mend it by hand, or publish a follow-up."
+)
+_SHARE_SPENT = "It used up its share of the batch's budget. Raise max_total_cost_usd."
 
 
 class Repairable(NamedTuple):
@@ -41,7 +44,7 @@ class Repairable(NamedTuple):
     Attributes:
         session_id: The work's conversation. Without one, Claude is told what was `asked`.
         earlier: The jobs that did the work. A follow-up of one goes on from the latest repair.
-        budget: What all its repairs may cost together.
+        budget: Gives what all its repairs may cost together.
         charged_to: The job among whose follow-ups a batch finds the repairs, and so their cost.
     """
 
@@ -51,7 +54,7 @@ class Repairable(NamedTuple):
     asked: Sequence[str]
     session_id: str | None
     earlier: Sequence[str]
-    budget: float | None
+    budget: Callable[[], float | None]
     charged_to: str
 
 
@@ -61,6 +64,11 @@ class SharedBudget(Protocol):
     def release(self, share: float | None, charged: float) -> None: ...
 
     def stop(self, reason: errors.OrchestratorError) -> None: ...
+
+
+def env_for_repairs(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The option `env` of `publish`, if it was given."""
+    return {} if options.get("env") is None else {"env": options["env"]}
 
 
 def repair_config(
@@ -99,9 +107,14 @@ def repairable(
     # A follow-up does not inherit `verify`, so one with none is held to what was passed before it.
     checked = [run for run in lineage.runs if run.read("spec", RunSpec).checks][-1:]
     config = run_config("repair", repair_config(job, config, checked, env))
-    state, limit = job.read_state(RunState), config.max_cost_usd
-    if state.kind == "conversation":
-        limit, spent = job.read("spec", ConversationSpec).max_total_cost_usd, state.cost_usd or 0
+    state, own_limit = job.read_state(RunState), config.max_cost_usd
+
+    def budget() -> float | None:
+        if state.kind != "conversation":
+            return None if own_limit is None else own_limit - spent
+        total = job.read("spec", ConversationSpec).max_total_cost_usd
+        return None if total is None else total - (job.read_state(RunState).cost_usd or 0)
+
     # Only a function in `verify` can ask for the output.
     schema = last.read("spec", RunSpec).schema if config.callbacks["verify"] else None
     return Repairable(
@@ -111,7 +124,7 @@ def repairable(
         asked=[run.read("spec", RunSpec).prompt for run in lineage.runs],
         session_id=None if state.worker else state.session_id,
         earlier=[*lineage.plan.earlier, job.job_id],
-        budget=None if limit is None else limit - spent,
+        budget=budget,
         charged_to=job.job_id,
     )
 
@@ -188,12 +201,9 @@ class Repairer:
 
     def _run(self, order: RepairOrder, share: float | None) -> errors.OrchestratorError | None:
         work = self._repairables[order.key]
-        left = None if work.budget is None else work.budget - order.spent
+        left = None if (budget := work.budget()) is None else budget - order.spent
         if left is not None and left <= 1e-9:
-            raise errors.BudgetExceeded(
-                f"The work and its repairs, at {dollars(order.spent)}, have used up its budget. "
-                "Mend the pull request by hand, or with a follow-up."
-            )
+            raise errors.BudgetExceeded(_OWN_BUDGET_SPENT)
         limits = [limit for limit in (left, share, work.config.max_cost_usd) if limit]
         session_id = None if order.is_new_conversation else order.session_id or work.session_id
         config = work.config.replace(resume=session_id, max_cost_usd=min(limits, default=None))
@@ -204,6 +214,9 @@ class Repairer:
             # The conversation is in use, as it is until a `Conversation` is stopped.
             job = self._start(order, work, config.replace(fork=True))
         wait_or_cancel(job, self._is_stopped)
+        if isinstance(job.error, errors.BudgetExceeded):
+            is_batchs = share == config.max_cost_usd
+            return errors.BudgetExceeded(_SHARE_SPENT if is_batchs else _OWN_BUDGET_SPENT)
         return job.error
 
     def _start(self, order: RepairOrder, work: Repairable, config: RunConfig) -> Job:

@@ -171,7 +171,9 @@ class ConversationRunner:
         self.take_orders()
 
     def _spec_with(self, fields: dict[str, Any]) -> RunSpec:
-        return turn_spec(self._keeper.spec, fields, self._processes.spent)
+        return turn_spec(
+            self._keeper.spec, fields, self._processes.spent + self._spent_on_repairs()
+        )
 
     def _refuse_if_busy(self) -> None:
         if self._rewinding:
@@ -260,7 +262,16 @@ class ConversationRunner:
 
     def _is_spent(self) -> bool:
         total = self._keeper.spec.max_total_cost_usd
-        return total is not None and round(self._processes.spent, 9) >= total
+        return (
+            total is not None
+            and round(self._processes.spent + self._spent_on_repairs(), 9) >= total
+        )
+
+    def _spent_on_repairs(self) -> float:
+        """Those of its pull request are runs of their own, and have the same budget."""
+        runs = map(JobFolder.of, self._keeper.folder.follow_ups())
+        states = (JobLink(run, RunState).peek() for run in runs)
+        return sum(state.cost_usd or 0 for state in states if state and state.repair_of)
 
     def _out_of_budget(self) -> OrchestratorError:
         total, session_id = self._keeper.spec.max_total_cost_usd, self._keeper.state.session_id

@@ -19,7 +19,7 @@ from claude_orchestrator.publishing.wording import inert, shortened
 from claude_orchestrator.text import one_line
 from claude_orchestrator.tokens import without_secrets
 from claude_orchestrator.workspace.branches import branch_tip
-from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.git import Git, as_lines
 from claude_orchestrator.workspace.planning import worktree_of
 from claude_orchestrator.workspace.replay import Change
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -72,7 +72,8 @@ class Lineage:
         self._repairs = [f for f in (*self._earlier, self.job) if f.read_state(RunState).repair_of]
         own = list(map(JobFolder.of, self._turns)) if turns or self._is_conversation else [job]
         if not own:
-            raise _nothing("The conversation has no turn")
+            url = records.read_pull(key_of(job)).url
+            raise _nothing("The conversation has no turn", f" Close {url}." if url else "")
         self.runs = [*(run for f in self._earlier for run in _runs_in(f)), *own]
         self.runs = [
             r for r in self.runs if r.has("result") and not r.read_state(RunState).repair_of
@@ -84,36 +85,41 @@ class Lineage:
                 code=NOTHING_TO_PUBLISH,
             )
 
-    def source(self, key: str, *, is_whole: bool = False) -> Source:
-        """`is_whole` is for a task, whose earlier work was replaced if it was run afresh."""
+    def source(self, key: str) -> Source:
         manifest = archive_of(self.job).read()
         root, specs = Path(manifest.root), [run.read("spec", RunSpec) for run in self.runs]
         results = [run.read("result", ResultRecord) for run in self.runs]
-        is_published = bool(records.read_pull(key).number)
+        if not root.is_dir():
+            raise GitError(f"The checkout {root} is gone. Put it back there to publish the work.")
+        origin, record = next(iter(self.plan.earlier), self.job.job_id), records.read_pull(key)
+        is_published = origin in record.origins
         commits, left_out = self._commits([commit for commit, _ in manifest.commits])
         if commits and not branch_tip(root, str(manifest.branch)):
             if not is_published:
                 raise _nothing(f"The branch {manifest.branch} was deleted")
-            commits, is_whole = [], False
+            commits = []
         elif not (commits or is_published):
-            raise _nothing("The work changed no file that git has")
-        else:
-            is_whole = (is_whole or self._is_conversation) and not self._repairs
+            advice = f" Close {record.url}, which has earlier work." * (record.state == "open")
+            raise _nothing("The work changed no file that git has", advice)
         origin_of(root)
+        states = [job.read_state(ConversationState) for job in (*self._earlier, self.job)]
+        rewound = (JobFolder.of(turn) for state in states for turn in state.rewound)
         options = [options_of_job(f) for f in (*self._earlier, self.job) if _runs_in(f)]
         chosen = [str(o["commit_message"]) for o in options if o.get("commit_message")]
         costs = [result.cost_usd for result in results]
+        own_title = one_line(chosen[0].strip().partition("\n")[0]) if chosen else ""
         first = worktree_of(self._earlier[0]) if self._repairs else None
         return Source(
             key=key,
             root=str(root),
             began_on=(first or self.plan).base,
             changes=changes_of(Git(root), commits, chosen),
-            is_whole=is_whole,
+            rewound=[c for turn in rewound if archive_of(turn).exists() for c in _made_by(turn)],
+            origins=[origin],
+            had_shell=any(spec.shell for spec in specs),
+            started_at=states[0].created_at,
             base=next((str(o["base"]) for o in options if o.get("base")), None),
-            title=one_line(chosen[0].strip().partition("\n")[0])
-            if chosen
-            else title_for(specs[0].prompt),
+            title=own_title or title_for(specs[0].prompt),
             asked=[shortened(spec.prompt) for spec in specs],
             said=shortened(results[-1].text.replace(f"{self.plan.folder}/", "")),
             checks=[without_secrets(c.command or str(c.function)) for c in specs[-1].checks],
@@ -126,9 +132,8 @@ class Lineage:
         if self._turns and not self._is_conversation:
             made = [c for turn in map(JobFolder.of, self._turns) for c in _made_by(turn)]
             made += [c for job in self._earlier for c in _made_by(job)]
-            on_branch = on_branch[
-                : max((on_branch.index(c) + 1 for c in made if c in on_branch), default=0)
-            ]
+            end = max((on_branch.index(c) + 1 for c in made if c in on_branch), default=0)
+            on_branch = on_branch[:end]
         if self._repairs:
             # What lies under a repair is on GitHub already.
             start = self._repairs[-1].read("worktree", WorktreePlan).start
@@ -143,14 +148,8 @@ def changes_of(git: Git, commits: Sequence[str], chosen: Collection[str]) -> lis
     """A message that is not among those that the user has `chosen` comes from a prompt."""
     if not commits:
         return []
-    listing = (
-        "rev-list",
-        "--no-walk=unsorted",
-        "--format=%P%n%B%x00",
-        "--encoding=UTF-8",
-        "--stdin",
-    )
-    said = git.run(*listing, stdin="\n".join([*commits, ""]).encode()).decode(errors="replace")
+    listing = ("rev-list", "--no-walk=unsorted", "--format=%P%n%B%x00", "--encoding=UTF-8")
+    said = git.run(*listing, "--stdin", stdin=as_lines(commits)).decode(errors="replace")
     changes = []
     for entry in said.split("\0\n")[:-1]:
         first, parents, message = entry.split("\n", 2)
@@ -191,5 +190,5 @@ def _left_out(branch: str | None, commits: Sequence[str]) -> str:
     )
 
 
-def _nothing(why: str) -> InvalidInput:
-    return InvalidInput(f"{why}, so there is nothing to publish.", code=NOTHING_TO_PUBLISH)
+def _nothing(why: str, advice: str = "") -> InvalidInput:
+    return InvalidInput(f"{why}, so there is nothing to publish.{advice}", code=NOTHING_TO_PUBLISH)

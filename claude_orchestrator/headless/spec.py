@@ -92,12 +92,14 @@ class RunState(State):
         worker: The address of the cluster's worker that the run was on, if it was on one.
         pending: The calls that wait for an answer.
         repair_of: The address of the pull request that it repairs, if it does.
+        is_pushed: Whether that has got its work.
     """
 
     session_id: str | None = None
     worker: str | None = None
     pending: Sequence[dict[str, Any]] = ()
     repair_of: str | None = None
+    is_pushed: bool = False
 
 
 class ConversationState(RunState):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Container, Iterator, Sequence
 
 from claude_orchestrator.errors import Conflict, GitError, name_some
+from claude_orchestrator.publishing.privacy import PrivateWork, copied
 from claude_orchestrator.publishing.spec import Source
 from claude_orchestrator.text import decoded
 from claude_orchestrator.workspace import commits
 from claude_orchestrator.workspace.ancestry import is_ancestor
-from claude_orchestrator.workspace.git import as_lines
+from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.remotes import Remote
 from claude_orchestrator.workspace.replay import Change, Replayer
 
-UNPUSHED_WORK = "UNPUSHED_WORK"
 _TEMPLATE = re.compile(r"(?:\.github/|docs/)?pull_request_template(?:\.md|\.txt)?", re.IGNORECASE)
 _MOST_TEMPLATE_BYTES = 1 << 20
 _UPDATE = "Bring the branch up to date with the work"
@@ -36,6 +38,7 @@ class PullBranch:
         self._base = base
         self._name = name
         self.base_tip, self.head = remote.fetch(base, name)
+        self._private = PrivateWork(remote, source, [self.base_tip, *filter(None, [self.head])])
 
     def has(self, commit: str) -> bool:
         return bool(self.head) and is_ancestor(self._git, commit, str(self.head))
@@ -43,26 +46,56 @@ class PullBranch:
     def branching_point(self, commit: str) -> str | None:
         return self._git.text("merge-base", self.base_tip, commit, ok=(0, 1)) or None
 
-    def with_work(self, added: Sequence[Change], undone: Sequence[Change]) -> str:
+    def has_content_of(self, commit: str) -> bool:
+        """It may have been rebased since."""
+        if self.has(commit):
+            return True
+        if not (self.head and (point := self.branching_point(commit))):
+            return False
+        tree, conflicts = commits.merged_tree(self._git, point, self.head, commit)
+        return not (conflicts or commits.differences(self._git, self.head, tree))
+
+    def adds_nothing(self, commit: str) -> bool:
+        point = self.branching_point(commit)
+        return bool(point) and not commits.differences(self._git, str(point), commit)
+
+    def own_commits(self, tip: str) -> list[str]:
+        """Those that lead from the base to `tip`, oldest first."""
+        return [commit for commit, _ in log(self._git, [tip], [self.base_tip], "--first-parent")]
+
+    def with_work(self, changes: Sequence[Change]) -> str:
         """The commit to push. Raises if the work does not fit, or would bring private work."""
-        self._check_merges(added)
-        steps = [*(c.replace(old=c.new, new=c.old) for c in reversed(undone)), *added]
-        replayer = Replayer(self._git.folder, f"{self._remote.refs}new", steps, self._private_paths)
-        conflicts: Sequence[str] = ()
-        for start in filter(None, (make() for make in (self._first_start, self._second_start))):
-            replay, messages = replayer.on(start), []
-            for step in steps:
-                has_commit, conflicts = replay.add(step)
-                if conflicts:
-                    break
-                messages += [step.message] if has_commit else []
-            else:
-                self._check_content(start, replay.tip())
-                made = list(zip(replay.commits(), messages, strict=True))
-                for commit, message in [(replay.tip(), _UPDATE)] if undone and made else made:
-                    start = self._commit(commit, [start], message)
-                return start
-        raise self._conflict(conflicts)
+        start, made = self._fitted(changes, self._starts())
+        for commit, change in made:
+            start = self._commit(commit, [start], change.message)
+        return start
+
+    def rebuilt(
+        self, changes: Sequence[Change], dropped: Container[object], repairs: Container[object]
+    ) -> str:
+        """One more commit, after which the branch has just these changes and what people added.
+
+        Args:
+            dropped: The branch's commits that are to be taken back.
+            repairs: Those that stay only if they still fit.
+        """
+        head = str(self.head)
+        starts = dict.fromkeys(filter(None, [self.branching_point(head), self.base_tip]))
+        start, made = self._fitted(changes, iter(starts))
+        tree = made[-1][0] if made else start
+        for commit in (commit for commit in self.own_commits(head) if commit not in dropped):
+            first, *merged = commits.parents_of(self._git, commit)
+            # A merge of the base is in `start` already, and any other brings someone's work.
+            if merged and is_ancestor(self._git, merged[0], self.base_tip):
+                continue
+            with_it, conflicts = commits.merged_tree(self._git, first, tree, commit)
+            if not conflicts:
+                tree = commits.commit_tree(self._git, with_it, [tree], _UPDATE)
+            elif commit not in repairs:
+                raise self._conflict(conflicts)
+        parents = [head, *([] if self.has(start) else [start])]
+        is_same = len(parents) == 1 and not commits.differences(self._git, head, tree)
+        return head if is_same else self._commit(tree, parents, _UPDATE)
 
     def with_base(self, commit: str) -> tuple[str, list[str]]:
         """The base merged into the commit, and the files that then have conflict markers."""
@@ -82,7 +115,9 @@ class PullBranch:
             tree, conflicts = commits.merged_tree(self._git, was, self.head, commit)
         if conflicts:
             return None
-        self._check_content(self.head, tree)
+        self._private.check_merges([Change(old=was, new=commit, message=message)])
+        if copies := self._private.copies(self.head, tree, int(time.time()) + 1):
+            raise copied(copies)
         parents = [self.head, *([merged] if merged and not self.has(merged) else [])]
         is_empty = len(parents) == 1 and not commits.differences(self._git, self.head, tree)
         return self.head if is_empty else self._commit(tree, parents, message)
@@ -124,15 +159,46 @@ class PullBranch:
             return decoded(self._git.run("cat-file", "blob", blob)[:_MOST_TEMPLATE_BYTES])
         return ""
 
-    def _first_start(self) -> str:
-        return self.head or self.base_tip
-
-    def _second_start(self) -> str | None:
-        """For work that is older than the base has become, or newer than the branch."""
+    def _starts(self) -> Iterator[str]:
+        """The second is for work that is older than the base now is, or newer than the branch."""
+        yield self.head or self.base_tip
         if self.head is None:
-            return self.branching_point(self._source.began_on)
-        merge, conflicts = ("", [""]) if self.has(self.base_tip) else self.with_base(self.head)
-        return None if conflicts else merge
+            yield from filter(None, [self.branching_point(self._source.began_on)])
+        elif not self.has(self.base_tip):
+            merge, conflicts = self.with_base(self.head)
+            yield from [] if conflicts else [merge]
+
+    def _fitted(
+        self, changes: Sequence[Change], starts: Iterator[str]
+    ) -> tuple[str, list[tuple[str, Change]]]:
+        """The first start that the changes fit on, and a commit there for each that adds any.
+
+        They are joined if one of them conflicts or has private work, and a later one undoes that.
+        """
+        self._private.check_merges(changes)
+        replayer = Replayer(self._git, f"{self._remote.refs}new", changes, self._private.paths)
+        joined, errors = _joined(changes), list[Conflict | GitError]()
+        for start in starts:
+            for steps in [changes, joined] if len(joined) < len(changes) else [changes]:
+                replay = replayer.on(start)
+                added = list(map(replay.add, steps))
+                if conflicts := [path for step in added for path in step.conflicts]:
+                    errors.append(self._conflict(list(dict.fromkeys(conflicts))))
+                    continue
+                with_commit = [step for step, it in zip(steps, added, strict=True) if it.has_commit]
+                made = list(zip(replay.commits(), with_commit, strict=True))
+                pairs = zip(
+                    itertools.pairwise([start, *replay.commits()]), with_commit, strict=True
+                )
+                copies = [
+                    path
+                    for (old, new), step in pairs
+                    for path in self._private.copies(old, new, replayer.time_of(step.new))
+                ]
+                if not copies:
+                    return start, made
+                errors.append(copied(copies))
+        raise errors[-1]
 
     def _commit(self, content: str, parents: Sequence[str], message: str) -> str:
         tree = f"{content}^{{tree}}"
@@ -150,62 +216,25 @@ class PullBranch:
     def _signs(self) -> bool:
         return self._git.attempt("config", "--type=bool", "commit.gpgSign").stdout == b"true\n"
 
-    def _not_on_github(self, tips: Sequence[str], *options: str) -> set[str]:
-        """By what this repository has fetched."""
-        known = (
-            "--not",
-            self.base_tip,
-            *filter(None, [self.head]),
-            f"--remotes={self._remote.name}",
-        )
-        listing = ("rev-list", *options, "--stdin", *known)
-        said = self._git.text(*listing, stdin=as_lines(tips)) if tips else ""
-        return {line.partition(" ")[0] for line in said.split("\n") if line}
-
-    @functools.cached_property
-    def _private_blobs(self) -> set[str]:
-        began_on = [self._source.began_on, *self._source.also_began_on]
-        blobs = self._not_on_github(
-            began_on, "--objects", "--missing=allow-promisor", "--ignore-missing"
-        )
-        return blobs - {self._git.text("hash-object", "--stdin")}
-
-    @functools.cached_property
-    def _private_paths(self) -> set[str]:
-        if not self._private_blobs:
-            return set()
-        differing = commits.differences(self._git, self.base_tip, self._source.began_on)
-        return {path for path, (_, own) in differing.items() if own.blob in self._private_blobs}
-
-    def _check_merges(self, changes: Sequence[Change]) -> None:
-        merged = [p for c in changes for p in commits.parents_of(self._git, c.new)[1:]]
-        if self._not_on_github(merged) - self._not_on_github([self._source.began_on]):
-            raise GitError(
-                "The run merged commits that are not on GitHub, so nothing was pushed. Push those "
-                "yourself if they may be seen, and publish again.",
-                code=UNPUSHED_WORK,
-            )
-
-    def _check_content(self, start: str, commit: str) -> None:
-        changed = commits.differences(self._git, start, commit)
-        if copies := [
-            path for path, (_, new) in changed.items() if new.blob in self._private_blobs
-        ]:
-            raise GitError(
-                f"The run copied your uncommitted or unpushed work into {name_some(copies)}, so "
-                "nothing was pushed. Push that work yourself if it may be seen, and publish again.",
-                code=UNPUSHED_WORK,
-            )
-
     def _conflict(self, paths: Sequence[str]) -> Conflict:
         advice = (
             "The work builds on changes that are not there. Push those first, or name the branch "
             "that has them as `base`."
         )
-        if self.head and not self._private_paths.intersection(paths):
+        if self.head and not self._private.paths.intersection(paths):
             advice = "Resolve that on the branch yourself, or close the pull request."
         return Conflict(
             f"The work conflicts with {self._name if self.head else self._base} on GitHub in "
             f"{name_some(paths)}, so nothing was pushed. {advice}",
             paths=list(paths),
         )
+
+
+def _joined(changes: Sequence[Change]) -> list[Change]:
+    joined: list[Change] = []
+    for change in changes:
+        if joined and joined[-1].new == change.old:
+            joined[-1] = joined[-1].replace(new=change.new)
+        else:
+            joined.append(change)
+    return joined

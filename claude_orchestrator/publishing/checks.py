@@ -12,14 +12,20 @@ QUIET_SECONDS, NO_CHECK_SECONDS = 10, 60
 _WORST_FIRST = ("failed", "pending", "passed")
 
 
-def verdict(checks: Sequence[Check], quiet: float) -> Checks:
-    """`quiet` is the time since the newest check appeared, or with none, since the commit did."""
+def quiet_needed(checks: Sequence[Check], expected: Iterable[str]) -> float:
+    """A check that an earlier commit had is waited for as long as a first one is."""
+    has_all = checks and {check.name for check in checks}.issuperset(expected)
+    return QUIET_SECONDS if has_all else NO_CHECK_SECONDS
+
+
+def verdict(checks: Sequence[Check], quiet: float, expected: Iterable[str] = ()) -> Checks:
+    """`quiet` is the time since a check appeared or ended, or with none, since the commit did."""
     states = {check.state for check in checks}
-    if not states:
-        return "none" if quiet >= NO_CHECK_SECONDS else "pending"
     if "failed" in states:
         return "failed"
-    return "passed" if states == {"passed"} and quiet >= QUIET_SECONDS else "pending"
+    if "pending" in states or quiet < quiet_needed(checks, expected):
+        return "pending"
+    return "passed" if states else "none"
 
 
 def states_by_name(checks: Iterable[Check]) -> dict[str, str]:
@@ -29,16 +35,19 @@ def states_by_name(checks: Iterable[Check]) -> dict[str, str]:
 
 
 class Appearances:
-    """When the checks of the latest commit were first seen. Times are in GitHub's seconds."""
+    """When the latest commit's checks last changed: one may start only when another has ended.
+
+    Times are in GitHub's seconds.
+    """
 
     def __init__(self) -> None:
         self._commit = ""
-        self._ids: set[str] = set()
+        self._ids: set[tuple[str, str]] = set()
         self._newest = 0.0
 
     def quiet(self, commit: str, checks: Iterable[Check], asked: float, answered: float) -> float:
-        """For how long no new one is known to have appeared, given one more look."""
-        ids = {check.id for check in checks}
+        """For how long they are known not to have changed, given one more look."""
+        ids = {(check.id, str(check.state)) for check in checks}
         if commit != self._commit:
             self._commit, self._ids, self._newest = commit, ids, answered
         elif ids - self._ids:

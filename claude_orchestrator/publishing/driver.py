@@ -206,8 +206,11 @@ class _Campaign:
 
     def _last_word(self, publisher: Publisher) -> errors.OrchestratorError | None:
         record = publisher.record
-        if record.state != "open" and any(publisher.unpublished()):
-            lack = "so the newer work was not published. Start a new run for that"
+        if record.state != "open" and (any(publisher.unpublished()) or publisher.has_lost_work()):
+            lack = (
+                "and the newer work was not published in it. For a new pull request, publish a "
+                "follow-up with fork=True, or merge the batch into another branch"
+            )
         elif record.state == "closed" and self._spec.config.merge:
             lack = "and was not merged. Reopen it on GitHub to go on with it"
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,13 @@ from claude_orchestrator.publishing.pull_request import as_seen
 from claude_orchestrator.publishing.record import PullRecord, Push, key_for, write_pull
 from claude_orchestrator.publishing.spec import NOTHING_TO_PUBLISH, Source
 from claude_orchestrator.text import dollars
+from claude_orchestrator.workspace.ancestry import is_ancestor
 from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.remotes import PUSH_DENIED, Remote
 from claude_orchestrator.workspace.replay import Change
 from claude_orchestrator.workspace.store_clones import is_store_clone
 
+LOST_WORK = "its branch was force-pushed, and no longer has the work as it was published"
 _PUSH_TRIES = 4
 
 
@@ -65,38 +66,50 @@ class Publisher:
         self.api = Api(gh_for(repository.host), repository.slug)
         self.facts = self.api.facts()
         self._check_same_repository()
-        branch = record.branch or f"claude-pull/{ref_word(self.source.title, record.key)}"
-        self.store(repo=self.api.slug, branch=branch)
-        pull = self.api.pull(record.number) if record.number else self.api.pull_from(branch)
-        if pull:
-            self.save(as_seen(self.record, pull))
+        self.store(repo=self.api.slug)
+        pull = self._find()
         if pull and pull.standing != "open":
             return None
         self._check_may_push()
         self.store(base=self._base_for(pull))
+        is_afresh = self._is_afresh()
         fetched = self.push(self._with_work) if self._must_fetch(pull) else None
         if pull is None:
             pull = self._open(fetched or self.fetch())
-        self.describe(pull, fetched)
+        elif self.has_lost_work():
+            self._warn(f"The pull request may lack something: {LOST_WORK}.")
+        if self.facts.fork and not is_store_clone(root):
+            self._warn(f"It is in the fork {self.api.slug}, which is the checkout's {name!r}.")
+        self.describe(pull, fetched, title=self.source.title if is_afresh else None)
         return self._add_people_and_labels(pull.number)
 
     def unpublished(self) -> tuple[list[Change], list[Change]]:
         """What the branch lacks of the work, and what it has that has since been undone."""
-        record, work = self.record, self.source.changes
+        record, source = self.record, self.source
         has = {c.new for c in record.changes} | {
             r.commit for r in record.rounds if r.end == "pushed"
         }
-        wanted = {change.new for change in work}
-        undone = [c for c in record.changes if c.new not in wanted and self.source.is_whole]
-        return [change for change in work if change.new not in has], undone
+        wanted, is_whole = {c.new for c in source.changes}, source.is_whole or self._is_afresh()
+        undone = [c for c in record.changes if c.new not in wanted]
+        undone = [c for c in undone if is_whole or c.new in source.rewound]
+        return [change for change in source.changes if change.new not in has], undone
+
+    def has_lost_work(self) -> bool:
+        """Whether the head that was last seen lacks what we pushed."""
+        head, tip = self.record.head, self.record.tip
+        if tip is None or head == tip:
+            return False
+        if self.record.state == "open":
+            return not self.fetch().has_content_of(tip)
+        return is_ancestor(self._remote.git, str(head), tip)
 
     def fetch(self) -> PullBranch:
         record = self.record
         branch = PullBranch(self._remote, self.source, str(record.base), str(record.branch))
-        if record.push and branch.has(record.push.commit):
-            self.store(changes=record.push.changes, push=None)
+        if record.push and branch.has(record.push.tip):
+            self.store(**vars(record.push), push=None)
         elif branch.head is None and record.number is None:
-            self.store(changes=(), push=None)
+            self.store(changes=(), tip=None, push=None)
         return branch
 
     def push(self, commit_for: Callable[[PullBranch], str | None]) -> PullBranch:
@@ -114,19 +127,20 @@ class Publisher:
             except GitError as error:
                 raise self._no_access(str(error)) if error.code == PUSH_DENIED else error from None
             self.replaced.add(head)
-            self.store(head=commit, head_seen_at=time.time(), checks="pending", check_states=None)
-            if (push := self.record.push) and push.commit == commit:
-                self.store(changes=push.changes, push=None)
+            self.save(self.record.with_head(commit).replace(tip=commit))
+            if (push := self.record.push) and push.tip == commit:
+                self.store(**vars(push), push=None)
             return branch
         raise GitError(
             f"{self.record.branch} moved on GitHub each time before the push. Publish again.",
             code="PUSH_FAILED",
         )
 
-    def describe(self, pull: Pull, branch: PullBranch | None) -> None:
-        """A default never replaces what a person has written, or what an earlier call was given."""
+    def describe(self, pull: Pull, branch: PullBranch | None, title: str | None = None) -> None:
+        """The default body replaces only itself. `title` is a default that is to replace any."""
         config = self.config
         fields = {n: text for n in ("title", "body") if (text := getattr(config, n)) is not None}
+        fields = {"title": title, **fields} if title else fields
         is_ours = self.record.default_body == _digest(pull.body)
         if config.body is None and is_ours and list(self.record.described) != self._told_of():
             fields["body"] = self._default_body(branch or self.fetch())
@@ -136,26 +150,73 @@ class Publisher:
         if config.body is None and "body" in fields:
             self._note_default(fields["body"])
 
+    def _find(self) -> Pull | None:
+        record, source = self.record, self.source
+        if self._is_other_work() and max(source.origins) < max(record.origins):
+            raise InvalidInput(
+                f"Newer work has replaced this in {record.url}. Publish that.",
+                code=NOTHING_TO_PUBLISH,
+            )
+        word = ref_word(source.title, " ".join([record.key, *source.origins[:1]]))
+        self.store(branch=record.branch or f"claude-pull/{word}")
+        branch = str(self.record.branch)
+        pull = self.api.pull(record.number) if record.number else self.api.pull_from(branch)
+        if pull and pull.standing != "open" and self._is_other_work():
+            kept = ("key", "name", "job_id", "host", "repo", "warnings")
+            self.save(PullRecord(**{name: getattr(self.record, name) for name in kept}))
+            return self._find()
+        if pull:
+            self.save(as_seen(self.record, pull))
+        return pull
+
+    def _is_other_work(self) -> bool:
+        """Whether it shares no run with what was published, as after a task was run afresh."""
+        return bool(self.record.origins) and set(self.record.origins).isdisjoint(
+            self.source.origins
+        )
+
+    def _is_afresh(self) -> bool:
+        """Other work that was begun on top of the published work only adds to it."""
+        newest, git = self.record.changes[-1:], self._remote.git
+        return self._is_other_work() and not any(
+            is_ancestor(git, change.new, self.source.began_on) for change in newest
+        )
+
     def _must_fetch(self, pull: Pull | None) -> bool:
         return pull is None or bool(self.record.push) or any(self.unpublished())
 
     def _with_work(self, branch: PullBranch) -> str | None:
-        added, undone = self.unpublished()
-        commit = branch.with_work(added, undone) if added or undone else branch.head
-        if branch.head is None and (commit is None or branch.branching_point(commit) == commit):
+        record, (added, undone) = self.record, self.unpublished()
+        if not (added or undone or branch.head is None):
+            return None
+        changes = [*(c for c in record.changes if c not in undone), *added]
+        if undone and branch.head:
+            repairs = {round_.pushed_as for round_ in record.rounds}
+            dropped = {*record.commits, *(repairs if self._is_afresh() else ())}
+            commit = branch.rebuilt(changes, dropped, repairs)
+        else:
+            commit = branch.with_work(added)
+        if (undone or not record.number) and branch.adds_nothing(commit):
+            advice = f" Close {record.url}, which has earlier work." if record.number else ""
             raise InvalidInput(
-                f"{self.record.base} on GitHub has all of this work already, so there is nothing "
-                "to publish.",
+                f"The work adds nothing to {record.base} as it is on GitHub, so there is nothing "
+                f"to publish.{advice}",
                 code=NOTHING_TO_PUBLISH,
             )
-        changes = [*(c for c in self.record.changes if c not in undone), *added]
+        before = set(branch.own_commits(branch.head) if branch.head else ())
+        push = Push(
+            tip=commit,
+            changes=changes,
+            commits=[*record.commits, *(c for c in branch.own_commits(commit) if c not in before)],
+            origins=sorted({*self.source.origins, *(() if self._is_afresh() else record.origins)}),
+        )
         # The conversation of the repairs so far knows nothing of the new work.
-        self.store(session_id=None if added else self.record.session_id)
-        if commit == branch.head:
-            self.store(changes=changes, push=None)
-        else:
-            self.store(push=Push(commit=str(commit), changes=changes))
+        facts = {**vars(push), "push": None} if commit == branch.head else {"push": push}
+        self.store(**facts, session_id=None)
         return commit
+
+    def _warn(self, text: str) -> None:
+        self.store(warnings=[*self.record.warnings, text])
 
     def _open(self, branch: PullBranch) -> Pull:
         config, record = self.config, self.record
@@ -205,20 +266,22 @@ class Publisher:
                 self.slight_error = self.slight_error or error
 
     def _base_for(self, pull: Pull | None) -> str:
-        asked, own = self.config.base, self.source.base
+        record, asked = self.record, self.config.base
+        asked = asked and (self._branch_named(asked) or asked)
         if pull and asked not in (None, pull.base.ref):
             raise InvalidInput(
                 f"{pull.html_url} is open against {pull.base.ref}. Leave `base` out, or change "
                 "its base on GitHub."
             )
-        if pull or (self.record.base and (self.record.changes or self.record.push) and not asked):
-            return (pull and pull.base.ref) or str(self.record.base)
-        remote = self._remote
-        own = own and own.removeprefix("refs/heads/").removeprefix("refs/remotes/")
-        own = own and own.removeprefix(f"{remote.name}/")
-        listing = ("show-ref", "--quiet", "--verify", f"refs/remotes/{remote.name}/{own}")
-        is_there = own and own != "HEAD" and not remote.git.attempt(*listing).returncode
-        return asked or (str(own) if is_there else self.facts.default_branch)
+        if pull or (not asked and (record.changes or record.push)):
+            return str(record.base)
+        return asked or self._branch_named(self.source.base) or self.facts.default_branch
+
+    def _branch_named(self, ref: str | None) -> str | None:
+        """The branch on GitHub that a ref such as "origin/main" stands for, if there is one."""
+        name = (ref or "").removeprefix("refs/heads/").removeprefix("refs/remotes/")
+        names = dict.fromkeys(filter(None, [name, name.removeprefix(f"{self._remote.name}/")]))
+        return next(filter(self._remote.has_branch, names), None)
 
     def _check_same_repository(self) -> None:
         """The same number would be someone else's pull request in another."""

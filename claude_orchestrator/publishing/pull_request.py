@@ -80,7 +80,7 @@ class PullRequest:
                 time.time() - record.head_seen_at,
                 *(c.age for c in checks if c.age is not None),
             ]
-            found = verdict(checks, min(ages) * api.gh.speed)
+            found = verdict(checks, min(ages) * api.gh.speed, record.expected_checks)
             states = states_by_name(checks)
             if (record.checks, record.check_states) != ("passed", states):
                 record = record.replace(checks=found, check_states=states)
@@ -151,11 +151,8 @@ class PullRequest:
 
 
 def as_seen(record: PullRecord, pull: Pull) -> PullRecord:
-    """The record with what GitHub says. What is known of checks is of one commit alone."""
-    if pull.head.sha != record.head:
-        record = record.replace(
-            head=pull.head.sha, head_seen_at=time.time(), checks="pending", check_states=None
-        )
+    """The record with what GitHub says."""
+    record = record.with_head(pull.head.sha)
     facts = {"number": pull.number, "url": pull.html_url, "title": pull.title}
     base = pull.base.ref or record.base
     return record.replace(**facts, base=base, state=pull.standing, draft=bool(pull.draft))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -27,6 +28,7 @@ class Round(Record):
         merged: The base's tip, if the repair is of a conflict with it in `conflicts`.
         remarks: The reviews and comments that Claude was given.
         commit: What it made, once it has ended well.
+        pushed_as: The commit that has this on the pull request's branch.
     """
 
     job_id: str
@@ -40,13 +42,16 @@ class Round(Record):
     problem: str | None = None
     cost_usd: float = 0
     commit: str | None = None
+    pushed_as: str | None = None
 
 
 class Push(Record):
-    """A push that may have got through. If the branch has `commit`, it has these `changes`."""
+    """A push that may have got through. If the branch has `tip`, the record gets these fields."""
 
-    commit: str
+    tip: str
     changes: Sequence[Change]
+    commits: Sequence[str]
+    origins: Sequence[str]
 
 
 class PullRecord(Record):
@@ -57,7 +62,10 @@ class PullRecord(Record):
         name: That of its task, if it has one.
         job_id: The latest call of `publish`. While that runs, nothing else writes the record.
         head, head_seen_at: Its newest commit, and when we first saw that.
-        changes: The work that its branch has, less repairs.
+        expected_checks: The checks that its earlier commits had.
+        tip: The newest commit that we pushed.
+        changes, commits: The work that its branch has, less repairs, and the commits that hold it.
+        origins: Those of that work's `Source`.
         default_body: A digest of the body that we last made for it.
         described: The changes and the rounds that this body tells of.
         session_id: The conversation of its latest repair.
@@ -80,7 +88,11 @@ class PullRecord(Record):
     head_seen_at: float = 0
     checks: Checks = "none"
     check_states: dict[str, str] | None = None
+    expected_checks: Sequence[str] = ()
+    tip: str | None = None
     changes: Sequence[Change] = ()
+    commits: Sequence[str] = ()
+    origins: Sequence[str] = ()
     push: Push | None = None
     rounds: Sequence[Round] = ()
     labels: Sequence[str] = ()
@@ -90,6 +102,14 @@ class PullRecord(Record):
     session_id: str | None = None
     warnings: Sequence[str] = ()
     error: StoredError | None = None
+
+    def with_head(self, commit: str) -> PullRecord:
+        """What is known of checks is of one commit alone."""
+        if commit == self.head:
+            return self
+        expected = sorted({*self.expected_checks, *(self.check_states or ())})
+        blank = {"checks": "pending", "check_states": None, "expected_checks": expected}
+        return self.replace(head=commit, head_seen_at=time.time(), **blank)
 
     @property
     def repairs_cost_usd(self) -> float:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from claude_orchestrator import errors
 from claude_orchestrator.github.api import Check, Remark
+from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State, new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing import wording
-from claude_orchestrator.publishing.branch import UNPUSHED_WORK, PullBranch
+from claude_orchestrator.publishing.branch import PullBranch
+from claude_orchestrator.publishing.privacy import UNPUSHED_WORK
 from claude_orchestrator.publishing.publisher import Publisher
 from claude_orchestrator.publishing.record import Round
 from claude_orchestrator.publishing.spec import RepairOrder
@@ -22,8 +25,11 @@ from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.worktree import WorktreeState
 
 _MOST_LOGS = 10
-# After any other error, another round would end in the same way.
-_WORTH_ANOTHER_ROUND = (errors.VerifyFailed, errors.OutputInvalid, errors.TurnLimit)
+_OF_THE_WORK = (errors.VerifyFailed, errors.OutputInvalid, errors.TurnLimit)
+# With one of these, Claude may have been asked even though no cost is known.
+_AFTER_ASKING = (*_OF_THE_WORK, errors.Cancelled, errors.DeadlineExceeded, errors.JobLost)
+# What a run's error advises is for whoever holds that run.
+_ADVICE = re.compile(r"\s*(That was attempt \d+ of|To go on, use follow_up).*\Z", re.DOTALL)
 
 
 class Faults(NamedTuple):
@@ -95,17 +101,20 @@ class Repairs:
         Args:
             refusal: What the caller says kept the run from starting, or stopped it.
         """
-        error = self.collect() or refusal
+        stored = self.collect()
+        error = refusal or stored
         if isinstance(error, errors.SessionNotFound) and not self._has_lost_conversation:
             self._has_lost_conversation = True
         elif self.is_unfinished:
             self._publisher.push(self._commit_on)
             if self.is_unfinished:
+                # From now on a follow-up of the work goes on from this run.
+                JobFolder.of(self._publisher.record.rounds[-1].job_id).update_state(is_pushed=True)
                 self._change(end="pushed")
             self._publisher.tell(f"repair {len(self._publisher.record.rounds)} {self._told()}")
-        elif error and refusal and not isinstance(error, _WORTH_ANOTHER_ROUND):
-            error.args = (f"The repair failed. {error}",)
-            raise error
+        elif refusal and not _is_worth_another_round(refusal):
+            refusal.args = (f"The repair failed. {_without_advice(refusal)}",)
+            raise refusal
 
     def collect(self) -> errors.OrchestratorError | None:
         """Enter how the newest round's run ended. It stays unfinished if it has work to push."""
@@ -122,7 +131,7 @@ class Repairs:
         except errors.StoreError as damage:
             self._fail(str(damage))
             return damage
-        is_free = state.cost_usd == 0 and not isinstance(error, _WORTH_ANOTHER_ROUND)
+        is_free = state.cost_usd == 0 and not isinstance(error, _AFTER_ASKING)
         if error and (is_free or isinstance(error, errors.SessionNotFound)):
             # Claude was never asked, so this was no round.
             publisher.store(rounds=earlier)
@@ -131,7 +140,7 @@ class Repairs:
         self._has_lost_conversation = False
         self._change(cost_usd=state.cost_usd or 0, commit=tip)
         if error:
-            self._fail(f"{error.code}: {error}")
+            self._fail(f"{error.code}: {_without_advice(error)}")
             publisher.tell(f"repair {len(earlier) + 1} {self._told()}")
         return error
 
@@ -149,6 +158,7 @@ class Repairs:
                 if error.code == UNPUSHED_WORK:
                     self._fail(str(error))
                 raise
+            self._change(pushed_as=round_.pushed_as if made == branch.head else made)
             if made is None:
                 self._fail("It conflicts with a commit that was pushed since.")
         return made
@@ -210,6 +220,14 @@ class Repairs:
         with contextlib.suppress(errors.OrchestratorError):
             if self.is_unfinished:
                 self.collect()
+
+
+def _is_worth_another_round(error: errors.OrchestratorError) -> bool:
+    return isinstance(error, _OF_THE_WORK) and error.code != VERIFY_BROKEN
+
+
+def _without_advice(error: errors.OrchestratorError) -> str:
+    return _ADVICE.sub("", str(error))
 
 
 def _id(remark: Remark) -> str:

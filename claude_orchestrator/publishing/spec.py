@@ -23,6 +23,9 @@ class Source(Record):
         also_began_on: For a merged branch, the commits that its tasks were done on.
         changes: The work, one for each commit.
         is_whole: Whether what was published before and is not in `changes` has been undone.
+        rewound: Otherwise, the commits that have been.
+        origins: The job that began it, or for a merged branch, that of each task.
+        had_shell, started_at: Whether Claude could run git, and from when.
         base: The branch that the work was asked to start from.
         asked, said: The prompts, and Claude's last reply.
         checks: Those of `verify` that it has passed.
@@ -36,6 +39,10 @@ class Source(Record):
     also_began_on: Sequence[str] = ()
     changes: Sequence[Change] = ()
     is_whole: bool = False
+    rewound: Sequence[str] = ()
+    origins: Sequence[str] = ()
+    had_shell: bool = False
+    started_at: float = 0
     base: str | None = None
     title: str = ""
     asked: Sequence[str] = ()

@@ -11,7 +11,7 @@ from claude_orchestrator.github.api import Check, Pull, Remark
 from claude_orchestrator.github.gh import UNAVAILABLE
 from claude_orchestrator.publishing import checks as judging
 from claude_orchestrator.publishing.branch import PullBranch
-from claude_orchestrator.publishing.publisher import Publisher
+from claude_orchestrator.publishing.publisher import LOST_WORK, Publisher
 from claude_orchestrator.publishing.pull_request import as_seen
 from claude_orchestrator.publishing.repairing import Faults, Repairs
 from claude_orchestrator.publishing.spec import RepairOrder
@@ -23,6 +23,7 @@ _LAG_SECONDS = 60
 _MERGE_TRIES = 5
 _HELD_BY_RULES = {
     "blocked": "a rule of the branch is not met, such as a required review or check",
+    "unstable": "GitHub says that one of its checks has not passed",
     "behind": "the branch must first be brought up to date with its base",
 }
 _OTHER_METHOD = re.compile(
@@ -51,11 +52,14 @@ class Watcher:
         publisher, pull = self._publisher, self._pull()
         if pull.standing != "open":
             return None
-        if pull.head.sha in publisher.replaced and self._may_lag("head", pull):
+        if pull.head.sha in publisher.replaced:
+            if not self._may_lag("head", pull):
+                publisher.replaced.remove(pull.head.sha)
             return self._later()
         asked, checks = self._now(), self._api.checks(pull.head.sha)
         quiet = self._appearances.quiet(pull.head.sha, checks, asked, self._now())
-        verdict = judging.verdict(checks, quiet)
+        expected = publisher.record.expected_checks
+        verdict = judging.verdict(checks, quiet, expected)
         if verdict != publisher.record.checks and verdict != "pending":
             publisher.tell("it has no checks" if verdict == "none" else f"its checks {verdict}")
         publisher.store(checks=verdict, check_states=judging.states_by_name(checks))
@@ -67,8 +71,8 @@ class Watcher:
             if verdict != "failed" or self._repairs.left:
                 return self._later()
         elif verdict == "pending" or (verdict == "failed" and quiet < judging.QUIET_SECONDS):
-            needed = judging.QUIET_SECONDS if checks else judging.NO_CHECK_SECONDS
-            return needed - quiet if checks else min(needed - quiet, self._later())
+            wait = judging.QUIET_SECONDS - quiet
+            return wait if wait > 0 else min(judging.NO_CHECK_SECONDS - quiet, self._later())
         return self._on_checks_ended(pull, [check for check in checks if check.state == "failed"])
 
     def _on_conflict(self, pull: Pull) -> Next:
@@ -120,6 +124,8 @@ class Watcher:
 
     def _on_nothing_to_mend(self, seen: Pull) -> Next:
         wants_merge = self._publisher.config.merge
+        if wants_merge and self._publisher.has_lost_work():
+            raise self._held("MERGE_BLOCKED", LOST_WORK, may_repair=False)
         # What is merged must be as it was just seen, so no long wait may come between.
         if wants_merge and (wait := self._api.gh.seconds_until_write() * self._api.gh.speed) > 2:
             return wait

@@ -67,11 +67,15 @@ class Remote:
             said = _text(done.stderr)
             if "couldn't find remote ref" in said:
                 raise GitError(f"The remote has no branch {base!r}. Push it, or name another base.")
-            raise GitError(
-                f"`git fetch {self.name}` failed in {git.folder}: {said}\nCheck that it works "
-                "there without asking for a password."
-            )
+            raise self._unreachable(said)
         return str(git.commit_of(f"{self.refs}base")), git.commit_of(f"{self.refs}head")
+
+    def has_branch(self, branch: str) -> bool:
+        ref = f"refs/heads/{branch}"
+        done = self.git.attempt("ls-remote", "--heads", "--", self.name, ref)
+        if done.returncode:
+            raise self._unreachable(_text(done.stderr))
+        return ref in os.fsdecode(done.stdout).split()
 
     def push(self, commit: str, branch: str, changed: Iterable[str]) -> bool:
         """Never by force. Returns False if the branch has moved. `changed` are the paths."""
@@ -90,6 +94,12 @@ class Remote:
             code = PUSH_DENIED if _DENIED.search(said) else "PUSH_FAILED"
             raise GitError(f"`git push` to {branch} failed: {said}", code=code)
         return not done.returncode
+
+    def _unreachable(self, said: str) -> GitError:
+        return GitError(
+            f"git cannot read the remote {self.name!r} of {self.git.folder}: {said}\nCheck that "
+            "`git fetch` works there without asking for a password."
+        )
 
 
 def _text(output: bytes) -> str:

@@ -46,10 +46,10 @@ class Replayer:
     """
 
     def __init__(
-        self, root: Path, ref: str, changes: Iterable[Change], private: Container[str] = ()
+        self, git: Git, ref: str, changes: Iterable[Change], private: Container[str] = ()
     ) -> None:
         self.private = private
-        self.git = Git(root)
+        self.git = git
         self.ref = ref
         self.people = [commits.identity(self.git, role) for role in ("AUTHOR", "COMMITTER")]
         self._sides: dict[tuple[str, str], _Sides] = {}

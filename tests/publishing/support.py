@@ -7,6 +7,7 @@ from tests.support import git
 
 IDENTITY = "[user]\nname = Dev\nemail = dev@example.com\n"
 EDITING = {"permission_mode": "acceptEdits"}
+QUIET = {**EDITING, "progress": False}
 # A part of the prompt of every repair.
 REPAIR = "Your work is now the pull request"
 

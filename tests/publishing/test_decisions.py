@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import claude_orchestrator as co
 from claude_orchestrator.github import hosts, limits
-from claude_orchestrator.github.api import Check, Remark
+from claude_orchestrator.github.api import Check, Remark, without_superseded
 from claude_orchestrator.github.gh import read_answer
 from claude_orchestrator.publishing import checks, wording
 from claude_orchestrator.publishing.options import MAX_BODY, publish_config
@@ -61,6 +61,23 @@ def test_the_quiet_time_starts_again_with_each_check_and_commit():
     seen, one, two = checks.Appearances(), runs("success"), runs("success", "success")
     looks = [("a", one, 0), ("a", one, 8), ("a", two, 9), ("a", two, 20), ("b", two, 21)]
     assert [seen.quiet(c, found, at, at + 1) for c, found, at in looks] == [0, 7, 0, 10, 0]
+
+
+def test_a_check_that_ends_may_start_another():
+    seen = checks.Appearances()
+    seen.quiet("a", runs(None), 0, 0)
+    assert [seen.quiet("a", runs("success"), at, at) for at in (300, 310)] == [0, 10]
+
+
+def test_a_missing_check_of_an_earlier_commit_is_waited_for():
+    verdicts = [checks.verdict(runs("success"), quiet, ["other"]) for quiet in (59, 60)]
+    assert verdicts == ["pending", "passed"]
+
+
+def test_only_a_cancelled_run_is_superseded_by_a_later_one():
+    ends = ["cancelled", "failure", "success", "cancelled"]
+    given = [Check(str(8 + number), "tests", end) for number, end in enumerate(ends)]
+    assert without_superseded(given) == given[1:]
 
 
 def test_of_two_checks_with_one_name_the_worse_stands():

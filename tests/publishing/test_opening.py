@@ -66,6 +66,9 @@ def test_uncommitted_and_unpushed_work_stays_at_home(model, remote, checkout):
         ("mv notes.txt moved.txt; seq 50 >> moved.txt", "CONFLICT"),
         ("cp notes.txt copy.txt", "UNPUSHED_WORK"),
         ("git merge -q --no-edit side", "UNPUSHED_WORK"),
+        ("git merge -q --squash side", "UNPUSHED_WORK"),
+        ("git cherry-pick side", "UNPUSHED_WORK"),
+        ("git checkout side -- side.txt", "UNPUSHED_WORK"),
     ],
 )
 def test_work_that_would_bring_private_work_is_refused(model, remote, checkout, command, code):
@@ -80,6 +83,34 @@ def test_work_that_would_bring_private_work_is_refused(model, remote, checkout, 
         result.publish()
     assert raised.value.code == code
     assert b"PRIVATE" not in all_objects(remote)
+
+
+@pytest.mark.parametrize("fault", ["cp notes.txt copy.txt", "echo more >> notes.txt"])
+def test_a_follow_up_can_take_private_work_out_again(model, remote, checkout, fault):
+    put(checkout, {"notes.txt": "PRIVATE\n"})
+    model.when("Go").bash(f"{fault}; echo x > new.txt").reply("Done")
+    model.when("Undo").bash("rm -f copy.txt; sed -i 2d notes.txt").reply("Done")
+    result = co.run("Go", cwd=checkout, worktree=True, shell=True, **EDITING).follow_up("Undo")
+    assert subjects(remote, result.publish()) == ["Go"]
+    assert b"PRIVATE" not in all_objects(remote)
+
+
+def test_work_that_was_applied_and_committed_is_still_the_runs_own(model, remote, checkout):
+    model.when("Go").bash("sleep 1; echo x > new.txt").reply("Done")
+    result = co.run("Go", cwd=checkout, worktree=True, shell=True, **EDITING)
+    result.changes.apply()
+    commit_all(checkout)
+    git(checkout, "branch", "kept", result.branch)
+    assert subjects(remote, result.publish()) == ["Go"]
+
+
+def test_the_base_is_found_on_github_and_not_among_local_refs(model, remote, tmp_path):
+    remote.commit("release", {"r.txt": "x\n"})
+    git(tmp_path, "clone", "-q", "--depth=1", remote.url, "shallow")
+    git(shallow := tmp_path / "shallow", "fetch", "-q", "origin", "release:release")
+    assert work(model, shallow, base="release").publish().base == "release"
+    assert work(model, shallow, base="HEAD").publish().base == "main"
+    assert work(model, shallow).publish(base="origin/release").base == "release"
 
 
 def test_a_persons_commit_on_the_local_branch_is_named_and_left_out(model, remote, checkout):

@@ -9,11 +9,10 @@ import pytest
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
 from tests.batch.test_cluster import cluster  # noqa: F401
-from tests.publishing.support import EDITING, REPAIR, all_objects, branches, needs, subjects, work
+from tests.publishing.support import QUIET, REPAIR, all_objects, branches, needs, subjects, work
 from tests.support import CALL_COST, git, job_processes, put, python_process, wait_until
 
 pytestmark = pytest.mark.slow
-QUIET = {**EDITING, "progress": False}
 
 
 def test_a_run_starts_from_the_remote_as_it_is_and_outlives_the_cache(model, github):
@@ -118,16 +117,31 @@ def test_repairs_count_in_the_batchs_budget(model, remote, checkout):
         assert (pull.error.code, pull.repairs, batch[0].status) == ("BUDGET_EXCEEDED", 2, "done")
 
 
-def test_a_task_that_is_run_afresh_replaces_its_work(model, remote, checkout):
-    for name in ("first", "second"):
-        model.when(name).write(f"{name}.txt", f"{name}\n").reply("Done")
-        batch = run_many([Task(name, "task")], name="b", cwd=checkout, **QUIET)
-        (pull,) = batch.publish(progress=False)
-    assert batch["task"].result.publish().number == pull.number == len(remote.pulls) == 1
-    assert (remote.read("first.txt", pull.branch), remote.read("second.txt", pull.branch)) == (
-        None,
-        "second\n",
-    )
+def test_a_tasks_own_result_keeps_to_the_batchs_budget_too(model, remote, checkout):
+    remote.check("tests", needs("fix.txt"))
+    model.when("Add").write("new.txt", "x\n").reply("Done")
+    model.when(REPAIR).reply("I cannot")
+    batch = run_many(["Add"], cwd=checkout, max_total_cost_usd=CALL_COST * 3.5, **QUIET)
+    assert "max_total_cost_usd" in str(batch[0].result.publish(repair=9).error)
+    assert len(model.requests) == 4
+
+
+def test_one_repair_may_use_what_the_others_do_not_need(model, github, tmp_path):
+    for number in range(4):
+        github.add_repository(f"acme/r{number}").check("tests", number > 0 or needs("fix.txt"))
+    model.when("Add").write("new.txt", "x\n").reply("Done")
+    model.when(REPAIR).read("a.txt").read("new.txt").write("fix.txt", "x").read("fix.txt")
+    tasks = [Task("Add", repo=f"acme/r{number}") for number in range(4)]
+    batch = run_many(tasks, cwd=tmp_path, max_total_cost_usd=CALL_COST * 20, **QUIET)
+    assert [pull.error for pull in batch.publish(repair=1, progress=False)] == [None] * 4
+
+
+def test_a_merged_branch_is_not_repaired_under_one_tasks_guards(model, remote, checkout):
+    for name in ("x", "y"):
+        model.when(f"Add {name}").write(f"{name}.txt", name).reply("Done")
+    batch = run_many([Task("Add x", shell=True), Task("Add y")], cwd=checkout, **QUIET)
+    with pytest.raises(co.InvalidInput, match="differ in `shell`"):
+        batch.merge("all", progress=False).publish(repair=1)
 
 
 def test_a_batchs_timeout_is_in_each_error(model, remote):

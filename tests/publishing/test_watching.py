@@ -5,12 +5,14 @@ import threading
 import pytest
 
 import claude_orchestrator as co
-from tests.publishing.support import EDITING, REPAIR, needs, subjects, work, writes
+from tests.publishing.support import EDITING, REPAIR, all_objects, needs, subjects, work, writes
 from tests.support import (
     CALL_COST,
+    commit_all,
     git,
     job_processes,
     last_sent,
+    put,
     python_process,
     sent,
     wait_until,
@@ -244,3 +246,55 @@ def test_what_happens_during_a_rate_limit_is_seen_before_the_merge(model, github
 
     github.before("GET", "reviews", limit_the_last_look)
     assert work(model).publish(merge=True).error.code == "CHANGES_REQUESTED"
+
+
+def test_a_check_that_an_earlier_commit_had_is_waited_for(model, remote):
+    remote.check("lint")
+    remote.check("tests", needs("fix.txt"), after=45)
+    result = work(model)
+    pull = result.publish()
+    wait_until(lambda: pull.refresh().checks == "failed")
+    model.when(REPAIR).write("wrong.txt", "x\n").reply("Mended")
+    pull = result.publish(repair=1, merge=True)
+    assert (pull.state, pull.checks, pull.repairs) == ("open", "failed", 1)
+
+
+def test_a_repair_cannot_bring_unpushed_commits(model, remote, checkout):
+    remote.check("tests", needs("fix.txt"))
+    result = work(model, checkout, shell=True)
+    put(checkout, {"mine.txt": "PRIVATE\n"})
+    commit_all(checkout)
+    model.when(REPAIR).bash("git merge --squash main; touch fix.txt").reply("Mended")
+    pull = result.publish(repair=2)
+    assert (pull.error.code, pull.rounds[0].status) == ("UNPUSHED_WORK", "failed")
+    assert b"PRIVATE" not in all_objects(remote)
+
+
+def test_a_round_counts_once_claude_has_been_asked(model, remote):
+    remote.check("tests", needs("fix.txt"))
+    result = work(model)
+    model.when(REPAIR).wait_for(threading.Event()).reply("Never")
+    with result.publish(repair=1, wait=False):
+        wait_until(lambda: len(model.requests) == 3)
+    assert (result.publish(repair=1).repairs, len(model.requests)) == (1, 3)
+
+
+def test_a_conversation_and_its_repairs_have_one_budget(model, remote):
+    remote.check("tests", needs("fix.txt"))
+    model.when("Add").write("new.txt", "x\n").reply("Done")
+    model.when(REPAIR).reply("I cannot")
+    with co.Conversation.start(
+        repo="acme/api", max_total_cost_usd=CALL_COST * 3.5, **EDITING
+    ) as chat:
+        chat.ask("Add")
+        assert chat.publish(repair=9).repairs == 2
+        with pytest.raises(co.BudgetExceeded):
+            chat.ask("Add more")
+    assert len(model.requests) == 4
+
+
+def test_a_repair_keeps_the_runs_variables_unless_it_is_given_others(model, remote):
+    remote.check("tests", needs("fix.txt"))
+    result = work(model, env={"GH_TOKEN": None}, verify='test -z "$GH_TOKEN"')
+    model.when(REPAIR).write("fix.txt", "x\n").reply("Mended")
+    assert result.publish(repair=1, env=None).checks == "passed"

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.replay import Change, Replayer
 from tests.support import commit_all, git
 
@@ -65,7 +66,7 @@ def test_each_commit_has_the_files_of_a_cherry_pick(tmp_path, order, hashing):
             expected.append(git(picked, "rev-parse", "HEAD^{tree}"))
 
     def replayed():
-        replay = Replayer(repo, "refs/held", changes).on(base)
+        replay = Replayer(Git(repo), "refs/held", changes).on(base)
         return [replay.add(change) for change in changes], replay.commits()
 
     added, commits = replayed()

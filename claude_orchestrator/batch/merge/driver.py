@@ -58,7 +58,7 @@ class _Merge:
         changes = [c.change for c in (*spec.earlier, *spec.candidates) if c.change]
         root, bases = Path(spec.root), {change.old for change in changes}
         self._uncommitted = uncommitted_paths(Git(root), bases, spec.onto)
-        self._replayer = Replayer(root, spec.ref, changes, self._uncommitted)
+        self._replayer = Replayer(Git(root), spec.ref, changes, self._uncommitted)
         self._checker = Checker(keeper)
         decided = (Verdict(out.candidate, out.fate, out.reason) for out in spec.left_out)
         line_on = self._replayer.on

@@ -34,6 +34,8 @@ class _Stored(Record):
     session_id: str | None = None
     branch: str | None = None
     turn_of: str | None = None
+    repair_of: str | None = None
+    is_pushed: bool = False
 
 
 class _Flags(Record):
@@ -143,7 +145,9 @@ def _jobs_of(session_id: str) -> Iterator[JobFolder]:
         try:
             # The work of a conversation's turns is with the conversation.
             stored = folder.read("state", _Stored)
-            if stored.session_id == session_id and not stored.turn_of:
+            # A repair that was not pushed has left the work as it was.
+            is_void = stored.repair_of and not stored.is_pushed
+            if stored.session_id == session_id and not (stored.turn_of or is_void):
                 JobLink(folder, State).state()  # If it is lost, this saves its work.
                 yield folder
         except StoreError:
