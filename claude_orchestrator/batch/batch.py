@@ -25,8 +25,8 @@ from claude_orchestrator.batch.merge.start import MergeOptions, merge_request, s
 from claude_orchestrator.batch.merges import MergeRecord, MergeResult, merges_of
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.progress import counts_text, resume_advice
-from claude_orchestrator.batch.publishing import Publishing, RepairBudget
-from claude_orchestrator.batch.pulls import key_of_merge, pull_request_of
+from claude_orchestrator.batch.publishing import Publishing
+from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, pull_request_of
 from claude_orchestrator.batch.runner import Runner
 from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
 from claude_orchestrator.batch.summary import Summary, batch_view, write_report

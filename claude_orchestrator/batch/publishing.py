@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
-from claude_orchestrator.batch.follow_ups import charged_so_far
-from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.merges import MergeResult
-from claude_orchestrator.batch.pulls import key_of_merge, keys_of_task
+from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, keys_of_task
 from claude_orchestrator.batch.task import Given
 from claude_orchestrator.checking import check_type
-from claude_orchestrator.errors import Busy, InvalidInput, OrchestratorError, StoreError, name_some
+from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
 from claude_orchestrator.github.hosts import origin_of
 from claude_orchestrator.headless.handlers import check_name
 from claude_orchestrator.headless.options import Check, RunConfig, run_config
@@ -45,7 +43,6 @@ from claude_orchestrator.tokens import without_secrets
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.history import log
 
-_TASKS_IN_A_SHARE = 4
 # A repair of a merged branch is held to these of every task. The tasks must agree on the others.
 _JOINED = ("protect", "disallowed_tools")
 _GUARDS = (
@@ -61,35 +58,6 @@ _GUARDS = (
     ),
     *("role", "load_settings", "plugins", "add_dirs", "env", "mcp_servers", "functions", "agents"),
 )
-
-
-class RepairBudget(Limits):
-    """What is left of a batch's budget.
-
-    A repair cannot pause for a further share. So only as many run at once as can each be given
-    several times what the dearest task cost.
-    """
-
-    def __init__(self, folder: BatchFolder) -> None:
-        batch, spent = folder.read(), charged_so_far(folder)
-        self.lanes = batch.concurrency
-        if batch.budget is not None:
-            if folder.is_running():
-                raise Busy("The running batch has the budget. Wait for it, or leave `repair` out.")
-            costs = (run.charged for record in folder.all_records() for run in record.runs)
-            share = max(costs, default=0) * _TASKS_IN_A_SHARE or batch.budget
-            self.lanes = max(1, min(self.lanes, int((batch.budget - spent) / share)))
-        super().__init__(batch.budget, spent, self.lanes, self.lanes)
-
-    @classmethod
-    def of_task(cls, job_id: str) -> Self | None:
-        """That of the batch which ran this job, if one with a budget did."""
-        for folder in BatchFolder.newest_first():
-            if folder.read().budget is not None:
-                versions = (v for record in folder.all_records() for v in (record, *record.earlier))
-                if any(job_id in version.job_ids for version in versions):
-                    return cls(folder)
-        return None
 
 
 class Publishing:

@@ -1,15 +1,49 @@
-"""Finding the pull requests of a batch's tasks and merges."""
+"""The pull requests of a batch's tasks and merges: finding them, and paying for their repairs."""
 
 from __future__ import annotations
 
 import contextlib
+from typing import Self
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
-from claude_orchestrator.errors import StoreError
+from claude_orchestrator.batch.follow_ups import charged_so_far
+from claude_orchestrator.batch.limits import Limits
+from claude_orchestrator.errors import Busy, StoreError
 from claude_orchestrator.headless.sources import key_of
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing import record as pulls
 from claude_orchestrator.publishing.pull_request import PullRequest
+
+_TASKS_IN_A_SHARE = 4
+
+
+class RepairBudget(Limits):
+    """What is left of a batch's budget.
+
+    A repair cannot pause for a further share. So only as many run at once as can each be given
+    several times what the dearest task cost.
+    """
+
+    def __init__(self, folder: BatchFolder) -> None:
+        batch, spent = folder.read(), charged_so_far(folder)
+        self.lanes = batch.concurrency
+        if batch.budget is not None:
+            if folder.is_running():
+                raise Busy("The running batch has the budget. Wait for it, or leave `repair` out.")
+            costs = (run.charged for record in folder.all_records() for run in record.runs)
+            share = max(costs, default=0) * _TASKS_IN_A_SHARE or batch.budget
+            self.lanes = max(1, min(self.lanes, int((batch.budget - spent) / share)))
+        super().__init__(batch.budget, spent, self.lanes, self.lanes)
+
+    @classmethod
+    def of_task(cls, job_id: str) -> Self | None:
+        """That of the batch which ran this job, if one with a budget did."""
+        for folder in BatchFolder.newest_first():
+            if folder.read().budget is not None:
+                versions = (v for record in folder.all_records() for v in (record, *record.earlier))
+                if any(job_id in version.job_ids for version in versions):
+                    return cls(folder)
+        return None
 
 
 def keys_of_task(record: TaskRecord) -> list[str]:

@@ -93,7 +93,7 @@ class Lineage:
             raise GitError(f"The checkout {root} is gone. Put it back there to publish the work.")
         origin, record = next(iter(self.plan.earlier), self.job.job_id), records.read_pull(key)
         is_published = origin in record.origins
-        commits, left_out = self._commits([commit for commit, _ in manifest.commits])
+        commits, left_out = self._commits([c for c, _ in manifest.commits], is_published)
         if commits and not branch_tip(root, str(manifest.branch)):
             if not is_published:
                 raise _nothing(f"The branch {manifest.branch} was deleted")
@@ -127,15 +127,15 @@ class Lineage:
             warnings=[_left_out(manifest.branch, left_out)] if left_out else [],
         )
 
-    def _commits(self, on_branch: list[str]) -> tuple[list[str], list[str]]:
+    def _commits(self, on_branch: list[str], is_published: bool) -> tuple[list[str], list[str]]:
         """Those that the jobs made, and those that someone else put between them."""
         if self._turns and not self._is_conversation:
             made = [c for turn in map(JobFolder.of, self._turns) for c in _made_by(turn)]
             made += [c for job in self._earlier for c in _made_by(job)]
             end = max((on_branch.index(c) + 1 for c in made if c in on_branch), default=0)
             on_branch = on_branch[:end]
-        if self._repairs:
-            # What lies under a repair is on GitHub already.
+        if self._repairs and is_published:
+            # The pull request has what lies under a repair.
             start = self._repairs[-1].read("worktree", WorktreePlan).start
             on_branch = on_branch[on_branch.index(start) + 1 :] if start in on_branch else on_branch
         if not archive_of(self.job).read().has_foreign:

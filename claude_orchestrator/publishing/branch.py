@@ -71,7 +71,7 @@ class PullBranch:
         return start
 
     def rebuilt(
-        self, changes: Sequence[Change], dropped: Container[object], repairs: Container[object]
+        self, changes: Sequence[Change], dropped: Container[str], repairs: Container[str]
     ) -> str:
         """One more commit, after which the branch has just these changes and what people added.
 

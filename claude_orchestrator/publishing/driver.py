@@ -199,7 +199,7 @@ class _Campaign:
             if seen.standing == "open":
                 refusal, pull.refusal = pull.refusal, None
                 pull.repairs.finish(refusal)
-                publisher.describe(seen, None)
+                publisher.description.update(seen, None)
                 return 0
             pull.repairs.give_up("The pull request was closed meanwhile.")
         return pull.watcher.look()
@@ -214,7 +214,7 @@ class _Campaign:
         elif record.state == "closed" and self._spec.config.merge:
             lack = "and was not merged. Reopen it on GitHub to go on with it"
         else:
-            return publisher.slight_error
+            return publisher.description.error
         return errors.GitHubError(f"{record.url} is {record.state}, {lack}.", code="PULL_CLOSED")
 
     def _hosts(self) -> set[str]:

@@ -1,23 +1,22 @@
-"""Bringing one pull request in line with its work: pushing, opening and describing it."""
+"""Bringing one pull request in line with its work: finding it, pushing, and opening it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.errors import GitError, GitHubError, InvalidInput, OrchestratorError
+from claude_orchestrator.errors import GitError, GitHubError, InvalidInput
 from claude_orchestrator.github.api import Api, Facts, Pull
 from claude_orchestrator.github.fetching import archived
 from claude_orchestrator.github.gh import Gh
 from claude_orchestrator.github.hosts import origin_of
-from claude_orchestrator.publishing import wording
 from claude_orchestrator.publishing.branch import PullBranch
+from claude_orchestrator.publishing.describing import Description
 from claude_orchestrator.publishing.options import PublishConfig
 from claude_orchestrator.publishing.pull_request import as_seen
-from claude_orchestrator.publishing.record import PullRecord, Push, key_for, write_pull
+from claude_orchestrator.publishing.record import PullRecord, Push, write_pull
 from claude_orchestrator.publishing.spec import NOTHING_TO_PUBLISH, Source
-from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.ancestry import is_ancestor
 from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.remotes import PUSH_DENIED, Remote
@@ -32,7 +31,6 @@ class Publisher:
     """Each step is stored, and each can be done twice, so a later call finishes what one began.
 
     Attributes:
-        slight_error: What went wrong without holding the pull request up.
         replaced: The heads that we have pushed over, which GitHub may still report for a while.
     """
 
@@ -46,7 +44,7 @@ class Publisher:
         self.record = record
         self.config = config
         self.tell = tell
-        self.slight_error: OrchestratorError | None = None
+        self.description = Description(self)
         self.replaced: set[str | None] = set()
 
     def store(self, **facts: Any) -> None:
@@ -69,7 +67,7 @@ class Publisher:
         self.store(repo=self.api.slug)
         pull = self._find()
         if pull and pull.standing != "open":
-            return None
+            return
         self._check_may_push()
         self.store(base=self._base_for(pull))
         is_afresh = self._is_afresh()
@@ -80,15 +78,14 @@ class Publisher:
             self._warn(f"The pull request may lack something: {LOST_WORK}.")
         if self.facts.fork and not is_store_clone(root):
             self._warn(f"It is in the fork {self.api.slug}, which is the checkout's {name!r}.")
-        self.describe(pull, fetched, title=self.source.title if is_afresh else None)
-        return self._add_people_and_labels(pull.number)
+        self.description.update(pull, fetched, self.source.title if is_afresh else None)
+        self.description.add_labels_and_reviewers(pull.number)
 
     def unpublished(self) -> tuple[list[Change], list[Change]]:
         """What the branch lacks of the work, and what it has that has since been undone."""
         record, source = self.record, self.source
-        has = {c.new for c in record.changes} | {
-            r.commit for r in record.rounds if r.end == "pushed"
-        }
+        repairs = {round_.commit for round_ in record.rounds if round_.end == "pushed"}
+        has = repairs | {change.new for change in record.changes}
         wanted, is_whole = {c.new for c in source.changes}, source.is_whole or self._is_afresh()
         undone = [c for c in record.changes if c.new not in wanted]
         undone = [c for c in undone if is_whole or c.new in source.rewound]
@@ -106,9 +103,8 @@ class Publisher:
     def fetch(self) -> PullBranch:
         record = self.record
         branch = PullBranch(self._remote, self.source, str(record.base), str(record.branch))
-        if record.push and branch.has(record.push.tip):
-            self.store(**vars(record.push), push=None)
-        elif branch.head is None and record.number is None:
+        self._confirm(branch.has)
+        if branch.head is None and record.number is None:
             self.store(changes=(), tip=None, push=None)
         return branch
 
@@ -128,27 +124,16 @@ class Publisher:
                 raise self._no_access(str(error)) if error.code == PUSH_DENIED else error from None
             self.replaced.add(head)
             self.save(self.record.with_head(commit).replace(tip=commit))
-            if (push := self.record.push) and push.tip == commit:
-                self.store(**vars(push), push=None)
+            self._confirm(commit.__eq__)
             return branch
         raise GitError(
             f"{self.record.branch} moved on GitHub each time before the push. Publish again.",
             code="PUSH_FAILED",
         )
 
-    def describe(self, pull: Pull, branch: PullBranch | None, title: str | None = None) -> None:
-        """The default body replaces only itself. `title` is a default that is to replace any."""
-        config = self.config
-        fields = {n: text for n in ("title", "body") if (text := getattr(config, n)) is not None}
-        fields = {"title": title, **fields} if title else fields
-        is_ours = self.record.default_body == _digest(pull.body)
-        if config.body is None and is_ours and list(self.record.described) != self._told_of():
-            fields["body"] = self._default_body(branch or self.fetch())
-        if new := {n: t for n, t in fields.items() if _digest(t) != _digest(getattr(pull, n))}:
-            self.api.edit_pull(pull.number, **new)
-            self.store(title=new.get("title", pull.title))
-        if config.body is None and "body" in fields:
-            self._note_default(fields["body"])
+    def _confirm(self, is_on_branch: Callable[[str], bool]) -> None:
+        if (push := self.record.push) and is_on_branch(push.tip):
+            self.store(**vars(push), push=None)
 
     def _find(self) -> Pull | None:
         record, source = self.record, self.source
@@ -167,13 +152,13 @@ class Publisher:
             return self._find()
         if pull:
             self.save(as_seen(self.record, pull))
+            self._confirm(lambda tip: tip == pull.head.sha)
         return pull
 
     def _is_other_work(self) -> bool:
         """Whether it shares no run with what was published, as after a task was run afresh."""
-        return bool(self.record.origins) and set(self.record.origins).isdisjoint(
-            self.source.origins
-        )
+        published = set(self.record.origins)
+        return bool(published) and published.isdisjoint(self.source.origins)
 
     def _is_afresh(self) -> bool:
         """Other work that was begun on top of the published work only adds to it."""
@@ -190,10 +175,10 @@ class Publisher:
         if not (added or undone or branch.head is None):
             return None
         changes = [*(c for c in record.changes if c not in undone), *added]
+        repairs = [round_.pushed_as for round_ in record.rounds if round_.pushed_as]
+        replaceable = [*record.commits, *(repairs if self._is_afresh() else ())]
         if undone and branch.head:
-            repairs = {round_.pushed_as for round_ in record.rounds}
-            dropped = {*record.commits, *(repairs if self._is_afresh() else ())}
-            commit = branch.rebuilt(changes, dropped, repairs)
+            commit = branch.rebuilt(changes, replaceable, repairs)
         else:
             commit = branch.with_work(added)
         if (undone or not record.number) and branch.adds_nothing(commit):
@@ -207,63 +192,24 @@ class Publisher:
         push = Push(
             tip=commit,
             changes=changes,
-            commits=[*record.commits, *(c for c in branch.own_commits(commit) if c not in before)],
+            commits=[*replaceable, *(c for c in branch.own_commits(commit) if c not in before)],
             origins=sorted({*self.source.origins, *(() if self._is_afresh() else record.origins)}),
         )
         # The conversation of the repairs so far knows nothing of the new work.
-        facts = {**vars(push), "push": None} if commit == branch.head else {"push": push}
-        self.store(**facts, session_id=None)
+        self.store(push=push, session_id=None)
+        self._confirm(lambda tip: tip == branch.head)
         return commit
 
     def _warn(self, text: str) -> None:
         self.store(warnings=[*self.record.warnings, text])
 
     def _open(self, branch: PullBranch) -> Pull:
-        config, record = self.config, self.record
-        body = self._default_body(branch) if config.body is None else config.body
-        if config.body is None:
-            self._note_default(body)
-        title = config.title or self.source.title
-        fields = {"title": title, "body": body, "base": record.base, "draft": config.draft}
+        record = self.record
+        fields = {**self.description.first(branch), "base": record.base, "draft": self.config.draft}
         pull = self.api.open_pull(str(record.branch), **fields)
         self.save(as_seen(self.record, pull))
         self.tell(f"opened {pull.html_url}")
         return pull
-
-    def _default_body(self, branch: PullBranch) -> str:
-        count, cost = len(self.record.rounds), dollars(self.record.repairs_cost_usd)
-        repairs = f" Repairs since then: {count}, at {cost}." if count else ""
-        return wording.default_body(self.source, branch.changed_files(), repairs, branch.template())
-
-    def _told_of(self) -> list[str]:
-        record = self.record
-        return [*(change.new for change in record.changes), *(r.job_id for r in record.rounds)]
-
-    def _note_default(self, body: str) -> None:
-        self.store(default_body=_digest(body), described=self._told_of())
-
-    def _add_people_and_labels(self, number: int) -> None:
-        self._add("labels", number, self.api.add_labels, self.config.labels)
-        self._add("reviewers", number, self.api.request_reviews, self.config.reviewers)
-
-    def _add(
-        self, field: str, number: int, add: Callable[[int, list[str]], None], names: Sequence[str]
-    ) -> None:
-        """Each is added once, so that one which a person has removed stays off."""
-        if not (new := [name for name in names if name not in getattr(self.record, field)]):
-            return
-        try:
-            add(number, new)
-            self.store(**{field: [*getattr(self.record, field), *new]})
-        except GitHubError as error:
-            if error.code != GitHubError.code:
-                raise
-            # GitHub refuses all for the sake of one.
-            for name in new if len(new) > 1 and error.status == 422 else ():
-                self._add(field, number, add, [name])
-            if len(new) == 1 or error.status != 422:
-                error.args = (f"The {field} {', '.join(new)} could not be added. {error}",)
-                self.slight_error = self.slight_error or error
 
     def _base_for(self, pull: Pull | None) -> str:
         record, asked = self.record, self.config.base
@@ -308,8 +254,3 @@ class Publisher:
             "run `gh pr create`.",
             code=PUSH_DENIED,
         )
-
-
-def _digest(text: str) -> str:
-    """GitHub may change the line ends."""
-    return key_for(text.replace("\r\n", "\n").strip())

@@ -62,7 +62,7 @@ class PullRecord(Record):
         name: That of its task, if it has one.
         job_id: The latest call of `publish`. While that runs, nothing else writes the record.
         head, head_seen_at: Its newest commit, and when we first saw that.
-        expected_checks: The checks that its earlier commits had.
+        expected_checks, failed_before: The checks of its earlier commits, and those that failed.
         tip: The newest commit that we pushed.
         changes, commits: The work that its branch has, less repairs, and the commits that hold it.
         origins: Those of that work's `Source`.
@@ -89,6 +89,7 @@ class PullRecord(Record):
     checks: Checks = "none"
     check_states: dict[str, str] | None = None
     expected_checks: Sequence[str] = ()
+    failed_before: Sequence[str] = ()
     tip: str | None = None
     changes: Sequence[Change] = ()
     commits: Sequence[str] = ()
@@ -107,9 +108,16 @@ class PullRecord(Record):
         """What is known of checks is of one commit alone."""
         if commit == self.head:
             return self
-        expected = sorted({*self.expected_checks, *(self.check_states or ())})
-        blank = {"checks": "pending", "check_states": None, "expected_checks": expected}
-        return self.replace(head=commit, head_seen_at=time.time(), **blank)
+        states = self.check_states or {}
+        failed = (name for name, state in states.items() if state == "failed")
+        return self.replace(
+            head=commit,
+            head_seen_at=time.time(),
+            checks="pending",
+            check_states=None,
+            expected_checks=sorted({*self.expected_checks, *states}),
+            failed_before=sorted({*self.failed_before, *failed}),
+        )
 
     @property
     def repairs_cost_usd(self) -> float:

@@ -142,8 +142,15 @@ class Watcher:
         return self._merge(pull) if wants_merge else None
 
     def _merge(self, pull: Pull) -> Next:
-        if self._publisher.record.checks == "none":
+        record = self._publisher.record
+        if record.checks == "none":
             raise self._held("NO_CHECKS", "no check ran on it", may_repair=False)
+        # A repair may have removed the check instead of the fault.
+        if missing := [
+            name for name in record.failed_before if name not in (record.check_states or ())
+        ]:
+            unseen = f"{name_some(missing)} failed before, and has not run on its newest commit"
+            raise self._held("NO_CHECKS", unseen, may_repair=False)
         # GitHub lets an administrator merge over the rules, so its refusal is not relied on.
         why = _HELD_BY_RULES.get(pull.mergeable_state)
         if pull.mergeable is None or pull.mergeable_state == "unknown":

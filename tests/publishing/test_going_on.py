@@ -94,6 +94,16 @@ def test_a_follow_up_does_not_bring_a_repair_that_was_not_pushed(model, remote, 
     assert subjects(remote, result.follow_up("More").publish()) == ["Add a file", "More"]
 
 
+def test_a_fork_after_a_repair_has_all_the_work_in_its_own_pull_request(model, remote):
+    remote.check("tests", needs("fix.txt"))
+    model.when(REPAIR).write("fix.txt", "x\n").reply("Mended")
+    model.when("More").write("more.txt", "x\n").reply("Done")
+    result = work(model)
+    result.publish(repair=1)
+    pull = result.follow_up("More", fork=True).publish()
+    assert (pull.number, files(remote, pull.branch)) == (2, {"new.txt", "fix.txt", "more.txt"})
+
+
 @pytest.mark.parametrize("keeps_the_work", [True, False])
 def test_a_force_pushed_branch_is_merged_only_with_the_work(model, remote, keeps_the_work):
     remote.check("tests")

@@ -96,6 +96,7 @@ def test_a_follow_up_can_take_private_work_out_again(model, remote, checkout, fa
 
 
 def test_work_that_was_applied_and_committed_is_still_the_runs_own(model, remote, checkout):
+    # git dates a commit to the second, so the run must not begin and end within one.
     model.when("Go").bash("sleep 1; echo x > new.txt").reply("Done")
     result = co.run("Go", cwd=checkout, worktree=True, shell=True, **EDITING)
     result.changes.apply()

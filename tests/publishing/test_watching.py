@@ -298,3 +298,14 @@ def test_a_repair_keeps_the_runs_variables_unless_it_is_given_others(model, remo
     result = work(model, env={"GH_TOKEN": None}, verify='test -z "$GH_TOKEN"')
     model.when(REPAIR).write("fix.txt", "x\n").reply("Mended")
     assert result.publish(repair=1, env=None).checks == "passed"
+
+
+def test_a_check_that_failed_and_is_gone_keeps_it_from_being_merged(model, github, remote):
+    remote.check("lint")
+    remote.check("tests", needs("fix.txt"))
+    result = work(model)
+    branch = result.publish(merge=True).branch
+    remote.check("tests", after=10**6)
+    remote.commit(branch, {"workflow.txt": "switched off\n"})
+    pull = result.publish(merge=True)
+    assert (pull.state, pull.error.code) == ("open", "NO_CHECKS")
