@@ -18,6 +18,7 @@ import psutil
 import claude_orchestrator as co
 from benchmarks.graphs import large_graph, merging
 from benchmarks.measure import Figure, bare_cli, git, medians, repository
+from benchmarks.pulls import pull_requests
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.state import State, new_job_id
 from claude_orchestrator.workspace.versions import Archive
@@ -360,6 +361,7 @@ CASES = [
     large_batch,
     large_graph,
     merging,
+    pull_requests,
     listing,
     keeper_memory,
     stopping,
