@@ -14,6 +14,7 @@ import pytest
 from jupyter_client import AsyncKernelManager
 
 import claude_orchestrator as co
+from tests.publishing.support import IDENTITY
 from tests.support import PROJECT, commit_all, git, job_processes, put, wait_until
 
 pytestmark = pytest.mark.slow
@@ -54,6 +55,41 @@ def test_the_overnight_migration_stops_when_task_after_task_fails(model, repo, t
     assert done.returncode == 1 and "max_failures=5" in done.stderr
     assert len(model.prompts) < 12 and git(repo, "branch", "--list", "type-hints") == ""
     assert "m11.py" in (tmp_path / "migration.html").read_text()
+
+
+def test_the_dependency_bump(model, scripted_github, tmp_path):
+    def bump():
+        arguments = ("lib==1.1", "lib==2.0", "grep -qx lib==2.0 pins.txt", *pins)
+        done = example("dependency_bump.py", *arguments, cwd=tmp_path)
+        return done.returncode, done.stdout.splitlines()[:-1]
+
+    def is_ported(files):
+        is_old = "1.1" in (files / "pins.txt").read_text()
+        return is_old or (files / "port.py").exists() or "port.py is missing"
+
+    with open(model.home / ".gitconfig", "a") as config:
+        config.write(IDENTITY)
+    pins = {"acme/api": "lib==1.1\n", "acme/web": "lib==1.1\n", "acme/docs": "lib==1.10\n"}
+    api, web, docs = (scripted_github.add_repository(n, {"pins.txt": t}) for n, t in pins.items())
+    api.check("tests")
+    web.check("tests", is_ported)
+    model.when("lib==1.1 with lib==2.0").read("pins.txt").edit("pins.txt", "1.1", "2.0")
+    model.when("port.py is missing").write("port.py", "x = 1\n").reply("Ported")
+    web.add_person("octo")
+    web.on_pull(lambda pull: pull.review("octo", "changes", "Port it"))
+
+    table = [
+        "acme/api   done     acme/api#1: merged, checks passed",
+        "acme/web   done     acme/web#1: open, checks passed, repairs 1 (CHANGES_REQUESTED)",
+        "acme/docs  skipped  NOT_NEEDED",
+    ]
+    assert bump() == (1, table)
+    web.pulls[0].review("octo", "approve")
+    table[1] = "acme/web   done     acme/web#1: merged, checks passed, repairs 1"
+    assert bump() == (0, table)
+    assert [remote.read("pins.txt") for remote in (api, web)] == ["lib==2.0\n"] * 2
+    assert (api.pulls[0].title, docs.pulls, len(model.prompts)) == ("Bump to lib==2.0", [], 3)
+    assert web.pulls[0].url in (tmp_path / "bump.html").read_text()
 
 
 def test_best_of_n_keeps_the_smallest_try_that_passes(model, repo):
