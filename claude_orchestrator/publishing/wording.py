@@ -64,7 +64,7 @@ def default_body(source: Source, files: Sequence[str], repairs: str, template: s
             f"Claude Code did this work, at a cost of {dollars(source.cost_usd)}.{repairs}",
         ),
     ]
-    if template := printable(template).strip():
+    if template := printable("\n".join(template.splitlines())).strip():
         parts += ["---", template]
     return "\n\n".join(parts)[:MAX_BODY]
 

@@ -122,8 +122,8 @@ def test_a_token_is_masked_wherever_a_text_is_cut():
 def test_a_default_body_fits_however_large_the_work_is():
     huge = wording.shortened("@a `" * 10**6)
     source = Source(key="k", asked=[huge] * 500, said=huge, checks=[huge] * 500, cost_usd=1)
-    body = wording.default_body(source, ["A " + "x" * 4000] * 10**4, "", "Template")
-    assert len(body) <= MAX_BODY and body.endswith("Template")
+    body = wording.default_body(source, ["A " + "x" * 4000] * 10**4, "", "A\rB\r\nC\n")
+    assert len(body) <= MAX_BODY and body.endswith("A\nB\nC")
 
 
 def test_a_log_is_cut_to_what_came_before_the_last_error():
