@@ -76,17 +76,13 @@ class Watcher:
         return self._on_checks_ended(pull, [check for check in checks if check.state == "failed"])
 
     def _on_conflict(self, pull: Pull) -> Next:
-        publisher, held = (
-            self._publisher,
-            self._held("MERGE_CONFLICT", f"it conflicts with {pull.base.ref}"),
-        )
-        if not self._repairs.left:
-            raise held
+        publisher = self._publisher
         branch = publisher.fetch()
-        if branch.head != pull.head.sha or branch.has(branch.base_tip):
-            if self._may_lag("conflict", pull):
-                return self._later()
-            raise held
+        is_outdated = branch.head != pull.head.sha or branch.has(branch.base_tip)
+        if is_outdated and self._may_lag("conflict", pull):
+            return self._later()
+        if is_outdated or not self._repairs.left:
+            raise self._held("MERGE_CONFLICT", f"it conflicts with {pull.base.ref}")
         start, conflicts = branch.with_base(pull.head.sha)
         if conflicts:
             return self._repair(branch, Faults(start, conflicts, (), self._requests(pull)[1]))
@@ -112,9 +108,7 @@ class Watcher:
             names = dict.fromkeys(f"{check.name} ({check.result})" for check in failed)
             why = f"these checks have not passed: {name_some(names)}"
             if of_base:
-                why += (
-                    f". On {pull.base.ref}, {name_some(of_base)} failed too, and so got no repair"
-                )
+                why += f". The base fails {name_some(of_base)} too, so that got no repair"
             raise self._held("CHECKS_FAILED", why, may_repair=not self._repairs.left)
         if blocking:
             why = f"{name_some(dict.fromkeys(r.login for r in blocking))} asked for changes"
@@ -146,9 +140,7 @@ class Watcher:
         if record.checks == "none":
             raise self._held("NO_CHECKS", "no check ran on it", may_repair=False)
         # A repair may have removed the check instead of the fault.
-        if missing := [
-            name for name in record.failed_before if name not in (record.check_states or ())
-        ]:
+        if missing := sorted(set(record.failed_before).difference(record.check_states or ())):
             unseen = f"{name_some(missing)} failed before, and has not run on its newest commit"
             raise self._held("NO_CHECKS", unseen, may_repair=False)
         # GitHub lets an administrator merge over the rules, so its refusal is not relied on.
