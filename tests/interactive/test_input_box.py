@@ -10,7 +10,7 @@ from claude_orchestrator import SessionError
 from claude_orchestrator.claude.screen.dialogs import input_box
 from tests.support import wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 ODD_LETTERS = "e\u0301 a\ufe00b\u034fc\u3164d \U0001f468\u200d\U0001f469\u200d\U0001f467 end"
 

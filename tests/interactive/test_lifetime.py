@@ -35,7 +35,7 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 OWNER = """
 import json, sys, time

@@ -28,7 +28,7 @@ from claude_orchestrator import (
 from tests.menus import ENTER, NEW_TRUST, OLD_TRUST, UNDONE_KEYS, behind_menus
 from tests.support import PING_SERVER, job_processes, put, sent, stand_in, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from claude_orchestrator.claude.screen import keys
 from claude_orchestrator.claude.screen.dialogs import draft, input_box
 from tests.support import marks, put, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 LETTERS = "abcdefghijklmnopqrst"
 

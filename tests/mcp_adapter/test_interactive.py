@@ -8,7 +8,7 @@ import pytest
 from claude_orchestrator import Session, list_jobs
 from tests.support import git, job_processes, sent, wait_until
 
-pytestmark = pytest.mark.wiring
+pytestmark = pytest.mark.slow
 
 SHOW_FILES = "git show HEAD:a.txt HEAD:b.txt"
 
