@@ -7,14 +7,16 @@ and the manual show, and an `Option` in `Annotated` says how it is treated.
 from __future__ import annotations
 
 import functools
+import itertools
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from claude_orchestrator.checking import check_positive, check_type, suggest
+from claude_orchestrator.checking import check_positive, check_type, choices_of, suggest
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
+from claude_orchestrator.text import brief
 
 
 class Option(Record):
@@ -76,6 +78,50 @@ def parsed(given: Mapping[str, Any], declared: type) -> dict[str, Any]:
 @functools.cache
 def options_of(declared: type) -> Mapping[str, Option]:
     return {name: option for name, (_, option) in _declarations(declared).items()}
+
+
+def hints_of(declared: type) -> dict[str, Any]:
+    return {name: hint for name, (hint, _) in _declarations(declared).items()}
+
+
+def docstrings(declared: type) -> dict[str, str]:
+    """What the source says of each key that the class itself declares, as one line."""
+    import ast
+    import inspect
+
+    (definition,) = ast.parse(inspect.getsource(declared)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(key.target): " ".join(ast.literal_eval(after.value).split())
+        for key, after in itertools.pairwise(definition.body)
+        if isinstance(key, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
+def from_data(name: str, value: Any, hint: Any) -> Any:
+    """An option's value with each dict that stands for a dataclass, such as a `Sandbox`, as one.
+
+    Raises:
+        TypeError: Such a dict has an unknown key, or lacks one.
+    """
+    for choice in choices_of(hint) if isinstance(value, dict) else ():
+        if typing.get_origin(choice) is Mapping:
+            inner = typing.get_args(choice)[1]
+            return {key: from_data(f"{name}.{key}", item, inner) for key, item in value.items()}
+        if isinstance(choice, type) and hasattr(choice, "__dataclass_fields__"):
+            return _as_dataclass(name, value, choice)
+    return value
+
+
+def _as_dataclass(name: str, data: dict[str, Any], kind: type) -> Any:
+    import inspect
+
+    fields, hints = inspect.signature(kind).parameters, typing.get_type_hints(kind)
+    for key in (key for key in data if key not in fields):
+        raise TypeError(f"{name} has the unknown key {brief(key)}. {suggest(key, fields)}")
+    for key in (key for key, f in fields.items() if f.default is f.empty and key not in data):
+        raise TypeError(f"{name} lacks the key {key!r}. Add it.")
+    return kind(**{key: from_data(f"{name}.{key}", data[key], hints[key]) for key in data})
 
 
 def positive(name: str, value: float) -> float:

@@ -1,10 +1,6 @@
 """Each option is declared once. Run this module to write the manual's tables afresh."""
 
-import ast
-import inspect
-import itertools
 import re
-import textwrap
 from typing import Literal, TypedDict
 
 import pydantic
@@ -16,6 +12,7 @@ from claude_orchestrator.claude.options.shared import ClaudeOptions
 from claude_orchestrator.cloud.start import CloudConfig
 from claude_orchestrator.headless.options import RunConfig, for_store, inherited, run_config
 from claude_orchestrator.interactive.options import SessionConfig, session_config
+from claude_orchestrator.options import docstrings
 from tests.support import PROJECT
 
 TABLES = {
@@ -29,17 +26,8 @@ TABLES = {
 TABLE = re.compile(r"^\| Option \|.*\n(\|.*\n)+", re.MULTILINE)
 
 
-def docstrings(declared):
-    """Each key that the class itself declares, with the text that an editor shows for it."""
-    body = ast.parse(textwrap.dedent(inspect.getsource(declared))).body[0].body
-    for key, after in itertools.pairwise([*body, None]):
-        if isinstance(key, ast.AnnAssign):
-            assert isinstance(after, ast.Expr), f"{key.target.id} has no docstring"
-            yield key.target.id, " ".join(after.value.value.split())
-
-
 def with_fresh_table(page):
-    rows = (f"| `{name}` | {text} |\n" for d in TABLES[page] for name, text in docstrings(d))
+    rows = (f"| `{n}` | {text} |\n" for d in TABLES[page] for n, text in docstrings(d).items())
     table = "| Option | Meaning |\n|---|---|\n" + "".join(rows)
     text, count = TABLE.subn(lambda _: table, (PROJECT / "docs" / page).read_text(), count=1)
     assert count == 1
@@ -49,6 +37,14 @@ def with_fresh_table(page):
 @pytest.mark.parametrize("page", TABLES)
 def test_the_manual_says_what_the_declarations_do(page):
     assert (PROJECT / "docs" / page).read_text() == with_fresh_table(page)
+
+
+@pytest.mark.parametrize("declared", [d for page in TABLES.values() for d in page])
+def test_every_option_has_a_docstring(declared):
+    bases = [d for page in TABLES.values() for d in page if d is not declared]
+    bases = [d for d in bases if d.__annotations__.keys() < declared.__annotations__.keys()]
+    own = set(declared.__annotations__).difference(*(d.__annotations__ for d in bases))
+    assert own <= docstrings(declared).keys()
 
 
 @pytest.mark.parametrize(

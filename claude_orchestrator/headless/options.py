@@ -32,6 +32,8 @@ from claude_orchestrator.options import (
     Option,
     as_tuple,
     check_options,
+    from_data,
+    hints_of,
     options_of,
     parsed,
     positive,
@@ -288,19 +290,11 @@ def missing_options(stored: StoredOptions, given: Container[str]) -> list[str]:
 
 
 def stored_values(file: Path, stored: StoredOptions) -> dict[str, Any]:
-    values = dict(stored.values)
+    hints = hints_of(RunOptions)
     try:
-        if values.get("policy"):
-            values["policy"] = Policy(**values["policy"])
-        if isinstance(values.get("role"), dict):
-            values["role"] = Role(**values["role"])
-        if isinstance(values.get("sandbox"), dict):
-            values["sandbox"] = Sandbox(**values["sandbox"])
-        if values.get("agents"):
-            values["agents"] = {name: Agent(**fields) for name, fields in values["agents"].items()}
-    except (TypeError, AttributeError) as error:
+        return {n: from_data(n, value, hints.get(n)) for n, value in stored.values.items()}
+    except TypeError as error:
         raise damaged(file, str(error)) from error
-    return values
 
 
 def as_json(value: Any) -> Any:
