@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from claude_orchestrator.batch import digests
@@ -36,10 +36,22 @@ def open_records(
     folder: BatchFolder, plans: Mapping[str, Plan], graph: Graph, selection: Selection
 ) -> dict[str, TaskRecord]:
     """Each task's record, stored: as it was if it can be reused, and otherwise pending."""
+    records = settled_records(lambda name: _stored(folder, name), plans, graph, selection)
+    for name in graph.order:
+        folder.save(records[name])
+    return records
+
+
+def settled_records(
+    read: Callable[[str], TaskRecord | None],
+    plans: Mapping[str, Plan],
+    graph: Graph,
+    selection: Selection,
+) -> dict[str, TaskRecord]:
     records: dict[str, TaskRecord] = {}
     were_unneeded: set[str] = set()
     for name in graph.order:
-        record, plan = _stored(folder, name), plans[name]
+        record, plan = read(name), plans[name]
         was_unneeded = record and record.skipped_because == "only_if"
         if record and selection.is_by_name and name not in selection.names:
             record.reused, record.after = record.final, list(plan.after)
@@ -49,7 +61,6 @@ def open_records(
             stored, record = record, settled(record, plan, start, selection)
             if was_unneeded and record is stored:
                 were_unneeded.add(name)
-        folder.save(record)
         records[name] = record
     return {name: records[name] for name in plans}
 

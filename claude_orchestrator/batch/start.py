@@ -12,7 +12,8 @@ from claude_orchestrator.batch import reuse
 from claude_orchestrator.batch.bases import take_bases
 from claude_orchestrator.batch.cluster import plans_for_cluster
 from claude_orchestrator.batch.detached import pickled
-from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder
+from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder, TaskRecord
+from claude_orchestrator.batch.follow_ups import with_follow_ups
 from claude_orchestrator.batch.graph import Graph, as_names, check_names
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.runner import Call
@@ -106,11 +107,8 @@ def checked_request(tasks: Iterable[str | Task], options: BatchOptions) -> Reque
 def open_call(request: Request) -> Call:
     """Store what is to run. The batch's lock must be held."""
     folder, given, graph, values = request
-    only = None if values["only"] is None else set(values["only"])
-    names = [name for name in graph.order if only is None or name in only][: values["limit"]]
-    selection = reuse.Selection(
-        frozenset(names), only is not None, values["retry_failed"], values["rebase"]
-    )
+    selection = _selection(request)
+    names = [name for name in graph.order if name in selection.names]
     folder.cancel_request.unlink(missing_ok=True)
     reuse.forget_if_discarded(folder)
     bases = take_bases(folder, given.plans, afresh=values["rebase"])
@@ -139,6 +137,29 @@ def open_call(request: Request) -> Call:
         wait_for_limit=values["on_usage_limit"] == "wait",
         progress=values["progress"] or values["detach"],
     )
+
+
+def preview(request: Request) -> dict[str, str]:
+    """For each task, "run" if the call would run it, or else the status that it would keep."""
+    folder, given, graph, _ = request
+    selection, is_kept = _selection(request), folder.exists() and not folder.read().discarded
+
+    def read(name: str) -> TaskRecord | None:
+        return with_follow_ups(folder.record(name)) if is_kept and folder.has_record(name) else None
+
+    records = reuse.settled_records(read, given.plans, graph, selection)
+    return {
+        name: "run" if name in selection.names and not record.reused else record.status
+        for name, record in records.items()
+    }
+
+
+def _selection(request: Request) -> reuse.Selection:
+    values = request.values
+    only = None if values["only"] is None else set(values["only"])
+    names = [name for name in request.graph.order if only is None or name in only]
+    chosen = frozenset(names[: values["limit"]])
+    return reuse.Selection(chosen, only is not None, values["retry_failed"], values["rebase"])
 
 
 def _check_detachable(values: Mapping[str, Any], plans: Mapping[str, Plan]) -> None:
