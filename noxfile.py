@@ -37,6 +37,12 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+@nox.session(venv_backend="none")
+def workflow(session: nox.Session) -> None:
+    """Check the example of a GitHub Actions workflow. It needs actionlint."""
+    session.run("actionlint", "examples/github-actions/batch.yml", external=True)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Both tiers of the tests that need only Python, git and tmux."""

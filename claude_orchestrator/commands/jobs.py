@@ -1,39 +1,39 @@
-"""The commands that act on stored jobs: list, read, undo, apply, discard and cancel."""
+"""The commands that look after stored jobs: `jobs`, `logs`, `wait`, `cancel` and `prune`."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.checking import existing_folder
+from claude_orchestrator.commands.answering import asked
+from claude_orchestrator.commands.finding import find_job, find_link, is_batch
 from claude_orchestrator.commands.output import (
-    Commands,
-    add_command,
-    print_diff,
+    PROGRAM,
+    error_data,
     print_json,
+    tell,
+    tell_error,
 )
-from claude_orchestrator.errors import Busy, GitError, JobNotFound, name_some
+from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
+from claude_orchestrator.commands.results import Ending, as_json, ending_of, report
 from claude_orchestrator.text import dollars, one_line, printable
-
-if TYPE_CHECKING:
-    from claude_orchestrator.jobs.link import JobLink
-    from claude_orchestrator.jobs.state import State
 
 
 def register(commands: Commands) -> None:
-    listing = add_command(commands, jobs)
-    listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
-    for handler in (logs, diff, revert, apply, discard, cancel):
-        parser = add_command(commands, handler)
-        parser.add_argument("job", help="a job id, or 'last' for this repository's newest run")
-        if handler is logs:
-            parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
-        if handler is discard:
-            parser.add_argument("--force", action="store_true", help="with others' commits too")
+    parser = add_command(commands, jobs)
+    parser.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
+    parser = add_command(commands, logs)
+    parser.add_argument("job", help=JOB_HELP)
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
+    parser = add_command(commands, wait)
+    parser.add_argument("job", nargs="+", help=f"{JOB_HELP}, or a batch's id")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="stop waiting, only")
+    add_command(commands, cancel).add_argument("job", help=JOB_HELP)
+    parser = add_command(commands, prune)
+    parser.add_argument("--max-age-days", type=float, metavar="DAYS", help="default: 30")
+    parser.add_argument("--max-bytes", type=int, metavar="BYTES", help="default: 5 GiB")
 
 
 def jobs(args: argparse.Namespace) -> None:
@@ -48,141 +48,85 @@ def jobs(args: argparse.Namespace) -> None:
         title = one_line(job.title, 50)
         print(f"{job.job_id}  {when}  {job.kind:12}  {job.status:9}  {cost:>8}  {title}")
     if not found:
-        print("There are no jobs yet.", file=sys.stderr)
+        tell("There are no jobs yet.")
 
 
-def logs(args: argparse.Namespace) -> None:
-    """Print a job's events."""
-    from claude_orchestrator.claude.stream.events import typed_event
-    from claude_orchestrator.display.lines import describe
-
-    job = _job(args.job)
-    if job.state().kind == "conversation":
-        for turn in co.Conversation.attach(job.job_id).turns:
-            logs(argparse.Namespace(**vars(args) | {"job": turn.job_id}))
-        return
-    is_run = job.state().kind == "local"
-    for seq, raw in job.events(follow=args.follow):
-        event = typed_event(seq, raw)
-        if args.json:
-            print_json({"seq": seq, "timestamp": event.timestamp, "event": event.raw})
-        elif not is_run:
-            print(printable(json.dumps(event.raw, ensure_ascii=False)))
-        elif line := describe(event, whole=True):
-            print(line)
-    if (error := job.error()) and not args.json:
-        print(f"{error.code}: {printable(str(error))}")
+def logs(args: argparse.Namespace) -> int:
+    """Print a job's events. With --follow, fail if the job does."""
+    link = find_link(args.job)
+    ids = [link.job_id]
+    if link.state().kind == "conversation":
+        ids = [turn.job_id for turn in co.Conversation.attach(link.job_id).turns]
+    failures = [_print_events(job_id, args) for job_id in ids]
+    return int(args.follow and bool(link.error() or any(failures[-1:])))
 
 
-def diff(args: argparse.Namespace) -> None:
-    """Print what a job changed."""
-    changes = _changes(_job(args.job))
-    if args.json:
-        print_json({**changes.to_dict(), "diff": changes.diff})
+def wait(args: argparse.Namespace) -> int:
+    """Wait for jobs or batches, print what they give, and fail if any did. It stops none."""
+    handles = list({job.job_id: job for job in map(find_job, args.job)}.values())
+    for job in co.as_completed(handles, args.timeout, pending=True):
+        for call in getattr(job, "pending", ()):
+            tell(f"`{PROGRAM} answer {job.job_id}` is awaited: {asked(call)}")
+    endings = list(map(ending_of, handles))
+    if len(args.job) == 1:
+        report(endings[0], args)
+    elif args.json:
+        print_json(list(map(_ending_as_json, handles, endings)))
     else:
-        print_diff(changes)
-        _warn_of_uncovered(changes)
-
-
-def revert(args: argparse.Namespace) -> None:
-    """Undo what a job changed in the checkout."""
-    changes = _changes(_job(args.job))
-    changes.revert()
-    _report(args, "Reverted", changes)
-
-
-def apply(args: argparse.Namespace) -> None:
-    """Merge a job's changes into the checkout's files."""
-    changes = _changes(_job(args.job))
-    changes.apply()
-    _report(args, "Applied", changes)
-
-
-def discard(args: argparse.Namespace) -> None:
-    """Delete the branch that holds a job's work."""
-    from claude_orchestrator.workspace.branches import discard_branch
-    from claude_orchestrator.workspace.versions import archive_of
-
-    job = _job(args.job)
-    root = _changes(job).root
-    if job.is_alive():
-        raise Busy(f"{job.job_id} is still running. Cancel it, then discard its work.")
-    if branch := archive_of(job.folder).read().branch:
-        try:
-            discard_branch(root, branch, job.job_id, force=args.force)
-        except GitError as error:
-            error.args = (str(error).replace("force=True", "--force"),)
-            raise
-    if args.json:
-        print_json({"branch": branch})
-    else:
-        print(f"Deleted {branch}" if branch else "The job worked in place, and has no branch.")
+        for job, (_, error) in zip(handles, endings, strict=True):
+            cause = f" ({error.code}: {one_line(str(error), 200)})" if error else ""
+            print(f"{job.job_id}: {job.status}{cause}")
+    return int(any(error for _, error in endings))
 
 
 def cancel(args: argparse.Namespace) -> None:
     """Stop a job, and wait until its processes are gone."""
-    job = _job(args.job)
-    (co.Conversation.attach(job.job_id) if job.state().kind == "conversation" else job).cancel()
-    status = job.state().status
-    if args.json:
-        print_json({"job_id": job.job_id, "status": status})
-    else:
-        print(f"{job.job_id}: {status}")
+    if is_batch(args.job):
+        return cancel_job(find_job(args.job), args)
+    link = find_link(args.job)
+    (find_job(link.job_id) if link.state().kind == "conversation" else link).cancel()
+    return _print_status(link.job_id, link.state().status, args)
 
 
-def _job(name: str) -> JobLink[State]:
-    from claude_orchestrator.jobs import store
-    from claude_orchestrator.jobs.link import JobLink
-    from claude_orchestrator.jobs.state import State
-
-    return JobLink(store.JobFolder.find(_last_here() if name == "last" else name), State)
+def cancel_job(job: co.Job, args: argparse.Namespace) -> None:
+    job.cancel()
+    _print_status(job.job_id, job.status, args)
 
 
-def _last_here() -> str:
-    """Find this repository's newest run. `revert last` must not undo another project's."""
-    from claude_orchestrator.jobs.job import newest_jobs
-    from claude_orchestrator.workspace.git import find_root
-
-    def place(folder: Path) -> Path:
-        return find_root(folder) or folder
-
-    here = place(existing_folder("cwd", None))
-    for info in newest_jobs():
-        if info.kind in ("local", "session") and place(Path(info.cwd)) == here:
-            return info.job_id
-    raise JobNotFound(
-        f"No run was started in {here}. Go to the run's folder, or give its id, which "
-        "`claude-orchestrator jobs` lists."
-    )
+def prune(args: argparse.Namespace) -> None:
+    """Delete ended jobs that are too old, then the oldest until the rest fit. Branches stay."""
+    given = {
+        n: value for n in ("max_age_days", "max_bytes") if (value := vars(args)[n]) is not None
+    }
+    deleted = co.prune_jobs(**given)
+    print_json(deleted) if args.json else print(f"Jobs deleted: {len(deleted)}")
 
 
-def _changes(job: JobLink[State]) -> co.Changes:
-    from claude_orchestrator.workspace.versions import archive_of
-    from claude_orchestrator.workspace.workspace import finish_late
+def _print_events(job_id: str, args: argparse.Namespace) -> bool:
+    """Returns whether the job has failed."""
+    from claude_orchestrator.claude.stream.events import typed_event
+    from claude_orchestrator.display.lines import describe
 
-    state = job.state()
-    if not state.ended and state.kind != "conversation":
-        raise Busy(f"{job.job_id} is still running. Wait for it, or cancel it.")
-    finish_late(job.folder, state.ended_at)
-    archive = archive_of(job.folder)
-    if not archive.exists():
-        raise GitError(
-            f"{job.job_id} has no record of changes. One is kept for work in a git repository, "
-            "or with --track.",
-            code="NO_CHANGES_RECORDED",
-        )
-    return co.Changes(archive.folder)
-
-
-def _report(args: argparse.Namespace, done: str, changes: co.Changes) -> None:
-    if args.json:
-        print_json(changes.to_dict())
-    else:
-        names = name_some(file.path for file in changes.files) or "nothing"
-        print(printable(f"{done} in {changes.root}: {names}"))
-        _warn_of_uncovered(changes)
+    link = find_link(job_id)
+    kind = link.state().kind
+    for seq, raw in link.events(follow=args.follow):
+        event = typed_event(seq, raw)
+        if args.json:
+            print_json({"seq": seq, "timestamp": event.timestamp, "event": event.raw})
+        elif kind != "local":
+            print(printable(json.dumps(event.raw, ensure_ascii=False)))
+        elif line := describe(event, whole=True):
+            print(line)
+    is_judged_further = args.follow and kind in ("shell", "merge")
+    if error := ending_of(find_job(job_id))[1] if is_judged_further else link.error():
+        tell_error(error) if args.json else print(f"{error.code}: {printable(str(error))}")
+    return bool(error)
 
 
-def _warn_of_uncovered(changes: co.Changes) -> None:
-    if changes.uncovered:
-        print(f"Not covered: {name_some(changes.uncovered)}", file=sys.stderr)
+def _ending_as_json(job: co.Job, ending: Ending) -> dict[str, Any]:
+    facts = {"job_id": job.job_id, "status": job.status}
+    return {**facts, "error": error_data(ending[1]), "result": as_json(ending[0])}
+
+
+def _print_status(job_id: str, status: str, args: argparse.Namespace) -> None:
+    print_json({"job_id": job_id, "status": status}) if args.json else print(f"{job_id}: {status}")

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
 
 from claude_orchestrator import __version__
-from claude_orchestrator.commands import demo, doctor, jobs, rules, run, tmux
-from claude_orchestrator.commands.output import add_command, print_error
+from claude_orchestrator.commands import (
+    answering,
+    batch,
+    changes,
+    demo,
+    doctor,
+    jobs,
+    rules,
+    run,
+    tmux,
+    watch,
+)
+from claude_orchestrator.commands.output import PROGRAM, print_error, tell_error
+from claude_orchestrator.commands.parser import Parser, add_command
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
-from claude_orchestrator.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 for success, 1 for a failure, 2 for bad input and 130 after Ctrl-C."""
-    parser = argparse.ArgumentParser(
-        prog="claude-orchestrator",
-        description="Hand work to Claude Code, and stay in control of it.",
-    )
+    parser = Parser(PROGRAM, description="Hand work to Claude Code, and stay in control of it.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     add_command(commands, demo.demo)
     add_command(commands, doctor.doctor)
-    for module in (run, jobs, tmux, rules):
+    for module in (run, batch, watch, jobs, answering, changes, tmux, rules):
         module.register(commands)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -36,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(args, "json", False):
             print_error(error)
         else:
-            print(f"{error.code}: {printable(str(error))}", file=sys.stderr)
+            tell_error(error)
         return 2 if isinstance(error, InvalidInput) else 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -1,30 +1,17 @@
-"""What the subcommands share: the --json flag, and how they print."""
+"""How the subcommands print."""
 
 from __future__ import annotations
 
-import argparse
 import json
 import sys
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import claude_orchestrator as co
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.records import as_data
 from claude_orchestrator.text import printable
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-
-def add_command(
-    commands: Commands, handler: Callable[[argparse.Namespace], int | None]
-) -> argparse.ArgumentParser:
-    """Add a command that takes --json. It has the handler's name, and its docstring as help."""
-    about = handler.__doc__
-    parser = commands.add_parser(handler.__name__, help=about, description=about)
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
-    parser.set_defaults(handler=handler)
-    return parser
+PROGRAM = "claude-orchestrator"
 
 
 def print_json(data: object) -> None:
@@ -32,13 +19,43 @@ def print_json(data: object) -> None:
 
 
 def print_error(error: OrchestratorError) -> None:
-    fields = {"code": error.code, "message": str(error), **error.details}
-    print_json({"error": fields, "result": error.result and error.result.to_dict()})
+    print_json({"error": error_data(error), "result": result_data(error.result)})
+
+
+def error_data(error: OrchestratorError | None) -> dict[str, object] | None:
+    return {"code": error.code, "message": str(error), **error.details} if error else None
+
+
+def result_data(result: object) -> object:
+    return result.to_dict() if hasattr(result, "to_dict") else result
+
+
+def tell(line: str) -> None:
+    """Print a line for people, on stderr."""
+    print(printable(line), file=sys.stderr)
+
+
+def tell_error(error: OrchestratorError) -> None:
+    tell(f"{error.code}: {error}".replace("follow_up()", f"`{PROGRAM} follow-up`"))
 
 
 def print_text(text: str) -> None:
     """Print the text exactly to a pipe, and without control characters to a terminal."""
     print(printable(text) if sys.stdout.isatty() else text)
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The rows with their columns aligned. Each cell must be one printable line."""
+    from rich.cells import cell_len, set_cell_size
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    cells = (zip(row, widths, strict=True) for row in rows)
+    return ["  ".join(set_cell_size(*cell) for cell in row if cell[1]).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for line in table_lines(rows):
+        print(line)
 
 
 def print_diff(changes: co.Changes) -> None:

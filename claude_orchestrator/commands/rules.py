@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.output import Commands
+from claude_orchestrator.commands.parser import Commands
 from claude_orchestrator.text import printable
 
 _SCOPES = ("global", "user", "project")

@@ -1,157 +1,134 @@
-"""`claude-orchestrator run`."""
+"""`run`, `follow-up` and `publish`: the commands that start one job."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import re
-import sys
 from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.output import (
-    Commands,
-    add_command,
-    print_error,
-    print_json,
-    print_text,
-)
-from claude_orchestrator.errors import Cancelled, InvalidInput, OrchestratorError, name_some
-from claude_orchestrator.text import decoded, printable
-
-_SWITCH: dict[str, Any] = {"action": "store_true"}
-_MANY: dict[str, Any] = {"action": "append"}
-_PATTERNS: dict[str, Any] = {**_MANY, "nargs": "?", "const": True, "metavar": "PATTERN"}
-_SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
-# Each flag sets the run option of the same name.
-_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
-    "cwd": ("the folder to work in (default: this one)", {}),
-    "worktree": ("work on a branch of its own, and leave the checkout alone", _SWITCH),
-    "base": ("the ref that the worktree starts from", {}),
-    "setup": ("a command that prepares the worktree", {}),
-    "commit_message": ("the message of the worktree's commit", {}),
-    "track": ("ignored files to cover too, as in .gitignore; repeatable; alone, all", _PATTERNS),
-    "model": ("a model's name or alias", {}),
-    "fallback_model": ("the model that takes over if that one fails", {}),
-    "effort": ("low, medium, high, xhigh or max", {}),
-    "role": ("a role, such as reviewer or implementer", {}),
-    "skill": ("a skill to run, with the prompt as its arguments", {}),
-    "system_prompt": ("text to use in place of the system prompt", {}),
-    "append_system_prompt": ("text to add to the system prompt", {}),
-    "resume": ("the session id of a conversation to go on with", {}),
-    "fork": ("go on with a copy of that conversation", _SWITCH),
-    "permission_mode": ("dontAsk (default: no writes), acceptEdits, plan or auto", {}),
-    "allowed_tools": ("a tool rule to allow, such as 'Bash(git log:*)'; repeatable", _MANY),
-    "disallowed_tools": ("a tool rule to deny; repeatable", _MANY),
-    "shell": ("offer Bash, which only --sandbox confines", _SWITCH),
-    "sandbox": ("confine Bash, --setup and --verify", _SWITCH),
-    "protect": ("what Claude may not change, as in .gitignore; repeatable", _MANY),
-    "plugins": ("a plugin's folder or .zip to load; repeatable", _MANY),
-    "load_settings": ("load the user's and the repository's settings and hooks", _SWITCH),
-    "timeout": ("stop the run after this long (default: 3600)", _SECONDS),
-    "idle_timeout": ("stop the run after a silence this long", _SECONDS),
-    "max_turns": ("stop after this many model turns", {"type": int}),
-    "max_cost_usd": ("stop at this cost", {"type": float}),
-    "verify": ("a command that must pass; repeatable", _MANY),
-    "attempts": ("how often Claude may try to make it pass (default: 1)", {"type": int}),
-    "detach": ("print the job id and return at once", _SWITCH),
-}
-_LOAD = "load only this part of the settings, such as skills or agents; repeatable"
-# Each implies --sandbox.
-_OF_SANDBOX = {
-    "writable": ("FOLDER", "let the sandbox write there too"),
-    "hidden": ("PATH", "hide this from the sandbox and the file tools"),
-    "domains": ("HOST", "let the sandbox's Bash reach this host"),
-}
+from claude_orchestrator.commands.finding import find_job
+from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
+from claude_orchestrator.commands.output import tell
+from claude_orchestrator.commands.parser import JOB_HELP, Commands, Parser, add_command
+from claude_orchestrator.commands.plain_options import as_options
+from claude_orchestrator.commands.reading import read_stdin
+from claude_orchestrator.commands.results import see_through
+from claude_orchestrator.errors import InvalidInput
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, run)
-    parser.add_argument("prompt", help="what Claude is to do; - reads it from stdin")
+    for handler in (run, follow_up):
+        parser = add_command(commands, handler, add_run_flags)
+        if handler is follow_up:
+            parser.add_argument("job", help=JOB_HELP)
+        parser.add_argument("prompt", help="what Claude is to do; - reads it from stdin")
+        parser.add_argument("--stdin", action="store_true", help="add piped text to the prompt")
+    add_command(commands, publish, add_publish_flags).add_argument("job", help=JOB_HELP)
+
+
+def add_run_flags(parser: Parser, *extended: type) -> None:
+    from claude_orchestrator.claude.options.shared import ClaudeOptions
+
+    add_quiet(parser)
+    add_flags(parser, *extended, co.RunOptions, ClaudeOptions)
+
+
+def add_publish_flags(parser: Parser) -> None:
+    add_quiet(parser)
+    add_flags(parser, co.PublishOptions)
+
+
+def add_quiet(parser: Parser) -> None:
     parser.add_argument("--quiet", action="store_true", help="show no progress")
-    for name, (text, kind) in _FLAGS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", help=text, default=None, **kind)
-    parser.add_argument("--part", metavar="PART", help=_LOAD, **_MANY)
-    for name, (kind_of_value, text) in _OF_SANDBOX.items():
-        parser.add_argument(f"--{name}", metavar=kind_of_value, help=f"{text}; repeatable", **_MANY)
+
+
+def shows_progress(args: argparse.Namespace) -> bool:
+    return not (args.quiet or args.json or getattr(args, "detach", False))
 
 
 def run(args: argparse.Namespace) -> None:
     """Hand Claude a prompt, and print its answer."""
-    options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
-    for name in options.keys() & {"allowed_tools", "disallowed_tools"}:
-        options[name] = [rule for given in options[name] for rule in _rules(given)]
-    if True in options.get("track", ()):
-        options["track"] = True
-    if args.part:
-        if args.load_settings:
-            raise InvalidInput("--load-settings loads every part. Leave out it or --part.")
-        options["load_settings"] = args.part
-    if limits := {name: value for name in _OF_SANDBOX if (value := getattr(args, name))}:
-        options["sandbox"] = co.Sandbox(**limits)
-    prompt = _read_prompt() if args.prompt == "-" else args.prompt
-    progress = not (args.quiet or args.json or args.detach)
-    try:
-        job = co.LocalRun.start(prompt, progress=progress, **options)
-    except InvalidInput as error:
-        error.args = (_in_terms_of_flags(str(error)),)
-        raise
-    if args.detach:
-        print(json.dumps({"job_id": job.job_id}) if args.json else job.job_id)
-        return
-    try:
-        with job:
-            result = job.wait()
-    except (OrchestratorError, KeyboardInterrupt) as raised:
-        if job.result and not args.json:
-            _summarise(job.result)
-        if args.json and isinstance(raised, KeyboardInterrupt):
-            print_error(Cancelled("The run was interrupted.", result=job.result))
-        raise
-    if args.json:
-        print_json(result.to_dict())
-    else:
-        print_text(result.text)
-        if not args.quiet:
-            _summarise(result)
+    with advice_in_flags(args):
+        options = {"progress": shows_progress(args), **_options(args, co.RunOptions)}
+        job = co.LocalRun.start(_prompt(args), **options)
+    hand_over(job, args) if args.detach else see_through(job, args)
 
 
-def _in_terms_of_flags(advice: str) -> str:
-    """Replace the Python options that a message of the library names with their flags."""
-    for name in _FLAGS:
-        advice = re.sub(rf"`{name}`|\b{name}=True", f"--{name.replace('_', '-')}", advice)
-    return advice.removesuffix(" For no limit, pass None.")
+def follow_up(args: argparse.Namespace) -> None:
+    """Go on with a run's conversation, with its options and in its workspace."""
+    earlier = find_job(args.job)
+    with advice_in_flags(args):
+        options, prompt = _options(args, co.RunOptions), _prompt(args)
+        if chat := _live_conversation(earlier, options):
+            options.pop("detach", None)  # The turn lasts as long as the conversation does.
+            job = chat.submit(prompt, **options)
+        else:
+            options.setdefault("progress", shows_progress(args))
+            job = newest_turn(earlier).follow_up(prompt, **options)
+    hand_over(job, args) if args.detach else see_through(job, args)
 
 
-def _rules(given: str) -> list[str]:
-    """Split "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
-    return [given] if "(" in given else given.replace(",", " ").split()
+def publish(args: argparse.Namespace) -> None:
+    """Make a pull request of the work of a run, a conversation or a merge."""
+    job = find_job(args.job)
+    if not isinstance(job, co.Conversation | co.Batch):
+        if not isinstance(job, co.LocalRun | co.MergeJob):
+            raise wrong_kind(job, "a run, a conversation, a merge or a batch")
+        if not job.ended:
+            raise co.Busy(f"{job.job_id} is still running. Wait for it, then publish its work.")
+        job = job.result or job.wait()
+    publish_work(job, args)
 
 
-def _read_prompt() -> str:
-    try:
-        return decoded(sys.stdin.buffer.read(), errors="strict")
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"The prompt is not UTF-8 text ({error}). Save it as UTF-8.") from None
+def publish_work(work: Any, args: argparse.Namespace) -> None:
+    with advice_in_flags(args):
+        options = {"progress": shows_progress(args), **_options(args, co.PublishOptions)}
+        job = work.publish(wait=False, **options)
+    see_through(job, args)
 
 
-def _summarise(result: co.RunResult[Any]) -> None:
-    from claude_orchestrator.headless.result import denied_tools
+def hand_over(job: co.Job, args: argparse.Namespace) -> None:
+    """Print the id of a job that goes on after the command."""
+    print(json.dumps({"job_id": job.job_id}) if args.json else job.job_id)
 
-    files = result.changes.files if result.changes else []
-    lines = [f"  {file.status:9}{file.path}" for file in files]
-    if result.changes and result.changes.uncovered:
-        lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
-    if dropped := result.changes and result.changes.dropped_commits:
-        lines.append(f"Commits that it dropped: {name_some(commit.sha for commit in dropped)}")
-    if result.restored:
-        lines.append(f"Protected, and put back: {name_some(result.restored)}")
-    if denied := denied_tools(result):
-        lines.append(f"Denied: {denied}. See --permission-mode and --allowed-tools.")
-    if result.branch:
-        lines.append(f"The work is on {result.branch}.")
-    if files:
-        action = "revert" if result.cwd.exists() else "apply"  # A worktree is gone by now.
-        lines.append(f"Next: claude-orchestrator diff|{action} {result.job_id}")
-    for line in lines:
-        print(printable(line), file=sys.stderr)
+
+def newest_turn(job: co.Job) -> co.LocalRun[Any]:
+    if isinstance(job, co.LocalRun):
+        return job
+    if not isinstance(job, co.Conversation):
+        raise wrong_kind(job, "a run or a conversation")
+    if not (turns := job.turns):
+        raise InvalidInput(f"The conversation {job.job_id} has had no turn yet.")
+    return turns[-1]
+
+
+def wrong_kind(job: co.Job, wanted: str) -> InvalidInput:
+    return InvalidInput(f"{job.job_id} is a {type(job).__name__}. Give the id of {wanted}.")
+
+
+def _options(args: argparse.Namespace, declared: type) -> dict[str, Any]:
+    return as_options(given_flags(args, declared), declared)
+
+
+def _live_conversation(job: co.Job, options: dict[str, Any]) -> Any:
+    """The one that the follow-up is a turn of, if there is any."""
+    if options.get("fork"):
+        return None
+    if isinstance(job, co.LocalRun) and (turn_of := job._link.state().turn_of):
+        job = co.Job.attach(turn_of)
+    return job if isinstance(job, co.Conversation) and not job.ended else None
+
+
+def _prompt(args: argparse.Namespace) -> str:
+    if args.prompt == "-":
+        return read_stdin("The prompt")
+    if not args.stdin:
+        return str(args.prompt)
+    # A log often holds a stray byte, which should not keep the rest from Claude.
+    piped = read_stdin("The text on stdin", errors="replace")
+    if not piped.strip():
+        raise InvalidInput("Nothing came on stdin. Check what feeds it, or leave out --stdin.")
+    if unread := piped.count("\ufffd"):
+        tell(f"The text on stdin is not all UTF-8. Claude gets \ufffd in {unread:,} places.")
+    return f"{args.prompt}\n\n{piped}"

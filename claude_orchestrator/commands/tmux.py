@@ -6,7 +6,7 @@ import argparse
 import shlex
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.output import Commands
+from claude_orchestrator.commands.parser import Commands
 from claude_orchestrator.text import printable
 
 _ABOUT_DIALOGS = (

@@ -25,7 +25,7 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
             return f"{'Prompt' if number == 1 else f'Attempt {number}'}: {shown(prompt)}"
         case events.AssistantMessage(text=text, tool_calls=calls) if text or calls:
             lines = [f"Claude: {shown(text)}"] if text else []
-            lines += [f"  {one_line(call.name)} {shown(_subject(call))}" for call in calls]
+            lines += [f"  {one_line(call.name)} {shown(subject_of(call))}" for call in calls]
             return "\n".join(lines)
         case events.ToolResults(results=results):
             listed = [result for result in results if result.text and (whole or result.is_error)]
@@ -36,7 +36,7 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
         case events.Steered(text=text):
             return f"Steered: {shown(text)}"
         case events.CallPending(call=call):
-            return f"  Waiting for an answer: {one_line(call.name)} {shown(_subject(call))}"
+            return f"  Waiting for an answer: {one_line(call.name)} {shown(subject_of(call))}"
         case events.CallAnswered(allowed=allowed):
             return f"  Answered: {'allowed' if allowed else 'denied'}"
         case events.ApiRetry(status=status, delay=delay):
@@ -53,6 +53,6 @@ def describe(event: events.Event, *, whole: bool = False) -> str | None:
     return None
 
 
-def _subject(call: events.ToolCall) -> str:
+def subject_of(call: events.ToolCall) -> str:
     subject = next((call.input[key] for key in _SUBJECT_KEYS if key in call.input), None)
     return str(subject) if subject else json.dumps(call.input, ensure_ascii=False)

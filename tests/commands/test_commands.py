@@ -1,36 +1,19 @@
 """The `claude-orchestrator` command."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 
 import psutil
 import pytest
 
 import claude_orchestrator as co
+from tests.commands.support import COMMAND
 from tests.support import files_of, git, keeper_of, on_terminal, wait_until
 
 pytestmark = pytest.mark.wiring
-
-COMMAND = [sys.executable, "-m", "claude_orchestrator"]
-
-
-@pytest.fixture
-def command(repo):
-    def call(*arguments, code=0, stdin=b"", **env):
-        done = subprocess.run(
-            [*COMMAND, *arguments], cwd=repo, input=stdin, capture_output=True, env=os.environ | env
-        )
-        assert done.returncode == code, done.stderr
-        assert b"Traceback" not in done.stderr
-        out = done.stdout.decode()
-        return json.loads(out) if "--json" in arguments else (out, done.stderr.decode())
-
-    return call
 
 
 def test_track_resume_and_a_forced_discard(model, repo, command):
@@ -112,7 +95,7 @@ def test_a_detached_run_can_be_cancelled(model, command):
     wait_until(lambda: model.prompts)
     assert "still running" in command("revert", job_id, code=1)[1]
     assert command("cancel", job_id, "--json")["status"] == "cancelled"
-    assert "CANCELLED" in command("logs", job_id, "--follow")[0]
+    assert "CANCELLED" in command("logs", job_id, "--follow", code=1)[0]
 
 
 def test_a_reply_cannot_steer_the_terminal(model, repo):

@@ -1,0 +1,185 @@
+"""`claude-orchestrator batch`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import Any, cast
+
+import claude_orchestrator as co
+from claude_orchestrator.commands.finding import find_batch
+from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
+from claude_orchestrator.commands.jobs import cancel_job
+from claude_orchestrator.commands.output import PROGRAM, print_json, print_table, tell
+from claude_orchestrator.commands.parser import Commands, Parser, add_command
+from claude_orchestrator.commands.plain_options import as_options
+from claude_orchestrator.commands.results import batch_facts, report, see_through
+from claude_orchestrator.commands.run import (
+    add_publish_flags,
+    add_quiet,
+    add_run_flags,
+    hand_over,
+    publish_work,
+    shows_progress,
+)
+from claude_orchestrator.errors import GitError, InvalidInput, name_some
+from claude_orchestrator.text import dollars, one_line, printable
+
+
+def register(commands: Commands) -> None:
+    about = "Run many tasks from a TOML file, and merge or publish their work."
+    batch = commands.add_parser("batch", help=about, description=about)
+    actions = batch.add_subparsers(required=True, metavar="ACTION")
+    parser = add_command(actions, run, lambda p: add_run_flags(p, co.BatchOptions))
+    parser.add_argument("file", help="a batch file; a flag replaces its key, or adds to its list")
+    parser.add_argument("--each", action="append", metavar="GLOB", help="- reads items from stdin")
+    parser.add_argument("--dry-run", action="store_true", help="list the tasks, and start nothing")
+    parser = add_command(actions, list_batches, name="list")
+    parser.add_argument("--cwd", help="a folder in the repository (default: this one)")
+    parser.add_argument("--all", action="store_true", help="those of every repository")
+
+    def on_batch(*command: Any, name: str | None = None) -> Parser:
+        parser = add_command(actions, *command, name=name)
+        parser.add_argument("name", help="the batch's name or id")
+        parser.add_argument("--cwd", help="a folder in its repository (default: this one)")
+        return parser
+
+    on_batch(show)
+    on_batch(merge, _add_merge_flags).add_argument("branch", help="the branch to make, or add to")
+    parser = on_batch(publish, add_publish_flags)
+    parser.add_argument("--branch", help="make one pull request, of this branch from `merge`")
+    parser = on_batch(write_report, name="report")
+    parser.add_argument("path", nargs="?", help="default: batch-report.html")
+    on_batch(cancel)
+    on_batch(discard).add_argument("--force", action="store_true", help="with others' commits too")
+
+
+def _add_merge_flags(parser: Parser) -> None:
+    from claude_orchestrator.batch.merge.start import MergeOptions
+
+    many: dict[str, Any] = {"action": "append", "metavar": "ITEM"}
+    parser.add_argument("--onto", help="the commit that the branch starts from (default: HEAD)")
+    parser.add_argument("--verify", help="a command that the branch must pass", **many)
+    parser.add_argument("--redo", action="store_true", help="have Claude redo what does not fit")
+    parser.add_argument("--only", help="add just this task", **many)
+    add_quiet(parser)
+    add_flags(parser, MergeOptions)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Run a batch file, and fail if a task does. Run it again to go on where it stopped."""
+    from claude_orchestrator.commands.batch_file import read_batch
+
+    flags = given_flags(args, co.BatchOptions) | ({"each": args.each} if args.each else {})
+    tasks, options = read_batch(args.file, flags)
+    if not shows_progress(args) and args.progress is None:
+        options["progress"] = False
+    with advice_in_flags(args):
+        if args.dry_run:
+            return _list_tasks(tasks, cast("co.BatchOptions", options), args)
+        batch = co.Batch.start(tasks, **options)
+    if options.get("detach"):
+        return hand_over(batch, args)
+    see_through(batch, args)
+    if not (args.json or args.quiet) and any(outcome.branch for outcome in batch):
+        place = [] if options.get("cwd") is None else ["--cwd", options["cwd"]]
+        tell(f"Next: {PROGRAM} batch merge|publish|report {shlex.join([batch.name, *place])}")
+    return None
+
+
+def list_batches(args: argparse.Namespace) -> None:
+    """List the repository's batches, newest first."""
+    from claude_orchestrator.batch.progress import counts_text
+
+    batches = co.Batch.list(cwd=None if args.all else args.cwd or ".")
+    if args.json:
+        return print_json(list(map(batch_facts, batches)))
+    counts = {batch: counts_text(outcome.status for outcome in batch) for batch in batches}
+    print_table(
+        [(one_line(b.name), b.job_id, b.status, dollars(b.cost_usd), counts[b]) for b in batches]
+    )
+    return None if batches else tell("There are no batches here. --all lists every one.")
+
+
+def show(args: argparse.Namespace) -> None:
+    """Print how each task stands."""
+    report((find_batch(args.name, args.cwd), None), args)
+
+
+def merge(args: argparse.Namespace) -> None:
+    """Make one branch that passes the checks, and fail if a task is left out of it."""
+    from claude_orchestrator.batch.merge.start import MergeOptions
+
+    batch = find_batch(args.name, args.cwd)
+    with advice_in_flags(args):
+        given = as_options(given_flags(args, MergeOptions), MergeOptions)
+        options: dict[str, Any] = {"progress": shows_progress(args), **given}
+        chosen = (args.branch, args.onto, args.verify, args.redo, args.only)
+        job = batch.merge(*chosen, wait=False, **options)
+    see_through(job, args)
+
+
+def publish(args: argparse.Namespace) -> None:
+    """Make a pull request for each done task, and fail if one gets less far than was asked."""
+    from claude_orchestrator.batch.merges import merges_of
+
+    batch = find_batch(args.name, args.cwd)
+    if args.branch is None:
+        if left := [o.name for o in batch if not o._record.has_passed]:
+            tell(f"Not done, and so not published: {name_some(left)}")
+        return publish_work(batch, args)
+    for merged in (m.result for m in merges_of(batch._folder.path)):
+        if merged.branch == args.branch:
+            return publish_work(merged, args)
+    raise InvalidInput(
+        f"The batch was never merged into {args.branch!r}. Run `{PROGRAM} batch merge` first."
+    )
+
+
+def write_report(args: argparse.Namespace) -> None:
+    """Write the batch's report, as one HTML page."""
+    path = find_batch(args.name, args.cwd).report(args.path)
+    print_json({"path": path}) if args.json else print(printable(str(path)))
+
+
+def cancel(args: argparse.Namespace) -> None:
+    """Stop what runs, and keep what is done."""
+    cancel_job(find_batch(args.name, args.cwd), args)
+
+
+def discard(args: argparse.Namespace) -> None:
+    """Delete the tasks' branches, and free the name. Merged branches stay."""
+    batch = find_batch(args.name, args.cwd)
+    branches = [outcome.branch for outcome in batch if outcome.branch]
+    with advice_in_flags(args, GitError):
+        batch.discard(force=args.force)
+    print_json({"branches": branches}) if args.json else print(f"Discarded {one_line(batch.name)}")
+
+
+def _list_tasks(tasks: Sequence[co.Task], options: co.BatchOptions, args: Any) -> None:
+    from claude_orchestrator.batch.start import checked_request, preview
+
+    request = checked_request(tasks, options)
+    fates = preview(request)
+    rows: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "status": fates[name],
+            "prompt": plan.prompt,
+            "after": plan.after,
+            "only_if": plan.config.only_if,
+            "setup": plan.config.setup,
+            "verify": plan.config.verify,
+        }
+        for name, plan in request.given.plans.items()
+    ]
+    if args.json:
+        return print_json({"name": request.folder.name, "tasks": rows})
+    for row in rows:
+        print(f"{row.pop('status'):8} {one_line(row.pop('name'), 200)}")
+        for key, value in row.items():
+            for text in [value] if isinstance(value, str) else value or ():
+                print(f"{'':9}  {key}: {one_line(text, 200)}")
+    count = sum(fate == "run" for fate in fates.values())
+    return tell(f"{request.folder.name}: {count} of {len(rows)} would run. Nothing was started.")

@@ -1,0 +1,144 @@
+"""A flag for each option that is plain data, made from the option's declaration."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import re
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from claude_orchestrator.commands.plain_options import NO_LIMIT, plain_options
+from claude_orchestrator.commands.reading import read_file
+from claude_orchestrator.errors import InvalidInput, OrchestratorError
+from claude_orchestrator.options import docstrings
+from claude_orchestrator.text import brief
+
+_ABOUT = (
+    "Repeat a flag to give a list. A TABLE is KEY=VALUE, a JSON object, or @ and the name of a "
+    f"JSON file. A limit may be '{NO_LIMIT}'."
+)
+_SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+# Where an option is a switch or else a value, the value has flags of its own.
+_VALUE_FLAGS = {
+    "load_settings": {"part": ("PART", "Load only this part of the settings, such as skills.")},
+    "sandbox": {
+        "writable": ("FOLDER", "Use a sandbox, and let it write there too."),
+        "hidden": ("PATH", "Use a sandbox, and hide this from it and from the file tools."),
+        "domains": ("HOST", "Use a sandbox, and let its Bash reach this host."),
+    },
+}
+_OUTPUT_HELP = "A JSON Schema that the answer must fit. The answer is then printed as JSON."
+
+
+def add_flags(parser: argparse.ArgumentParser, *declared: type) -> None:
+    """Add the flags of the first class. The others are its bases, which have some docstrings."""
+    texts = {name: text for each in declared for name, text in docstrings(each).items()}
+    group, plain = parser.add_argument_group("further options", _ABOUT), plain_options(declared[0])
+    for name, kinds in plain.items():
+        flags = [_flag(name), *(["--output-schema"] if name == "output" else [])]
+        text = _OUTPUT_HELP if name == "output" else _with_flags(texts[name], plain)
+        group.add_argument(*flags, help=text.replace("%", "%%"), default=None, **_form(name, kinds))
+        for flag, (metavar, text) in _VALUE_FLAGS.get(name, {}).items():
+            group.add_argument(f"--{flag}", action="append", metavar=metavar, help=text)
+
+
+def given_flags(args: argparse.Namespace, declared: type) -> dict[str, Any]:
+    """What the flags say, as the data that a batch file would hold."""
+    data = {}
+    for name, kinds in plain_options(declared).items():
+        if (value := getattr(args, name)) is not None:
+            is_table = _form(name, kinds).get("metavar") == "TABLE"
+            data[name] = _table(name, value) if is_table else value
+    for name in data.keys() & {"allowed_tools", "disallowed_tools", "tools"}:
+        data[name] = [rule for given in data[name] for rule in _rules(given)]
+    if True in data.get("track", ()):
+        data["track"] = True
+    if getattr(args, "part", None):
+        if args.load_settings:
+            raise InvalidInput("--load-settings loads every part. Leave out it or --part.")
+        data["load_settings"] = args.part
+    if limits := {n: value for n in _VALUE_FLAGS["sandbox"] if (value := getattr(args, n, None))}:
+        data["sandbox"] = limits
+    return data
+
+
+@contextlib.contextmanager
+def advice_in_flags(
+    args: argparse.Namespace, kind: type[OrchestratorError] = InvalidInput
+) -> Iterator[None]:
+    """Have a refusal by the library name the command's flags, in place of Python's options."""
+    try:
+        yield
+    except kind as error:
+        advice = _with_flags(str(error), vars(args))
+        error.args = (advice.replace("pass None.", f"pass '{NO_LIMIT}'."),)
+        raise
+
+
+def _with_flags(text: str, names: Mapping[str, object]) -> str:
+    def flag(found: re.Match[str]) -> str:
+        name = found["quoted"] or found["set"]
+        if name not in names:
+            return found[0]
+        if found["switch"] == "False":
+            return _flag(f"no_{name}")
+        return f"{_flag(name)} {found['word'] or ''}".rstrip()
+
+    setting = r"""\b(?P<set>\w+)=(?:(?P<switch>True|False)|["'](?P<word>\w+)["'])"""
+    flagged = re.sub(rf"`(?P<quoted>\w+)`|`?{setting}`?", flag, text)
+    return flagged.replace("`None` for no limit", f"'{NO_LIMIT}' for no limit")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _form(name: str, kinds: Sequence[Any]) -> dict[str, Any]:
+    """The arguments of `add_argument` for an option of these types."""
+    origins = [typing.get_origin(kind) or kind for kind in kinds]
+    if origins == [bool] or name in _VALUE_FLAGS:
+        return _SWITCH
+    if Sequence in origins:
+        alone = {"nargs": "?", "const": True} if bool in origins else {}
+        return {"action": "append", "metavar": "ITEM", **alone}
+    if int in origins or float in origins:
+        return {"type": number, "metavar": "NUMBER"}
+    if Literal in origins:
+        return {"metavar": "|".join(typing.get_args(kinds[0]))}
+    return {"metavar": "TEXT"} if str in origins else {"action": "append", "metavar": "TABLE"}
+
+
+def number(text: str) -> float | str:
+    """argparse puts this function's name in its message."""
+    if text.strip().lower() == NO_LIMIT:
+        return NO_LIMIT
+    return int(text) if text.strip().isdecimal() else float(text)
+
+
+def _table(name: str, values: Sequence[str]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for value in values:
+        key, is_pair, item = value.partition("=")
+        if is_pair and not value.lstrip().startswith(("{", "@")):
+            table[key] = item
+            continue
+        try:
+            data = json.loads(read_file(value[1:]) if value.startswith("@") else value)
+        except (ValueError, RecursionError) as error:
+            data = error
+        if not isinstance(data, dict):
+            cause = f" ({data})" if isinstance(data, Exception) else ""
+            raise InvalidInput(
+                f"{_flag(name)} takes KEY=VALUE, a JSON object, or @ and the name of a JSON file. "
+                f"{brief(value)} gives no JSON object{cause}."
+            )
+        table |= data
+    return table
+
+
+def _rules(given: str) -> list[str]:
+    """Split "Read,Edit" as the CLI does. A rule with brackets may hold commas of its own."""
+    return [given] if "(" in given else given.replace(",", " ").split()

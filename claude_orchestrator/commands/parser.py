@@ -1,0 +1,44 @@
+"""How a subcommand is declared."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+Handler: TypeAlias = Callable[[argparse.Namespace], int | None]
+
+JOB_HELP = "a job's id or the end of it, or 'last' for this repository's newest run"
+
+
+class Parser(argparse.ArgumentParser):
+    """It adds its `late_flags` only once its command is chosen, as they need large imports."""
+
+    late_flags: Callable[[Parser], None] | None = None
+
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        if add := self.late_flags:
+            self.late_flags = None
+            add(self)
+            # All flags would fill a screen, and bury the message after a mistake.
+            words = (action.dest for action in self._actions if not action.option_strings)
+            self.usage = " ".join(["%(prog)s [options]", *words])
+        return super().parse_known_args(*args, **kwargs)
+
+
+def add_command(
+    commands: Commands,
+    handler: Handler,
+    late_flags: Callable[[Parser], None] | None = None,
+    *,
+    name: str | None = None,
+) -> Parser:
+    """Add a command that takes --json. It has the handler's name, and its docstring as help."""
+    about = handler.__doc__
+    name = name or handler.__name__.replace("_", "-")
+    parser = commands.add_parser(name, help=about, description=about)
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.set_defaults(handler=handler)
+    parser.late_flags = late_flags
+    return parser

@@ -1,0 +1,173 @@
+"""How a job that has ended is printed, and whether the command counts it as a success."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import claude_orchestrator as co
+from claude_orchestrator.commands.output import (
+    PROGRAM,
+    error_data,
+    print_error,
+    print_json,
+    print_table,
+    print_text,
+    result_data,
+    tell,
+)
+from claude_orchestrator.errors import Cancelled, OrchestratorError, name_some
+from claude_orchestrator.text import dollars, one_line
+
+Ending = tuple[Any, OrchestratorError | None]
+
+
+def see_through(job: co.Job, args: argparse.Namespace) -> None:
+    """Wait for a job that this command has started, and report it. Ctrl-C stops the job."""
+    try:
+        with job:
+            ending = ending_of(job)
+    except KeyboardInterrupt:
+        result = ending_of(job)[0]
+        if args.json:
+            print_error(Cancelled("The command was interrupted.", result=as_json(result)))
+        elif result is not None:
+            print_result(result, failed=True)
+        raise
+    report(ending, args)
+
+
+def report(ending: Ending, args: argparse.Namespace) -> None:
+    """Print the result, and raise the error if there is one."""
+    result, error = ending
+    if not args.json and result is not None:
+        print_result(result, failed=bool(error), quiet=getattr(args, "quiet", False))
+    if error:
+        error.result = as_json(result) if args.json else None
+        raise error
+    if args.json:
+        print_json(as_json(result))
+
+
+def ending_of(job: Any) -> Ending:
+    """Wait for the job. A partial success, which the library returns, is an error here."""
+    kind = type(job).__name__
+    try:
+        result = job.wait(check=True) if kind == "ShellJob" else job.wait()
+    except OrchestratorError as error:
+        return job if kind == "Batch" else error.result, error
+    if kind == "MergeJob" and result.reasons:
+        return result, OrchestratorError(
+            f"{result.branch} lacks {name_some(result.reasons)}. It has the other tasks.",
+            code="MERGE_INCOMPLETE",
+        )
+    return result, job.error
+
+
+def as_json(result: Any) -> object:
+    if not isinstance(result, co.Job):
+        return result_data(result)
+    if isinstance(result, co.Batch):
+        return {**batch_facts(result), "tasks": result.to_dicts()}
+    return {"job_id": result.job_id, "status": result.status}
+
+
+def batch_facts(batch: co.Batch) -> dict[str, Any]:
+    return {
+        "name": batch.name,
+        "job_id": batch.job_id,
+        "status": batch.status,
+        "cost_usd": batch.cost_usd,
+        "stopped_by": error_data(batch.stopped_by),
+    }
+
+
+def print_result(result: Any, *, failed: bool = False, quiet: bool = False) -> None:
+    # By name, since to compare with each class would import every feature.
+    match type(result).__name__:
+        case "RunResult":
+            if not failed:
+                is_text = result.output is None
+                print_text(result.text if is_text else json.dumps(result.to_dict()["output"]))
+            if failed or not quiet:
+                _summarise_run(result)
+        case "Batch":
+            _print_batch(result)
+        case "MergeResult":
+            print(one_line(str(result), 300))
+            left_out = result.reasons.items()
+            print_table([(one_line(n, 60), result.fates[n], one_line(w, 200)) for n, w in left_out])
+        case "PullRequest":
+            _print_pulls([result])
+        case "list":
+            _print_pulls(result)
+        case "ShellResult":
+            print_text(result.stdout.removesuffix("\n"))
+        case "Reply":
+            print_text(result.text)
+        case _:
+            print(f"{result.job_id}: {result.status}")
+
+
+def _summarise_run(result: co.RunResult[Any]) -> None:
+    from claude_orchestrator.headless.result import denied_tools
+
+    files = result.changes.files if result.changes else []
+    lines = [f"  {file.status:9}{file.path}" for file in files]
+    if result.changes and result.changes.uncovered:
+        lines.append(f"Not covered: {name_some(result.changes.uncovered)}")
+    if dropped := result.changes and result.changes.dropped_commits:
+        lines.append(f"Commits that it dropped: {name_some(commit.sha for commit in dropped)}")
+    if result.restored:
+        lines.append(f"Protected, and put back: {name_some(result.restored)}")
+    if denied := denied_tools(result):
+        lines.append(f"Denied: {denied}. See --permission-mode and --allowed-tools.")
+    if result.branch:
+        lines.append(f"The work is on {result.branch}.")
+    if files:
+        action = "revert" if result.cwd.exists() else "apply"  # A worktree is gone by now.
+        lines.append(f"Next: {PROGRAM} diff|{action} {result.job_id}")
+    for line in lines:
+        tell(line)
+
+
+def _print_batch(batch: co.Batch) -> None:
+    from claude_orchestrator.batch.progress import counts_text
+
+    outcomes = list(batch)
+    print_table(list(map(_task_row, outcomes)))
+    counts = counts_text(outcome.status for outcome in outcomes)
+    print(f"{one_line(batch.name)}: {counts}, cost {dollars(batch.cost_usd)}")
+    if (forecast := batch.forecast) and forecast.remaining:
+        print(f"Forecast: {forecast}")
+
+
+def _task_row(outcome: co.Outcome) -> list[str]:
+    from claude_orchestrator.batch.outcome import readable
+    from claude_orchestrator.headless.result import denied_tools
+
+    (result, error), pull = readable(outcome), outcome.pull_request
+    notes = [
+        error and f"{error.code}: {error}",
+        result and result.permission_denials and f"denied {denied_tools(result)}",
+        outcome.merge and f"merge: {outcome.merge}",
+        pull and str(pull),
+    ]
+    told = "; ".join(one_line(note, 120) for note in notes if note)
+    return [
+        one_line(outcome.name, 60),
+        outcome.status,
+        "" if outcome.cost_usd is None else dollars(outcome.cost_usd),
+        outcome.job_ids[-1] if outcome.job_ids else "",
+        told or one_line(result.text if result else ""),
+    ]
+
+
+def _print_pulls(pulls: Sequence[co.PullRequest]) -> None:
+    print_table([[one_line(t or "", 200) for t in (p.name, str(p), p.url)] for p in pulls])
+    for pull in pulls:
+        errors = [str(pull.error)] if pull.error and len(pulls) > 1 else []
+        for text in (*pull.warnings, *errors):
+            tell(f"{one_line(pull.name)}: {text}" if pull.name else text)
