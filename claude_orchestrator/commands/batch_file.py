@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,9 +41,12 @@ def _parsed(text: str) -> dict[str, Any]:
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        # In ASCII, so that a curly quote or a no-break space can be seen.
+        number = re.search(r"at line (\d+)", str(error))
+        line = f": {text.split(chr(10))[int(number[1]) - 1][:100]!a}" if number else ""
         raise InvalidInput(
-            f"This is not TOML: {error}. Text goes in straight quotes, and in single ones if it "
-            "has a backslash."
+            f"This is not TOML. {error}{line}. Text goes in straight quotes, and in single ones if "
+            "it has a backslash."
         ) from None
     check_size("The file", data, _MOST_BYTES)
     return data

@@ -98,6 +98,7 @@ def test_a_file_saved_on_windows_gives_the_same_batch(dry_run, encoding):
         (PORT.replace('["src/**/*.py"]', "[]"), "each leaves no item"),
         (PORT.replace('"port"', '"port-{stem}"'), "name is the whole batch's"),
         (PORT.replace('"port"', "“port”"), "line 1"),
+        (PORT.replace("each = ", "each =\xa0"), r"""(at line 5, column 7): 'each =\xa0["src"""),
         (PORT.replace("test_{stem}", "${stem}"), "may mean two things"),
         (PORT.encode("cp1252"), "not UTF-8 text (line 3)"),
         ("each = 'src/*'", "each needs a prompt"),
