@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from claude_orchestrator.batch import digests
@@ -109,13 +110,28 @@ def forget_if_discarded(folder: BatchFolder) -> None:
         folder.set_aside()
 
 
+def readable_records(folder: BatchFolder, names: Iterable[str]) -> dict[str, TaskRecord]:
+    """The records that the next call would find. It writes none, and the batch may be running."""
+    with contextlib.suppress(StoreError):
+        if not folder.exists() or folder.read().discarded:
+            return {}
+    with folder.at_rest() as is_at_rest:
+        records = [folder.record(name) for name in names if folder.has_record(name)]
+        records = list(map(complete_if_abandoned, records)) if is_at_rest else records
+    return {record.name: _with_follow_ups(record) for record in records if not record.is_damaged}
+
+
 def _stored(folder: BatchFolder, name: str) -> TaskRecord | None:
     if not folder.has_record(name):
         return None
     if (record := folder.record(name)).is_damaged:
         folder.set_aside(name)
         return None
-    for version in (complete_if_abandoned(record), *record.earlier):
+    return _with_follow_ups(complete_if_abandoned(record))
+
+
+def _with_follow_ups(record: TaskRecord) -> TaskRecord:
+    for version in (record, *record.earlier):
         with_follow_ups(version)
     return record
 

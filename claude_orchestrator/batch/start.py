@@ -12,8 +12,7 @@ from claude_orchestrator.batch import reuse
 from claude_orchestrator.batch.bases import take_bases
 from claude_orchestrator.batch.cluster import plans_for_cluster
 from claude_orchestrator.batch.detached import pickled
-from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder, TaskRecord
-from claude_orchestrator.batch.follow_ups import with_follow_ups
+from claude_orchestrator.batch.folder import CHECK_OPTIONS, BatchFolder
 from claude_orchestrator.batch.graph import Graph, as_names, check_names
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.runner import Call
@@ -24,6 +23,8 @@ from claude_orchestrator.claude.options.shared import check_detachable
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.headless.options import RunOptions, for_store
 from claude_orchestrator.options import Option, check_options, options_of, parsed, positive
+from claude_orchestrator.workspace.commits import starting_commit
+from claude_orchestrator.workspace.git import find_root
 
 
 class BatchOptions(RunOptions, total=False):
@@ -142,12 +143,13 @@ def open_call(request: Request) -> Call:
 def preview(request: Request) -> dict[str, str]:
     """For each task, "run" if the call would run it, or else the status that it would keep."""
     folder, given, graph, _ = request
-    selection, is_kept = _selection(request), folder.exists() and not folder.read().discarded
-
-    def read(name: str) -> TaskRecord | None:
-        return with_follow_ups(folder.record(name)) if is_kept and folder.has_record(name) else None
-
-    records = reuse.settled_records(read, given.plans, graph, selection)
+    selection, stored = _selection(request), reuse.readable_records(folder, given.plans)
+    for cwd, base in {
+        (p.config.cwd, p.config.base) for p in given.plans.values() if not p.config.repo
+    }:
+        if base and (root := find_root(cwd)):
+            starting_commit(root, base)
+    records = reuse.settled_records(stored.get, given.plans, graph, selection)
     return {
         name: "run" if name in selection.names and not record.reused else record.status
         for name, record in records.items()

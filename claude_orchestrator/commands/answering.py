@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import claude_orchestrator as co
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.finding import find_job
-from claude_orchestrator.commands.output import PROGRAM, print_json, tell
+from claude_orchestrator.commands.output import print_json, tell
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
 from claude_orchestrator.commands.reading import read_stdin
 from claude_orchestrator.commands.run import newest_turn, wrong_kind
@@ -22,6 +23,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("job", help=JOB_HELP)
     parser.add_argument("message", help="what to tell Claude; - reads it from stdin")
     parser = add_command(commands, answer)
+    parser.has_optional_words = True
     parser.add_argument("job", help=JOB_HELP)
     parser.add_argument("text", nargs="*", help="the answer to a question, or one for each")
     parser.add_argument("--call", metavar="ID", help="the call; needed if several wait")
@@ -43,7 +45,8 @@ def answer(args: argparse.Namespace) -> None:
     if not hasattr(job, "pending"):
         raise wrong_kind(job, f"a run or a session. `{PROGRAM} watch` shows which one waits")
     calls, words, call_id = job.pending, list(args.text), args.call
-    if words and (words[0].startswith("toolu_") or words[0] in (call.id for call in calls)):
+    # An id must not become the answer to a question that has come since its own call.
+    if words and call_id is None and words[0].startswith("toolu_"):
         call_id = words.pop(0)
     has_verdict = args.allow or args.deny is not None
     if not (words or has_verdict):

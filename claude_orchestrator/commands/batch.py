@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import shlex
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Container, Sequence
+from typing import Any
 
 import claude_orchestrator as co
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.finding import find_batch
 from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
 from claude_orchestrator.commands.jobs import cancel_job
-from claude_orchestrator.commands.output import PROGRAM, print_json, print_table, tell
+from claude_orchestrator.commands.output import print_json, print_table, tell
 from claude_orchestrator.commands.parser import Commands, Parser, add_command
 from claude_orchestrator.commands.plain_options import as_options
 from claude_orchestrator.commands.results import batch_facts, report, see_through
@@ -23,7 +25,7 @@ from claude_orchestrator.commands.run import (
     publish_work,
     shows_progress,
 )
-from claude_orchestrator.errors import GitError, InvalidInput, name_some
+from claude_orchestrator.errors import GitError, InvalidInput, JobNotFound, StoreError, name_some
 from claude_orchestrator.text import dollars, one_line, printable
 
 
@@ -50,6 +52,7 @@ def register(commands: Commands) -> None:
     parser = on_batch(publish, add_publish_flags)
     parser.add_argument("--branch", help="make one pull request, of this branch from `merge`")
     parser = on_batch(write_report, name="report")
+    parser.has_optional_words = True
     parser.add_argument("path", nargs="?", help="default: batch-report.html")
     on_batch(cancel)
     on_batch(discard).add_argument("--force", action="store_true", help="with others' commits too")
@@ -76,16 +79,42 @@ def run(args: argparse.Namespace) -> None:
     if not shows_progress(args) and args.progress is None:
         options["progress"] = False
     with advice_in_flags(args):
+        earlier = _done_tasks(options)
         if args.dry_run:
-            return _list_tasks(tasks, cast("co.BatchOptions", options), args)
+            return _warn_of_dropped(earlier, _list_tasks(tasks, options, args))
         batch = co.Batch.start(tasks, **options)
+    _warn_of_dropped(earlier, {outcome.name for outcome in batch})
     if options.get("detach"):
         return hand_over(batch, args)
-    see_through(batch, args)
-    if not (args.json or args.quiet) and any(outcome.branch for outcome in batch):
-        place = [] if options.get("cwd") is None else ["--cwd", options["cwd"]]
-        tell(f"Next: {PROGRAM} batch merge|publish|report {shlex.join([batch.name, *place])}")
-    return None
+    try:
+        return see_through(batch, args)
+    finally:
+        if not (args.json or args.quiet):
+            _tell_next_step(batch, options.get("cwd"))
+
+
+def _done_tasks(options: dict[str, Any]) -> list[str]:
+    with contextlib.suppress(JobNotFound, StoreError):
+        batch = co.Batch.load(options["name"], options.get("cwd"))
+        return [outcome.name for outcome in batch if outcome.status == "done" and outcome.branch]
+    return []
+
+
+def _warn_of_dropped(done: Sequence[str], now: Container[str]) -> None:
+    if dropped := [name for name in done if name not in now]:
+        tell(
+            f"These done tasks are not among the present ones, so `merge` and `publish` pass over "
+            f"their work until they are again: {name_some(dropped)}. To run a part, use --only."
+        )
+
+
+def _tell_next_step(batch: co.Batch, cwd: str | None) -> None:
+    outcomes = list(batch)
+    if any(outcome.status == "failed" and outcome.reused for outcome in outcomes):
+        tell("Tasks that had failed before were not run again. To do so, add --retry-failed.")
+    if any(outcome.branch for outcome in outcomes):
+        name = shlex.join([*(["--cwd", cwd] if cwd else []), batch.name])
+        tell(f"Next: {PROGRAM} batch merge {name} BRANCH, or batch publish {name}")
 
 
 def list_batches(args: argparse.Namespace) -> None:
@@ -95,10 +124,12 @@ def list_batches(args: argparse.Namespace) -> None:
     batches = co.Batch.list(cwd=None if args.all else args.cwd or ".")
     if args.json:
         return print_json(list(map(batch_facts, batches)))
-    counts = {batch: counts_text(outcome.status for outcome in batch) for batch in batches}
-    print_table(
-        [(one_line(b.name), b.job_id, b.status, dollars(b.cost_usd), counts[b]) for b in batches]
-    )
+    rows = []
+    for batch in batches:
+        status = "discarded" if batch_facts(batch)["discarded"] else batch.status
+        counts = counts_text(outcome.status for outcome in batch)
+        rows.append((one_line(batch.name), batch.job_id, status, dollars(batch.cost_usd), counts))
+    print_table(rows)
     return None if batches else tell("There are no batches here. --all lists every one.")
 
 
@@ -121,13 +152,11 @@ def merge(args: argparse.Namespace) -> None:
 
 
 def publish(args: argparse.Namespace) -> None:
-    """Make a pull request for each done task, and fail if one gets less far than was asked."""
+    """Make a pull request for each done task, and fail if a task gets less far than was asked."""
     from claude_orchestrator.batch.merges import merges_of
 
     batch = find_batch(args.name, args.cwd)
     if args.branch is None:
-        if left := [o.name for o in batch if not o._record.has_passed]:
-            tell(f"Not done, and so not published: {name_some(left)}")
         return publish_work(batch, args)
     for merged in (m.result for m in merges_of(batch._folder.path)):
         if merged.branch == args.branch:
@@ -157,7 +186,8 @@ def discard(args: argparse.Namespace) -> None:
     print_json({"branches": branches}) if args.json else print(f"Discarded {one_line(batch.name)}")
 
 
-def _list_tasks(tasks: Sequence[co.Task], options: co.BatchOptions, args: Any) -> None:
+def _list_tasks(tasks: Sequence[co.Task], options: Any, args: argparse.Namespace) -> set[str]:
+    """Returns their names."""
     from claude_orchestrator.batch.start import checked_request, preview
 
     request = checked_request(tasks, options)
@@ -175,11 +205,13 @@ def _list_tasks(tasks: Sequence[co.Task], options: co.BatchOptions, args: Any) -
         for name, plan in request.given.plans.items()
     ]
     if args.json:
-        return print_json({"name": request.folder.name, "tasks": rows})
+        print_json({"name": request.folder.name, "tasks": rows})
+        return set(fates)
     for row in rows:
         print(f"{row.pop('status'):8} {one_line(row.pop('name'), 200)}")
         for key, value in row.items():
             for text in [value] if isinstance(value, str) else value or ():
                 print(f"{'':9}  {key}: {one_line(text, 200)}")
     count = sum(fate == "run" for fate in fates.values())
-    return tell(f"{request.folder.name}: {count} of {len(rows)} would run. Nothing was started.")
+    tell(f"{request.folder.name}: {count} of {len(rows)} would run. Nothing was started.")
+    return set(fates)

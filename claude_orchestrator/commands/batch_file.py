@@ -12,7 +12,7 @@ import claude_orchestrator as co
 from claude_orchestrator.checking import check_size, check_type, existing_folder, suggest
 from claude_orchestrator.commands.items import items_of
 from claude_orchestrator.commands.placeholders import filled, has_placeholder
-from claude_orchestrator.commands.plain_options import as_options, plain_options
+from claude_orchestrator.commands.plain_options import as_options, plain_options, with_added
 from claude_orchestrator.commands.reading import read_file
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import check_options
@@ -30,8 +30,7 @@ def read_batch(path: str, flags: Mapping[str, Any]) -> tuple[list[co.Task], dict
     try:
         data = {"name": Path(path).stem, **_parsed(text)}
         _check_keys(data, _OF_FILE, co.BatchOptions)
-        data |= {key: _joined(key, data.get(key), value) for key, value in flags.items()}
-        return _tasks_and_options(data)
+        return _tasks_and_options(with_added(data, flags), flags)
     except InvalidInput as error:
         error.args = (f"{path}: {error}",)
         raise
@@ -68,19 +67,9 @@ def _check_keys(data: Mapping[str, Any], own: Mapping[str, Any], declared: type)
     check_options(as_options(options, declared), declared)
 
 
-def _joined(key: str, of_file: Any, of_flag: Any) -> Any:
-    """So that a flag such as --protect never takes away a guard that the file sets."""
-    if isinstance(of_file, dict) and isinstance(of_flag, dict):
-        return of_file | {k: _joined(k, of_file.get(k), value) for k, value in of_flag.items()}
-    if key == "sandbox" and isinstance(of_file, dict) and of_flag is True:
-        return of_file
-    if isinstance(of_flag, list) and key not in ("each", "only", "tools", "args"):
-        listed = [of_file] if isinstance(of_file, str) else of_file or []
-        return [*listed, *of_flag] if isinstance(listed, list) else listed
-    return of_flag
-
-
-def _tasks_and_options(data: dict[str, Any]) -> tuple[list[co.Task], dict[str, Any]]:
+def _tasks_and_options(
+    data: dict[str, Any], flags: Mapping[str, Any]
+) -> tuple[list[co.Task], dict[str, Any]]:
     each, tables = data.pop("each", None), data.pop("tasks", [])
     template = {k: v for k, v in data.items() if k in _OF_TASK or has_placeholder(v)}
     shared = {key: value for key, value in data.items() if key not in template}
@@ -89,10 +78,12 @@ def _tasks_and_options(data: dict[str, Any]) -> tuple[list[co.Task], dict[str, A
             "There is no task to run. Give the keys prompt and each, or prompt with the flag "
             "--each, or give each task a [[tasks]] table that has its prompt."
         )
+    if each is None and "after" in template:
+        raise InvalidInput("after is for the tasks of each. Move it into a [[tasks]] table.")
     tasks = [] if each is None else _item_tasks(template, each, shared.get("cwd"))
     for number, table in enumerate(tables, 1):
         try:
-            tasks.append(_table_task(table, template))
+            tasks.append(_table_task(table, template, flags))
         except InvalidInput as error:
             error.args = (f"In [[tasks]] number {number}: {error}",)
             raise
@@ -113,7 +104,9 @@ def _item_tasks(template: dict[str, Any], each: str | list[str], cwd: str | None
     ]
 
 
-def _table_task(table: Mapping[str, Any], template: Mapping[str, Any]) -> co.Task:
+def _table_task(
+    table: Mapping[str, Any], template: Mapping[str, Any], flags: Mapping[str, Any]
+) -> co.Task:
     _check_keys(table, {**_OF_TASK, "name": str}, co.RunOptions)
     if "prompt" not in table:
         raise InvalidInput("The key prompt is missing. Add it.")
@@ -123,7 +116,10 @@ def _table_task(table: Mapping[str, Any], template: Mapping[str, Any]) -> co.Tas
         raise InvalidInput(
             f"This task has no item for the {{item}} or {{stem}} in {key}. Give it its own {key}."
         )
-    return _task({**defaults, **table})
+    own = {key: flags[key] for key in table.keys() & flags.keys() - {"name"}}
+    for key in (key for key, value in own.items() if has_placeholder(value)):
+        raise InvalidInput(f"This task has no item for the {{item}} or {{stem}} in the flag {key}.")
+    return _task({**defaults, **with_added(table, own)})
 
 
 def _task(data: Mapping[str, Any]) -> co.Task:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import claude_orchestrator as co
 from claude_orchestrator.checking import existing_folder
-from claude_orchestrator.commands.output import PROGRAM
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.errors import InvalidInput, JobNotFound, name_some
 
 if TYPE_CHECKING:

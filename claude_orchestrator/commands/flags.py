@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import re
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from claude_orchestrator.commands.plain_options import NO_LIMIT, plain_options
+from claude_orchestrator.commands.advice import NO_LIMIT, flag_of, in_shell_terms, with_flags
+from claude_orchestrator.commands.plain_options import plain_options
 from claude_orchestrator.commands.reading import read_file
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 from claude_orchestrator.options import docstrings
@@ -38,8 +38,8 @@ def add_flags(parser: argparse.ArgumentParser, *declared: type) -> None:
     texts = {name: text for each in declared for name, text in docstrings(each).items()}
     group, plain = parser.add_argument_group("further options", _ABOUT), plain_options(declared[0])
     for name, kinds in plain.items():
-        flags = [_flag(name), *(["--output-schema"] if name == "output" else [])]
-        text = _OUTPUT_HELP if name == "output" else _with_flags(texts[name], plain)
+        flags = [flag_of(name), *(["--output-schema"] if name == "output" else [])]
+        text = _OUTPUT_HELP if name == "output" else with_flags(in_shell_terms(texts[name]), plain)
         group.add_argument(*flags, help=text.replace("%", "%%"), default=None, **_form(name, kinds))
         for flag, (metavar, text) in _VALUE_FLAGS.get(name, {}).items():
             group.add_argument(f"--{flag}", action="append", metavar=metavar, help=text)
@@ -73,27 +73,8 @@ def advice_in_flags(
     try:
         yield
     except kind as error:
-        advice = _with_flags(str(error), vars(args))
-        error.args = (advice.replace("pass None.", f"pass '{NO_LIMIT}'."),)
+        error.args = (with_flags(in_shell_terms(str(error)), vars(args)),)
         raise
-
-
-def _with_flags(text: str, names: Mapping[str, object]) -> str:
-    def flag(found: re.Match[str]) -> str:
-        name = found["quoted"] or found["set"]
-        if name not in names:
-            return found[0]
-        if found["switch"] == "False":
-            return _flag(f"no_{name}")
-        return f"{_flag(name)} {found['word'] or ''}".rstrip()
-
-    setting = r"""\b(?P<set>\w+)=(?:(?P<switch>True|False)|["'](?P<word>\w+)["'])"""
-    flagged = re.sub(rf"`(?P<quoted>\w+)`|`?{setting}`?", flag, text)
-    return flagged.replace("`None` for no limit", f"'{NO_LIMIT}' for no limit")
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _form(name: str, kinds: Sequence[Any]) -> dict[str, Any]:
@@ -132,8 +113,8 @@ def _table(name: str, values: Sequence[str]) -> dict[str, Any]:
         if not isinstance(data, dict):
             cause = f" ({data})" if isinstance(data, Exception) else ""
             raise InvalidInput(
-                f"{_flag(name)} takes KEY=VALUE, a JSON object, or @ and the name of a JSON file. "
-                f"{brief(value)} gives no JSON object{cause}."
+                f"{flag_of(name)} takes KEY=VALUE, a JSON object, or @ and the name of a JSON "
+                f"file. {brief(value)} gives no JSON object{cause}."
             )
         table |= data
     return table

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from claude_orchestrator.commands.finding import place_of
 from claude_orchestrator.commands.output import tell
 from claude_orchestrator.commands.reading import read_stdin
 from claude_orchestrator.errors import InvalidInput
@@ -17,17 +19,16 @@ MOST_ITEMS = 100_000
 
 def items_of(each: Sequence[str], folder: Path) -> list[str]:
     """In the order of the globs, each item once. A glob after "!" leaves out what it matches."""
-    from wcmatch import glob
+    from wcmatch._wcparse import PatternLimitException
 
-    globs = [pattern for pattern in each if not pattern.startswith("!")]
-    items = dict.fromkeys(
-        item for each in globs for item in (_lines() if each == "-" else _matches(each, folder))
-    )
-    if unwanted := [pattern[1:].rstrip("/") for pattern in each if pattern.startswith("!")]:
-        below = [f"{pattern}/**" for pattern in unwanted]
-        flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
-        for item in glob.globfilter(list(items), [*unwanted, *below], flags=flags):
-            del items[item]
+    try:
+        found = (_lines(folder) if g == "-" else _matches(g, folder) for g in each if g[:1] != "!")
+        items = dict.fromkeys(itertools.chain.from_iterable(found))
+        for pattern in (pattern for pattern in each if pattern[:1] == "!"):
+            for item in _excluded(pattern, list(items), folder):
+                del items[item]
+    except PatternLimitException:
+        raise InvalidInput("each has braces with over 1,000 choices. Use a wildcard.") from None
     if not items:
         raise InvalidInput("each leaves no item. Give it a glob that matches, such as 'src/*.py'.")
     if len(items) > MOST_ITEMS:
@@ -37,38 +38,70 @@ def items_of(each: Sequence[str], folder: Path) -> list[str]:
             f"each gives {brief(item)}, which has a control character or is not UTF-8. Rename it, "
             "or leave it out with a glob that starts with '!'."
         )
-    return list(items)
+    # A command would take such a name for an option.
+    return [f"./{i}" if i[0] == "-" and os.path.lexists(folder / i) else i for i in items]
 
 
-def _lines() -> list[str]:
+def _lines(folder: Path) -> list[str]:
     lines = (line.strip() for line in re.split(r"[\r\n\0]", read_stdin("The list of items")))
-    if items := list(filter(None, lines)):
-        return items
-    raise InvalidInput("each is '-', and no item came on stdin. Pipe in one item to a line.")
+    items = [_relative(t, folder) if os.path.lexists(folder / t) else t for t in lines if t]
+    if not items:
+        raise InvalidInput("each is '-', and no item came on stdin. Pipe in one item to a line.")
+    return items
+
+
+def _relative(path: str, folder: Path) -> str:
+    """A task works in a copy of the repository, and an absolute path would lead out of that."""
+    if os.path.isabs(path := os.path.normpath(path)):
+        real = Path(path).parent.resolve() / Path(path).name
+        return os.path.relpath(real, folder) if real.is_relative_to(place_of(folder)) else path
+    return path
+
+
+def _as_glob(pattern: str, folder: Path) -> str:
+    """The name of a file that exists, such as [id].tsx, means itself."""
+    from wcmatch import glob
+
+    is_name = "*" not in pattern and os.path.lexists(folder / pattern)
+    return glob.escape(pattern) if is_name else pattern
+
+
+def _on_disk(pattern: str, folder: Path) -> set[str]:
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.BRACE | glob.GLOBTILDE
+    paths = glob.iglob(_as_glob(pattern, folder), flags=flags, root_dir=folder)
+    return {_relative(path, folder) for path in paths}
 
 
 def _matches(pattern: str, folder: Path) -> list[str]:
-    from wcmatch import glob
-
-    # A name such as [id].tsx means itself.
-    is_name = bool(pattern) and "*" not in pattern and os.path.lexists(folder / pattern)
-    flags = glob.GLOBSTAR | glob.BRACE | glob.GLOBTILDE
-    paths = [pattern] if is_name else glob.iglob(pattern, flags=flags, root_dir=folder)
-    found = set(map(os.path.normpath, paths))
+    found = _on_disk(pattern, folder)
     if pattern.endswith("**"):
         found = {path for path in found if not (folder / path).is_dir()}
     if not found:
-        how = "Write '/' between folders" if "\\" in pattern else "Correct it, or set cwd"
-        raise InvalidInput(f"each has {brief(pattern)}, which matches nothing in {folder}. {how}.")
-    # Unless they are all that it matches, as with "logs/*", ignored files are not what is meant.
-    if (ignored := _ignored(found, folder)) and ignored != found:
-        tell(f"Left out of {pattern}, since git ignores them: {len(ignored):,}")
-        found -= ignored
-    # A command would take such a name for an option.
-    return [f"./{path}" if path.startswith("-") else path for path in sorted(found)]
+        raise _matches_nothing(pattern, folder)
+    # Unless they are all that it matches, as with "logs/*", these are not what is meant.
+    if (apart := _not_in_worktrees(found, folder)) == found:
+        tell(f"All of {pattern} is ignored by git or in a submodule, so worktrees may lack it.")
+    elif apart:
+        tell(f"Left out of {pattern}, as ignored by git or in a submodule: {len(apart):,}")
+        found -= apart
+    return sorted(found)
 
 
-def _ignored(paths: set[str], folder: Path) -> set[str]:
+def _excluded(pattern: str, items: list[str], folder: Path) -> list[str]:
+    from wcmatch import glob
+
+    bare = _as_glob(os.path.normpath(pattern[1:]), folder)
+    paths = set(map(Path, _on_disk(pattern[1:], folder)))
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+    named = set(glob.globfilter(items, [bare, f"{bare}/**"], flags=flags))
+    if not (named or paths):
+        raise _matches_nothing(pattern, folder)
+    return [item for item in items if item in named or _is_in(Path(item), paths)]
+
+
+def _not_in_worktrees(paths: set[str], folder: Path) -> set[str]:
     from claude_orchestrator.workspace.git import Git, find_root
 
     if (root := find_root(folder)) is None:
@@ -76,4 +109,15 @@ def _ignored(paths: set[str], folder: Path) -> set[str]:
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     ignored = {root / path for path in Git(root).fields(*listing)}
     whole = {path: Path(os.path.normpath(folder / path)) for path in paths}
-    return {path for path, at in whole.items() if not ignored.isdisjoint([at, *at.parents])}
+    nested = {at for at in {at.parent for at in whole.values()} if find_root(at) != root}
+    inside = {path: at for path, at in whole.items() if root in at.parents}
+    return {path for path, at in inside.items() if at.parent in nested or _is_in(at, ignored)}
+
+
+def _is_in(path: Path, places: set[Path]) -> bool:
+    return not places.isdisjoint([path, *path.parents])
+
+
+def _matches_nothing(pattern: str, folder: Path) -> InvalidInput:
+    how = "Write '/' between folders" if "\\" in pattern else "Correct it, or set cwd"
+    return InvalidInput(f"each has {brief(pattern)}, which matches nothing in {folder}. {how}.")

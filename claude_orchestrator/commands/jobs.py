@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 from typing import Any
 
 import claude_orchestrator as co
+from claude_orchestrator.checking import check_wait
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.answering import asked
 from claude_orchestrator.commands.finding import find_job, find_link, is_batch
 from claude_orchestrator.commands.output import (
-    PROGRAM,
     error_data,
+    error_text,
     print_json,
     tell,
-    tell_error,
 )
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
 from claude_orchestrator.commands.results import Ending, as_json, ending_of, report
+from claude_orchestrator.errors import WaitTimeout, name_some
 from claude_orchestrator.text import dollars, one_line, printable
+
+_LOOK_SECONDS = 0.2
 
 
 def register(commands: Commands) -> None:
@@ -63,10 +68,23 @@ def logs(args: argparse.Namespace) -> int:
 
 def wait(args: argparse.Namespace) -> int:
     """Wait for jobs or batches, print what they give, and fail if any did. It stops none."""
+    from claude_orchestrator.jobs.deadline import poll
+
     handles = list({job.job_id: job for job in map(find_job, args.job)}.values())
-    for job in co.as_completed(handles, args.timeout, pending=True):
-        for call in getattr(job, "pending", ()):
-            tell(f"`{PROGRAM} answer {job.job_id}` is awaited: {asked(call)}")
+    check_wait(args.timeout)
+    told: set[str | None] = set()
+
+    def have_ended() -> bool:
+        going = [job for job in handles if not job.ended]
+        for job in itertools.chain.from_iterable(map(_asking_parts, going)):
+            for call in (call for call in job.pending if call.id not in told):
+                told.add(call.id)
+                tell(f"`{PROGRAM} answer {job.job_id}` is awaited: {asked(call)}")
+        return not going
+
+    if not poll(have_ended, args.timeout, step=_LOOK_SECONDS):
+        going = name_some(job.job_id for job in handles if not job.ended)
+        raise WaitTimeout(f"These go on after {args.timeout:g} s: {going}. Wait again, or cancel.")
     endings = list(map(ending_of, handles))
     if len(args.job) == 1:
         report(endings[0], args)
@@ -74,7 +92,7 @@ def wait(args: argparse.Namespace) -> int:
         print_json(list(map(_ending_as_json, handles, endings)))
     else:
         for job, (_, error) in zip(handles, endings, strict=True):
-            cause = f" ({error.code}: {one_line(str(error), 200)})" if error else ""
+            cause = f" ({one_line(error_text(error), 200)})" if error else ""
             print(f"{job.job_id}: {job.status}{cause}")
     return int(any(error for _, error in endings))
 
@@ -102,6 +120,16 @@ def prune(args: argparse.Namespace) -> None:
     print_json(deleted) if args.json else print(f"Jobs deleted: {len(deleted)}")
 
 
+def _asking_parts(job: Any) -> list[Any]:
+    """The jobs whose calls may hold this one up."""
+    if not is_batch(job.job_id):
+        return [job] if hasattr(job, "pending") else []
+    runs = (
+        task._record.runs[-1].job() for task in job if task.status == "running" and task.job_ids
+    )
+    return list(filter(None, runs))
+
+
 def _print_events(job_id: str, args: argparse.Namespace) -> bool:
     """Returns whether the job has failed."""
     from claude_orchestrator.claude.stream.events import typed_event
@@ -119,7 +147,7 @@ def _print_events(job_id: str, args: argparse.Namespace) -> bool:
             print(line)
     is_judged_further = args.follow and kind in ("shell", "merge")
     if error := ending_of(find_job(job_id))[1] if is_judged_further else link.error():
-        tell_error(error) if args.json else print(f"{error.code}: {printable(str(error))}")
+        tell(error_text(error)) if args.json else print(printable(error_text(error)))
     return bool(error)
 
 

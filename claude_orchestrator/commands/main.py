@@ -20,7 +20,8 @@ from claude_orchestrator.commands import (
     tmux,
     watch,
 )
-from claude_orchestrator.commands.output import PROGRAM, print_error, tell_error
+from claude_orchestrator.commands.advice import PROGRAM
+from claude_orchestrator.commands.output import error_text, print_error, tell
 from claude_orchestrator.commands.parser import Parser, add_command
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(args, "json", False):
             print_error(error)
         else:
-            tell_error(error)
+            tell(error_text(error))
         return 2 if isinstance(error, InvalidInput) else 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -7,11 +7,10 @@ import sys
 from collections.abc import Sequence
 
 import claude_orchestrator as co
+from claude_orchestrator.commands.advice import in_shell_terms
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.records import as_data
 from claude_orchestrator.text import printable
-
-PROGRAM = "claude-orchestrator"
 
 
 def print_json(data: object) -> None:
@@ -23,7 +22,9 @@ def print_error(error: OrchestratorError) -> None:
 
 
 def error_data(error: OrchestratorError | None) -> dict[str, object] | None:
-    return {"code": error.code, "message": str(error), **error.details} if error else None
+    if error is None:
+        return None
+    return {"code": error.code, "message": in_shell_terms(str(error)), **error.details}
 
 
 def result_data(result: object) -> object:
@@ -35,8 +36,8 @@ def tell(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
-def tell_error(error: OrchestratorError) -> None:
-    tell(f"{error.code}: {error}".replace("follow_up()", f"`{PROGRAM} follow-up`"))
+def error_text(error: OrchestratorError) -> str:
+    return f"{error.code}: {in_shell_terms(str(error))}"
 
 
 def print_text(text: str) -> None:

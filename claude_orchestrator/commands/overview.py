@@ -13,6 +13,7 @@ from claude_orchestrator.batch.folder import BatchFolder
 from claude_orchestrator.batch.progress import counts_text
 from claude_orchestrator.claude.stream.events import ToolCall, TurnEnded, typed_event
 from claude_orchestrator.commands.finding import place_of
+from claude_orchestrator.commands.output import error_text
 from claude_orchestrator.display.lines import describe
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.jobs import store
@@ -99,8 +100,13 @@ class Overview:
             if not (state := link.state()).ended:
                 return self._live_row(link, state)
             self._settled[job_id] = None if state.turn_of else _ended_row(state)
-        except (OrchestratorError, OSError):
-            pass  # It has been pruned, or is damaged, which `jobs` tells.
+            if not is_task:
+                self._batches.clear()  # It may have been a task's follow-up.
+        except (OrchestratorError, OSError) as error:
+            # Unless it was pruned meanwhile, it is damaged, and its place may be unknown.
+            if (self._place is None or job_id in self._followers) and folder.path.exists():
+                told = one_line(str(error), 200)
+                self._settled[job_id] = Row(job_id, "unknown", "", "failed", True, None, 0, told)
         if follower := self._followers.pop(job_id, None):
             follower.close()
         return self._settled.get(job_id)
@@ -168,7 +174,7 @@ def _ended_row(state: State) -> Row:
         ended=True,
         cost_usd=state.cost_usd,
         active_at=state.ended_at or state.created_at,
-        activity=one_line(f"{state.error.code}: {state.error.message}", 200) if state.error else "",
+        activity=one_line(error_text(state.error.rebuilt()), 200) if state.error else "",
     )
 
 

@@ -16,6 +16,8 @@ class Parser(argparse.ArgumentParser):
     """It adds its `late_flags` only once its command is chosen, as they need large imports."""
 
     late_flags: Callable[[Parser], None] | None = None
+    # Before Python 3.12, a flag ends the words that may be left out, unless this is set.
+    has_optional_words = False
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
         if add := self.late_flags:
@@ -24,6 +26,9 @@ class Parser(argparse.ArgumentParser):
             # All flags would fill a screen, and bury the message after a mistake.
             words = (action.dest for action in self._actions if not action.option_strings)
             self.usage = " ".join(["%(prog)s [options]", *words])
+        if self.has_optional_words:
+            self.has_optional_words = False
+            return self.parse_known_intermixed_args(*args, **kwargs)
         return super().parse_known_args(*args, **kwargs)
 
 

@@ -21,17 +21,16 @@ _TOOL_RULES = ("allowed_tools", "disallowed_tools")
 # taken whole, and changes nothing.
 _TOKEN = re.compile(
     r"""\$?\{(?:item|stem)\}|\$\{[^{}'"`\\$]*\}|\$?\(\([^(){}'"`\\]*\)\)|\$\$"""
-    r"""|\$?\(\(|\$[('{\[]|<<<?|\bcase\b|[\\'"`()#\s;&|]"""
+    r"""|\$?\(\(|\$[('{\[]|<<<?|\bcase\b|[\\'"`()#\s;&|<>]"""
 )
 # After one of these, it would take a whole parser to tell how bash reads a word.
 _HARD_IN_QUOTES = ("$((", "${", "$[", "`")
 _HARD_TO_READ = (*_HARD_IN_QUOTES, "((", "<<", "$'")
-# The start of a command whose next word is code for another program, which reads it again.
-_BEFORE_CODE = re.compile(
-    r"(?:^|[\s/])(?:(?:eval|ssh|trap|watch)\s.*|awk\s+|"
-    r"(?:(?:ba|da|k|z)?sh|python[\d.]*|node|perl|ruby)\s(?!.*-m\s)(?:.*\s)?-[a-zA-Z]*[ce]\s+)\Z",
-    re.DOTALL,
-)
+_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|()<>'"])+""", re.DOTALL)
+# A word with more than this beside the item may be code, which another program reads again.
+_PATH = re.compile(r"""(?:\$?\{\w+\}|\$\w|[\w@%+=:,./~*?^'"-])+""")
+_TAKES_PROSE = re.compile(r"\s*(?:(?:!|if|then|else|do)\s+)*(?:echo|printf|e?grep|rg|test|\[\[?)\s")
+_JOINS_WORDS = re.compile(r"\s*(?:(?:!|if|then|else|do)\s+)*(?:eval|ssh)\s")
 
 
 @dataclass
@@ -71,7 +70,7 @@ def _each_text(value: Any, change: Callable[[str], object]) -> Any:
 
 def _as_text(key: str, word: str) -> str:
     if key in _PATTERNS:
-        return re.sub(r"[\\*?\[\]]|^[!#]", r"\\\g<0>", word)
+        return re.sub(r"[\\*?\[\]]|^[!#]", r"\\\g<0>", word.removeprefix("./"))
     if key in _TOOL_RULES and re.search(r"[\\*?\[\]()]|^[!#]", word):
         raise InvalidInput(
             f"The item {brief(word)} would be a pattern in a rule of {key}. Give it a [[tasks]] "
@@ -89,7 +88,10 @@ def _in_command(key: str, command: str, words: dict[str, str]) -> str:
                 f"{key} has {text}, which may mean two things. Write {text[1:]} for the batch's "
                 f"item, or ${text[2:-1]} for a variable of the shell."
             )
-        parts += [command[done : token.start()], _quoted(key, words[text[1:-1]], opener, is_sure)]
+        before, word = command[done : token.start()], words[text[1:-1]]
+        # Or the word would go on with the name of a variable.
+        gap = '""' if is_sure and opener != "'" and re.search(r"\$\w+\Z", before) else ""
+        parts += [before, gap, _quoted(key, word, opener, is_sure)]
         done = token.end()
     return "".join([*parts, command[done:]])
 
@@ -100,8 +102,8 @@ def _places(command: str) -> Iterator[tuple[re.Match[str], str, bool]]:
     while token := _TOKEN.search(command, place):
         text, level, place = token[0], levels[-1], token.end()
         if _PLACEHOLDER.search(text):
-            is_code = any(_BEFORE_CODE.search(command[at.command : at.word]) for at in levels)
-            yield token, level.opener, is_sure and not is_code
+            unquoted = levels[-2] if level.opener in ("'", '"') else level
+            yield token, level.opener, is_sure and not _may_be_code(command, unquoted)
         elif level.opener == "'":
             levels = levels[:-1] if text.endswith("'") else levels
         elif text == "\\":
@@ -118,9 +120,19 @@ def _places(command: str) -> Iterator[tuple[re.Match[str], str, bool]]:
             levels.pop()
         elif text == "#" and token.start() == level.word and is_sure:
             place = f"{command}\n".index("\n", place)
-        elif text in " \t\n;&|":
+        elif text in (*" \t\n;&|<>", "<<<"):
             level.word = place
-            level.command = level.command if text in " \t" else place
+            level.command = place if text in "\n;&|" else level.command
+
+
+def _may_be_code(command: str, level: _Level) -> bool:
+    """Whether the word that is being read may be a script, as in `sh -c` or before `| sh`."""
+    word = _WORD.match(command, level.word)
+    if not word or _JOINS_WORDS.match(command, level.command):
+        return True
+    is_piped = re.search(r"(?<!\|)\|(?!\|)", command[word.end() :])
+    is_prose = _TAKES_PROSE.match(command, level.command) and not (is_piped or level.opener)
+    return not (_PATH.fullmatch(word[0]) or is_prose)
 
 
 def _quoted(key: str, word: str, opener: str, is_sure: bool) -> str:
@@ -128,9 +140,9 @@ def _quoted(key: str, word: str, opener: str, is_sure: bool) -> str:
         return word
     if not is_sure:
         raise InvalidInput(
-            f"The item {brief(word)} cannot be quoted safely where it lands in {key}: in code for "
-            "another program, as with `sh -c`, or after a here-document, backticks or a nested "
-            "expansion. Move that part into a script, and give the script the item as a word."
+            f"The item {brief(word)} cannot be quoted safely where it lands in {key}: in text that "
+            "may be code, as with `sh -c`, or after a here-document, backticks or a nested "
+            "expansion. Make it a word of its own, as in: sh -c 'cat \"$1\"' _ {item}"
         )
     quote = opener if opener in ("'", '"') else ""
     return f"{quote}{shlex.quote(word)}{quote}"

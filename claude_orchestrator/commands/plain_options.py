@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from claude_orchestrator.checking import choices_of
+from claude_orchestrator.commands.advice import NO_LIMIT
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import from_data, hints_of
 
-# Neither a command line nor TOML has a None.
-NO_LIMIT = "none"
+# The lists that narrow or that have an order, so that to add to one would change its meaning.
+_REPLACED = ("each", "only", "tools", "args")
 
 
 @functools.cache
@@ -37,6 +38,22 @@ def as_options(data: Mapping[str, Any], declared: type) -> dict[str, Any]:
         except TypeError as error:
             raise InvalidInput(str(error)) from None
     return options
+
+
+def with_added(data: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag replaces a value, but adds to a list or a table, so that it takes no guard away."""
+    return {**data, **{key: _added(key, data.get(key), flags[key]) for key in flags}}
+
+
+def _added(key: str, earlier: Any, flag: Any) -> Any:
+    if isinstance(earlier, dict) and (isinstance(flag, dict) or (key == "sandbox" and flag)):
+        return with_added(earlier, {} if flag is True else flag)
+    if isinstance(flag, list) and key not in _REPLACED:
+        listed = [earlier] if isinstance(earlier, str) else earlier or []
+        return (
+            [*listed, *(f for f in flag if f not in listed)] if isinstance(listed, list) else listed
+        )
+    return flag
 
 
 def _is_plain(hint: Any) -> bool:

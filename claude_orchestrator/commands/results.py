@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import claude_orchestrator as co
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.output import (
-    PROGRAM,
     error_data,
+    error_text,
     print_error,
     print_json,
     print_table,
@@ -22,13 +23,17 @@ from claude_orchestrator.errors import Cancelled, OrchestratorError, name_some
 from claude_orchestrator.text import dollars, one_line
 
 Ending = tuple[Any, OrchestratorError | None]
+_PENDING_SHOWN = 10
 
 
-def see_through(job: co.Job, args: argparse.Namespace) -> None:
-    """Wait for a job that this command has started, and report it. Ctrl-C stops the job."""
+def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] = ()) -> None:
+    """Wait for a job that this command has started, and report it. Ctrl-C stops the job.
+
+    `left_out` names the tasks that the job could not take, which makes the command fail.
+    """
     try:
         with job:
-            ending = ending_of(job)
+            result, error = ending_of(job)
     except KeyboardInterrupt:
         result = ending_of(job)[0]
         if args.json:
@@ -36,7 +41,9 @@ def see_through(job: co.Job, args: argparse.Namespace) -> None:
         elif result is not None:
             print_result(result, failed=True)
         raise
-    report(ending, args)
+    if left_out and not error:
+        error = _left_out(f"{name_some(left_out)}: not done, and so not published.")
+    report((result, error), args)
 
 
 def report(ending: Ending, args: argparse.Namespace) -> None:
@@ -59,11 +66,13 @@ def ending_of(job: Any) -> Ending:
     except OrchestratorError as error:
         return job if kind == "Batch" else error.result, error
     if kind == "MergeJob" and result.reasons:
-        return result, OrchestratorError(
-            f"{result.branch} lacks {name_some(result.reasons)}. It has the other tasks.",
-            code="MERGE_INCOMPLETE",
-        )
+        return result, _left_out(f"{result.branch} lacks {name_some(result.reasons)}.")
     return result, job.error
+
+
+def _left_out(what: str) -> OrchestratorError:
+    advice = f"`{PROGRAM} batch show` says why. Get those done, and repeat this command."
+    return OrchestratorError(f"{what} {advice}", code="TASKS_LEFT_OUT")
 
 
 def as_json(result: Any) -> object:
@@ -80,6 +89,7 @@ def batch_facts(batch: co.Batch) -> dict[str, Any]:
         "job_id": batch.job_id,
         "status": batch.status,
         "cost_usd": batch.cost_usd,
+        "discarded": batch._folder.read().discarded,
         "stopped_by": error_data(batch.stopped_by),
     }
 
@@ -137,9 +147,13 @@ def _print_batch(batch: co.Batch) -> None:
     from claude_orchestrator.batch.progress import counts_text
 
     outcomes = list(batch)
-    print_table(list(map(_task_row, outcomes)))
+    # The line below counts the rest, which after a trial may be thousands.
+    pending = [outcome.name for outcome in outcomes if outcome.status == "pending"]
+    unlisted = set(pending[_PENDING_SHOWN:])
+    print_table([_task_row(outcome) for outcome in outcomes if outcome.name not in unlisted])
     counts = counts_text(outcome.status for outcome in outcomes)
-    print(f"{one_line(batch.name)}: {counts}, cost {dollars(batch.cost_usd)}")
+    discarded = ", discarded" if batch._folder.read().discarded else ""
+    print(f"{one_line(batch.name)}: {counts}, cost {dollars(batch.cost_usd)}{discarded}")
     if (forecast := batch.forecast) and forecast.remaining:
         print(f"Forecast: {forecast}")
 
@@ -150,7 +164,7 @@ def _task_row(outcome: co.Outcome) -> list[str]:
 
     (result, error), pull = readable(outcome), outcome.pull_request
     notes = [
-        error and f"{error.code}: {error}",
+        error and error_text(error),
         result and result.permission_denials and f"denied {denied_tools(result)}",
         outcome.merge and f"merge: {outcome.merge}",
         pull and str(pull),
@@ -168,6 +182,6 @@ def _task_row(outcome: co.Outcome) -> list[str]:
 def _print_pulls(pulls: Sequence[co.PullRequest]) -> None:
     print_table([[one_line(t or "", 200) for t in (p.name, str(p), p.url)] for p in pulls])
     for pull in pulls:
-        errors = [str(pull.error)] if pull.error and len(pulls) > 1 else []
+        errors = [error_text(pull.error)] if pull.error and len(pulls) > 1 else []
         for text in (*pull.warnings, *errors):
             tell(f"{one_line(pull.name)}: {text}" if pull.name else text)

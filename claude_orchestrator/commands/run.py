@@ -11,7 +11,7 @@ from claude_orchestrator.commands.finding import find_job
 from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
 from claude_orchestrator.commands.output import tell
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, Parser, add_command
-from claude_orchestrator.commands.plain_options import as_options
+from claude_orchestrator.commands.plain_options import as_options, with_added
 from claude_orchestrator.commands.reading import read_stdin
 from claude_orchestrator.commands.results import see_through
 from claude_orchestrator.errors import InvalidInput
@@ -56,16 +56,19 @@ def run(args: argparse.Namespace) -> None:
 
 
 def follow_up(args: argparse.Namespace) -> None:
-    """Go on with a run's conversation, with its options and in its workspace."""
+    """Go on with a run's conversation, in its workspace. Flags add to its options."""
     earlier = find_job(args.job)
+    chat = None if args.fork else _live_conversation(earlier)
     with advice_in_flags(args):
-        options, prompt = _options(args, co.RunOptions), _prompt(args)
-        if chat := _live_conversation(earlier, options):
-            options.pop("detach", None)  # The turn lasts as long as the conversation does.
-            job = chat.submit(prompt, **options)
+        flags, prompt = given_flags(args, co.RunOptions), _prompt(args)
+        if chat:
+            flags.pop("detach", None)  # The turn lasts as long as the conversation does.
+            unmet = _unmet(chat.turns[-1], flags) if chat.turns else {}
+            job = chat.submit(prompt, **as_options(flags | unmet, co.RunOptions))
         else:
-            options.setdefault("progress", shows_progress(args))
-            job = newest_turn(earlier).follow_up(prompt, **options)
+            turn = newest_turn(earlier)
+            flags = {"progress": shows_progress(args), **_on_top_of(turn, flags)}
+            job = turn.follow_up(prompt, **as_options(flags | _unmet(turn, flags), co.RunOptions))
     hand_over(job, args) if args.detach else see_through(job, args)
 
 
@@ -85,7 +88,8 @@ def publish_work(work: Any, args: argparse.Namespace) -> None:
     with advice_in_flags(args):
         options = {"progress": shows_progress(args), **_options(args, co.PublishOptions)}
         job = work.publish(wait=False, **options)
-    see_through(job, args)
+    tasks = work if isinstance(work, co.Batch) else ()
+    see_through(job, args, [task.name for task in tasks if not task._record.has_passed])
 
 
 def hand_over(job: co.Job, args: argparse.Namespace) -> None:
@@ -111,10 +115,30 @@ def _options(args: argparse.Namespace, declared: type) -> dict[str, Any]:
     return as_options(given_flags(args, declared), declared)
 
 
-def _live_conversation(job: co.Job, options: dict[str, Any]) -> Any:
-    """The one that the follow-up is a turn of, if there is any."""
-    if options.get("fork"):
-        return None
+def _on_top_of(earlier: co.LocalRun[Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags, each with what the run had for that option. The library would replace that."""
+    from claude_orchestrator.headless.options import as_json
+    from claude_orchestrator.headless.sources import options_of_job
+
+    options = options_of_job(earlier._link.folder)
+    return with_added({name: as_json(options.get(name)) for name in flags}, flags)
+
+
+def _unmet(earlier: co.LocalRun[Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """What a run that is not done was held to. Without it, a follow-up would pass unchecked."""
+    from claude_orchestrator.claude.options.schema import SchemaOfType
+    from claude_orchestrator.headless.spec import RunSpec
+
+    if earlier.status == "done":
+        return {}
+    spec = earlier._link.folder.read("spec", RunSpec)
+    commands = [check.command for check in spec.checks if check.command]
+    unmet = {"verify": commands, "output": spec.schema and SchemaOfType(spec.schema)}
+    return {name: value for name, value in unmet.items() if value and name not in flags}
+
+
+def _live_conversation(job: co.Job) -> Any:
+    """The one that a follow-up would be a turn of, if there is any."""
     if isinstance(job, co.LocalRun) and (turn_of := job._link.state().turn_of):
         job = co.Job.attach(turn_of)
     return job if isinstance(job, co.Conversation) and not job.ended else None

@@ -9,11 +9,13 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from claude_orchestrator.checking import check_limit, existing_folder
+from claude_orchestrator.checking import existing_folder
+from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.answering import asked
 from claude_orchestrator.commands.finding import SHORT_ID, place_of
-from claude_orchestrator.commands.output import PROGRAM, print_json, table_lines
+from claude_orchestrator.commands.output import print_json, table_lines
 from claude_orchestrator.commands.parser import Commands, add_command
+from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import dollars, one_line
 
 if TYPE_CHECKING:
@@ -38,7 +40,8 @@ def watch(args: argparse.Namespace) -> None:
     """Show the repository's jobs and batches in a live table, until Ctrl-C. It stops none."""
     from claude_orchestrator.commands.overview import Overview
 
-    check_limit(args.limit)
+    if args.limit < 0:
+        raise InvalidInput(f"--limit must be zero or more, not {args.limit}.")
     place = None if args.all else place_of(existing_folder("cwd", args.cwd))
     with contextlib.closing(Overview(place)) as overview:
         if args.json:
@@ -63,12 +66,13 @@ def _cells(row: Row, indent: str, width: int, now: float) -> Iterator[tuple[str,
     job = row.job_id if width >= _WIDE else short
     seconds = max(now - row.active_at, 0)
     size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
+    ago = f"{seconds // size:.0f} {unit} ago" if row.active_at else ""
     yield (
         job,
         indent + one_line(row.title, max(width // 4, 12) - len(indent)),
         row.status,
         "" if row.cost_usd is None else dollars(row.cost_usd),
-        f"{seconds // size:.0f} {unit} ago{': ' if row.activity else ''}{row.activity}",
+        ": ".join(filter(None, (ago, row.activity))),
     )
     for call in row.pending:
         yield f"  Waits for an answer: {asked(call)}"

@@ -16,7 +16,7 @@ from claude_orchestrator.commands.batch_file import read_batch
 from claude_orchestrator.commands.main import main
 from claude_orchestrator.commands.placeholders import filled
 from claude_orchestrator.commands.plain_options import plain_options
-from tests.support import PROJECT, put
+from tests.support import PROJECT, git, put
 
 PORT = """\
 name = "port"
@@ -104,6 +104,10 @@ def test_a_file_saved_on_windows_gives_the_same_batch(dry_run, encoding):
         ("each = 'src/*'", "each needs a prompt"),
         ("each = 'src/*'\nprompt = 'Port {file}'", "Put {item} in the prompt"),
         ("prompt = 'Port {item}'", "There is no task to run"),
+        ("after = 'x'\n[[tasks]]\nprompt = 'x'", "after is for the tasks of each"),
+        (PORT.replace('"src/**/*.py"', '"src/*", "!scr/*"'), "each has '!scr/*', which match"),
+        (PORT.replace("src/**/*.py", "{1..100000}"), "each has braces"),
+        (PORT.replace('"src/**/*.py"', '"src/*", "!{1..100000}"'), "each has braces"),
         ("", "There is no task to run"),
         ("a = " + "[" * 5000, "not TOML"),
         ("[[tasks]]\nprompt = 'x'\nafter = 'nobody'", "nobody"),
@@ -117,6 +121,8 @@ def test_a_bad_file_names_the_key_and_starts_nothing(dry_run, content, words):
 def test_globs_leave_out_what_git_ignores_unless_nothing_else_matches(dry_run, repo):
     put(repo, {".gitignore": "venv/\n*.log\n", "venv/lib/x.py": "", "-f.py": "", "x.log": ""})
     put(repo, {"app/[id].tsx": "", "app/i.tsx": ""})
+    put(repo, {"vendor/lib/v.py": ""})
+    git(repo / "vendor/lib", "init")
     for name in ("up", "again"):
         (repo / "src" / name).symlink_to("..")
 
@@ -126,6 +132,7 @@ def test_globs_leave_out_what_git_ignores_unless_nothing_else_matches(dry_run, r
     assert items("**/*.py") == ["./-f.py", "src/a.py", "src/deep/b c.py"]
     assert items("*.log", "app/[id].tsx", "./x.log") == ["x.log", "app/[id].tsx"]
     assert items("src/**/*.{md,py}", "!src/deep/") == ["src/a.py", "src/note.md"]
+    assert items(f"{repo}/app/*", "!./app/[id].tsx") == ["app/i.tsx"]
     assert items("app/**") == ["app/[id].tsx", "app/i.tsx"]
     assert names(dry_run(PORT.replace("src/**/", ""), "--cwd", "src")) == ["a.py"]
 
@@ -140,6 +147,35 @@ def test_items_on_stdin(dry_run, stdin):
     assert second["prompt"].startswith("Port {stem} to")
     assert "no item came on stdin" in dry_run(PORT, "--each", "-", code=2)
     assert "control character" in dry_run(PORT, "--each", "-", code=2, stdin=b"\x1b[2J")
+
+
+def test_paths_on_stdin_lead_into_the_worktree(dry_run, repo):
+    paths = f"{repo}/src/a.py\n./src/note.md\n./a.txt\nhttps://example.com/a\n".encode()
+    tasks = dry_run(PORT + "protect = ['{item}']", "--each=-", "--each=!*.txt", stdin=paths[:-22])
+    assert names(tasks) == ["src/a.py", "src/note.md"]
+    assert names(dry_run(PORT, "--each=-", stdin=paths))[-1] == "https://example.com/a"
+
+
+def test_a_flag_reaches_a_task_that_sets_the_option_too(dry_run):
+    content = "[[tasks]]\nprompt = 'x'\nname = 'own'\nverify = 'true'"
+    (task,) = dry_run(content, "--verify=false", "--name=all")
+    assert (task["name"], task["verify"]) == ("own", ["true", "false"])
+
+
+def test_a_dry_run_checks_the_base(dry_run, capsys):
+    dry_run(PORT, "--base=main")
+    assert main(["batch", "run", "port.toml", "--dry-run", "--base=nope"]) != 0
+    assert "nope" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["wait", "port"], ["batch", "show", "batch_0"], ["watch", "--limit=-1"], ["cancel", "last"]],
+)
+def test_advice_is_for_a_shell(repo, monkeypatch, capsys, words):
+    monkeypatch.chdir(repo)
+    assert main(words) != 0
+    assert not re.search(r"\(\)|None", capsys.readouterr().err)
 
 
 def test_tables_and_flags_become_the_options_of_run_many(repo):
@@ -233,6 +269,10 @@ SHOWING = [
     "# don't {item}\n(printf %s {item}) | cat",
     """sh -c 'printf %s "$1"' _ {item}""",
     'printf %s "$(cat <<< {item})"',
+    "printf %s $UNSET{item}",
+    'printf %s "$UNSET{item}"',
+    "env watch=eval printf %s {item}",
+    'printf "%.0s%s" "a {item} b" {item} || true',
     "case a in a) printf %s {item};; esac",
 ]
 
@@ -258,6 +298,13 @@ def test_an_item_stays_one_word_for_real_bash(item):
         "echo $(( {item} ))",
         "echo $'{item}'",
         "echo \\{item}",
+        "bash -cx -- 'cat {item}'",
+        '"$SHELL" 2>&1 -c \\\n "cat {item}"',
+        "sh -c 'cat '{item}",
+        "echo 'cat {item}' | sh",
+        "bash <<< 'cat {item}'",
+        "flock l -c 'cat {item}'",
+        """node --eval 'require("{item}")'""",
     ],
 )
 def test_where_quoting_cannot_hold_only_a_plain_item_is_taken(template):

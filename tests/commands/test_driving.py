@@ -80,7 +80,7 @@ def test_answering_steering_and_following_up(model, repo, command):
     assert "Blue" in command("answer", "last")[0]
     _, err = command("wait", "last", "--timeout", "0.3", code=1)
     assert "is awaited: Which? And?" in err and "WAIT_TIMEOUT" in err
-    assert "one answer for each" in command("answer", "last", "Red", code=2)[1]
+    assert "one answer for each" in command("answer", "last", "--call", call.id, "Red", code=2)[1]
     command("answer", "last", call.id, "MARK_red", "MARK_blue")
     wait_until(lambda: job.pending)
     assert "MARK_blue" in last_sent(model)
@@ -101,6 +101,36 @@ def test_answering_steering_and_following_up(model, repo, command):
     second = co.LocalRun.list(1)[0].result
     assert json.loads(out) == {"n": 1}
     assert (second.branch, second.metadata) == (first["branch"], {"a": "b"})
+
+
+def test_the_flags_of_a_follow_up_take_no_guard_away(model, repo, command):
+    model.when("first").reply("ok")
+    writing = model.when("second").write("c.txt", "x").write("d.txt", "x").write("e.txt", "x")
+    writing.reply("ok")
+    command("run", "first", "--permission-mode=acceptEdits", "--protect=c.txt")
+    changes = command("follow-up", "last", "second", "--protect=d.txt", "--json")["changes"]
+    assert [file["path"] for file in changes["files"]] == ["e.txt"]
+
+
+@pytest.mark.system
+def test_a_follow_up_keeps_the_sandbox(model, repo, command, tmp_path):
+    put(repo, {"secret.txt": "MARK_secret"})
+    model.when("look").read("secret.txt").reply("ok")
+    command("run", "look", "--hidden=secret.txt")
+    for flag in ("--sandbox", f"--writable={tmp_path / 'out'}"):
+        assert command("follow-up", "last", "look", flag, "--json")["permission_denials"]
+    assert "MARK_secret" not in last_sent(model)
+
+
+def test_waiting_for_a_batch_tells_what_its_tasks_ask(model, repo, command):
+    (asking,) = porting(model, repo, "a")
+    asking.tool("AskUserQuestion", questions("Which?")).reply("Asked")
+    flags = ("--approve=wait", "--questions", "--detach")
+    with co.Batch.attach(command("batch", "run", "port.toml", *flags)[0].strip()) as batch:
+        task = wait_until(lambda: [job for job in co.LocalRun.list() if job.pending])[0]
+        _, err = command("wait", batch.job_id, "--timeout=0", code=1)
+        command("cancel", batch.job_id)
+    assert f"answer {task.job_id}` is awaited: Which?" in err
 
 
 def test_a_follow_up_of_a_live_conversation_is_its_next_turn(model, repo, command):
@@ -131,14 +161,16 @@ def test_a_batch_from_a_file_to_a_branch(model, repo, command):
     assert "which has: 'port'" in command("batch", "show", "prot", code=1)[1]
 
     out, err = command("batch", "merge", "port", "ported", code=1)
-    assert "2 applied, 1 unfinished" in out and "MERGE_INCOMPLETE: ported lacks 'src/bad.py'" in err
+    assert "2 applied, 1 unfinished" in out and "TASKS_LEFT_OUT: ported lacks 'src/bad.py'" in err
     model.when("Try harder").write("src/bad.py", "new\n").reply("Ported")
-    command(
-        "follow-up", shown["tasks"][1]["job_id"], "Try harder", "--verify=grep -q new src/bad.py"
-    )
+    model.when("Just say so").reply("Done")
+    assert "VERIFY" in command("follow-up", shown["tasks"][1]["job_id"], "Just say so", code=1)[1]
+    command("follow-up", "last", "Try harder")
     assert len(command("batch", "merge", "port", "ported", "--json")["applied"]) == 3
     assert git(repo, "show", "ported:src/bad.py", "ported:a.txt") == "new\none"
-    command("batch", "report", "port", "../report.html")
+    _, err = command("batch", "run", "port.toml", "--each=src/good.py", "--dry-run")
+    assert "pass over their work until they are again: 'src/a; rm a.txt.py', 'src/bad.py'" in err
+    command("batch", "report", "port", "--json", "../report.html")
     assert "src/good.py" in (repo.parent / "report.html").read_text()
     command("batch", "discard", "port")
     assert git(repo, "branch").split() == ["*", "main", "ported"]
@@ -199,6 +231,8 @@ def test_watch_in_a_tmux_pane(model, repo, command, tmp_path_factory):
         go_on.set()
         line_with("port", "done", "$0.0032", "2 done")
         assert len(tmux("capture-pane", "-p").strip().splitlines()) == 3
+        command("follow-up", co.Batch.attach(batch)[0].job_ids[-1], "Elsewhere")
+        line_with("port", "done", "$0.0040")
         tmux("send-keys", "C-c")
         line_with("ended with 130")
     finally:
@@ -223,6 +257,12 @@ def test_publishing_fails_when_a_pull_request_is_held_up(model, remote, repo, co
     out, _ = command("batch", "publish", "port", "--merge", "--labels=port", code=1)
     assert "merged, checks passed" in out and "open, checks failed" in out
     assert (remote.read("src/a.py"), remote.read("src/b.py")) == ("new\n", "old\n")
+
+    model.when("Port none").reply("I gave up")
+    command("batch", "run", "port.toml", "--name=none", "--each=-", stdin=b"none", code=1)
+    assert (
+        command("batch", "publish", "none", "--json", code=1)["error"]["code"] == "TASKS_LEFT_OUT"
+    )
 
     model.when("Add").write("c.txt", "c").reply("Added")
     flags = ("--repo=acme/api", "--permission-mode=acceptEdits", "--json")

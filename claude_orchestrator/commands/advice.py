@@ -1,0 +1,55 @@
+"""The library's advice, which speaks of Python, in the terms of the command."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+
+PROGRAM = "claude-orchestrator"
+# Neither a command line nor TOML has a None.
+NO_LIMIT = "none"
+
+_PHRASES = {
+    r" The id of a request or a batch is only for Job\.attach\(\) and its own class\.": "",
+    r"\bfollow_up\(\)": f"`{PROGRAM} follow-up`",
+    r"\b(merge|publish)\(\) takes (?:`env`|--env)\. For any other,[^.]*\.": r"Give `\1` the --env.",
+    r"\bbatch\.merge\(branch\)\.publish\(\)": "`batch merge` and then `batch publish --branch`",
+    r"\bBatch\.load\(\)\.discard\(\)": f"`{PROGRAM} batch discard`",
+    r"\bBatch\.list\(\) gives the batches, and [^.]*\.load\(\) takes a name": (
+        f"`{PROGRAM} batch list` gives the batches"
+    ),
+    r"\bGive it to Conversation\.start\(\)\.": "Leave it out.",
+    r"\bDeny\(reason\)": "--deny",
+    r"\bcall again with name=": "run the same file again. The batch is ",
+    r"\bresume='([0-9a-f-]{36})'": r"--resume \1",
+    r"\b(Pass|pass|with) (rebase|force|redo|fork|worktree)=True": r"\1 --\2",
+    r", or pass it as None to go on without it": "",
+    r"For no limit, pass None": f"For no limit, pass '{NO_LIMIT}'",
+    r"`None` for no limit": f"'{NO_LIMIT}' for no limit",
+}
+_SETTING = r"""\b(?P<set>\w+)=(?:(?P<switch>True|False)|["'](?P<word>\w+)["'])"""
+
+
+def in_shell_terms(message: str) -> str:
+    """A message may quote a check's output, so only phrases of our own are replaced."""
+    for phrase, replacement in _PHRASES.items():
+        message = re.sub(phrase, replacement, message)
+    return message
+
+
+def with_flags(text: str, names: Container[str]) -> str:
+    """Replace the options that the text names or sets, if they are among `names`."""
+
+    def flag(found: re.Match[str]) -> str:
+        name = found["quoted"] or found["set"]
+        if name not in names:
+            return found[0]
+        if found["switch"] == "False":
+            return flag_of(f"no_{name}")
+        return f"{flag_of(name)} {found['word'] or ''}".rstrip()
+
+    return re.sub(rf"`(?P<quoted>\w+)`|`?{_SETTING}`?", flag, text)
+
+
+def flag_of(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
