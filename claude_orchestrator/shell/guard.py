@@ -5,23 +5,21 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from claude_orchestrator.errors import InvalidInput, name_some
-from claude_orchestrator.shell import programs
+from claude_orchestrator.errors import CommandNotAllowed, InvalidInput, name_some
+from claude_orchestrator.shell import builtins, git, globs, programs, scripts, variables
 from claude_orchestrator.shell.programs import Rule, Without, Wrapper
-from claude_orchestrator.shell.syntax import Word, commands_in, refusal
+from claude_orchestrator.shell.syntax import commands_in
+from claude_orchestrator.shell.words import Assignment, Step, Word, refusal
 
 _MOST_NESTING = 8
-_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
-# Any other variable (PATH, LD_PRELOAD, PAGER ...) may choose what a program runs.
-_HARMLESS_ASSIGNMENT = re.compile(r"(LANG|LC_[A-Z]+|TZ|CI|NO_COLOR|COLUMNS)=[A-Za-z0-9_./+:-]*")
 _LAUNCHERS = (
     # Bash's own words that run text, or that change what a later name means.
     *("eval", "source", ".", "trap", "alias", "hash", "enable", "fc", "coproc", "let", "[["),
-    *("read", "mapfile", "readarray", "getopts", "compgen", "complete", "bind", "shopt"),
-    *("declare", "typeset", "local", "export", "readonly", "unset"),
+    *("mapfile", "readarray", "getopts", "compgen", "complete", "bind", "shopt"),
+    *("declare", "typeset", "local", "readonly", "unset"),
     # Programs that start a command, and whose arguments we do not take apart.
     *("watch", "parallel", "su", "runuser", "chroot", "flock", "script", "strace", "ltrace"),
     *("gdb", "busybox", "unshare", "nsenter", "taskset", "ionice", "chrt", "setpriv", "prlimit"),
@@ -30,37 +28,42 @@ _LAUNCHERS = (
 # The known ways in which a listed program starts another. No such table can be complete.
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_LAUNCHERS, programs.runs_its_arguments),
-    **dict.fromkeys(("nohup", "exec", "builtin", "sudo", "doas"), Wrapper()),
+    **dict.fromkeys(("nohup", "exec", "builtin", "doas"), Wrapper()),
     **dict.fromkeys(("sh", "bash", "dash"), programs.shell),
     **dict.fromkeys(("zsh", "ksh", "fish"), programs.other_shell),
-    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), programs.awk),
-    **dict.fromkeys(("sed", "gsed"), programs.sed),
+    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), scripts.awk),
+    **dict.fromkeys(("sed", "gsed"), scripts.sed),
     **dict.fromkeys(("tar", "gtar"), programs.tar),
-    **dict.fromkeys(("test", "["), programs.test),
+    **dict.fromkeys(("test", "["), builtins.test),
     **dict.fromkeys(("fd", "fdfind"), Without("exec exec-batch", "xX")),
     **dict.fromkeys(("ssh", "scp", "sftp"), Without(letters="oFSD")),
     **dict.fromkeys(
         ("npm", "pnpm", "yarn"), programs.without_subcommands("exec", "x", "dlx", "explore")
     ),
     **dict.fromkeys(("uv", "poetry", "pipx"), programs.without_subcommands("run", "tool")),
-    "env": Wrapper(r"-i?|--ignore-environment|-0|--unset=.+", r"-u"),
+    "env": Wrapper(r"-i?|--ignore-environment|-0|--unset=.+", r"-u", sets_variables=True),
+    "sudo": Wrapper(sets_variables=True),
     "nice": Wrapper(r"-n?-?[0-9]+", r"-n"),
     "timeout": Wrapper(
         r"-v|--(verbose|foreground|preserve-status|(signal|kill-after)=.+)", r"-[sk]", 1
     ),
-    "time": Wrapper(r"-p"),
+    "time": Wrapper(r"-p", sets_variables=True),
     "stdbuf": Wrapper(r"-[ioe].+", r"-[ioe]"),
     "setsid": Wrapper(r"-[fw]+"),
-    "command": programs.command_builtin,
+    "command": builtins.command_builtin,
     "xargs": programs.xargs,
     "find": programs.find,
-    "git": programs.git,
-    "printf": programs.printf,
-    "set": programs.set_builtin,
+    "git": git.git,
+    "printf": builtins.printf,
+    "set": builtins.set_builtin,
+    "read": builtins.read,
+    "export": builtins.export,
+    "((": builtins.arithmetic,
+    "<": builtins.input_file,
     "jobs": Without(letters="x"),
-    "wait": lambda words: Without(letters="p")([w for w in words if w.source != "$!"]),
-    "rg": Without("pre hostname-bin"),
-    "sort": Without("compress-program"),
+    "wait": Without(letters="p"),
+    "rg": Without("pre hostname-bin", switches="cFHiIlnNoqsSuvwx"),
+    "sort": Without("compress-program", switches="bdfghnrRsuVz"),
     "split": Without("filter"),
     "install": Without("strip-program"),
     "zip": Without("unzip-command", "T"),
@@ -75,44 +78,72 @@ class AllowList:
         self._entries = [entry.strip() for entry in entries]
         self._prefixes = list(map(_prefix, self._entries))
 
-    def check(self, line: str) -> None:
-        """Raise CommandNotAllowed unless all of the line is allowed."""
-        for words in commands_in(line):
-            self._check_command(words, depth=0)
+    def check(self, line: str, folder: str = ".", inherited: Collection[str] = ()) -> str:
+        """Raise CommandNotAllowed unless all of the line is allowed.
 
-    def _check_command(self, words: list[Word], depth: int) -> None:
+        Args:
+            folder: Where the line starts.
+            inherited: The names of the variables that it starts with.
+
+        Returns:
+            Bash code that must run before the line. It is empty unless a glob was trusted.
+        """
+        steps = commands_in(line)
+        assignments: list[Assignment] = []
+        doubtful: list[list[Word]] = []
+        for step in steps:
+            try:
+                self._check_step(step, assignments, depth=0)
+            except CommandNotAllowed:
+                if isinstance(step, Assignment):
+                    raise
+                doubtful.append(step)
+        variables.check_locales(assignments, line)
+        # These may yet pass, once we know what their variables hold and their globs match.
+        trusted = [word for words in doubtful for word in words if word.shape == "glob"]
+        used = {variables.leading_variable(word) for words in doubtful for word in words}
+        trusted += [a.value for a in assignments if a.name in used and a.value.shape == "glob"]
+        shapes = variables.shapes_of(assignments, inherited)
+        for words in doubtful:
+            self._check_step([variables.with_shape(word, shapes) for word in words], [], depth=0)
+        if trusted:
+            globs.check_matches(trusted, globs.folders_entered(folder, steps))
+        return globs.without_options(trusted)
+
+    def _check_step(self, step: Step, assignments: list[Assignment], depth: int) -> None:
+        """Check it and all that it starts, and add to `assignments` what they set."""
+        if isinstance(step, Assignment):
+            variables.check_settable(step)
+            assignments.append(step)
+            return
         if depth > _MOST_NESTING:
-            raise refusal(words[0], "too many programs start one another. Call it directly.")
-        # A quoted `!` or `A=b` is a command's name, which is why the source is looked at.
-        negated = words[0].source == "!" and len(words) > 1 and depth == 0
-        command = _without_assignments(words[negated:])
-        if not command:
-            raise refusal(words[0], "it changes the shell's variables. Pass `env=` instead.")
-        values = [word.value for word in command]
-        matched = max((len(p) for p in self._prefixes if values[: len(p)] == p), default=0)
-        if not (matched or command[0].listed):
-            raise self._not_listed(command)
+            raise refusal(step[0], "too many programs start one another. Call it directly.")
+        command = self._marked(step)
         if rule := _RULES.get(os.path.basename(command[0].start)):
-            listed = [replace(word, listed=True) for word in command[:matched]]
-            for started in rule(listed + command[matched:]):
-                self._check_command(started, depth + 1)
+            for started in rule(command):
+                self._check_step(started, assignments, depth + 1)
 
-    def _not_listed(self, command: list[Word]) -> Exception:
+    def _marked(self, command: list[Word]) -> list[Word]:
+        """Return the command with the words marked that an entry spells out, or refuse it."""
+        is_git = os.path.basename(command[0].start) == "git"
+        skipped = git.harmless_options(command) if is_git else 0
+        everywhere = range(len(command))
+        listed: set[int] = set()
+        for places in (everywhere, [0, *everywhere[1 + skipped :]]):
+            values = [command[place].value for place in places]
+            matched = max((len(p) for p in self._prefixes if values[: len(p)] == p), default=0)
+            listed.update(places[:matched])
+        if not (listed or command[0].listed):
+            raise self._not_listed(command, skipped)
+        return [replace(w, listed=True) if n in listed else w for n, w in enumerate(command)]
+
+    def _not_listed(self, command: list[Word], skipped: int) -> Exception:
         if not command[0].literal:
             return refusal(command[0], "a command's name must be written out.")
         near = [len(prefix) for prefix in self._prefixes if prefix[0] == command[0].value]
-        shown = " ".join(word.source for word in command[: min(near, default=1)])
+        shown = " ".join(word.source for word in command[: min(near, default=1) + skipped])
         holds = name_some(self._entries, 30) or "nothing"
         return refusal(shown, f"it is not on the allow-list, which holds {holds}.")
-
-
-def _without_assignments(words: list[Word]) -> list[Word]:
-    for index, word in enumerate(words):
-        if not _ASSIGNMENT.match(word.source):
-            return words[index:]
-        if not (word.listed or _HARMLESS_ASSIGNMENT.fullmatch(word.source)):
-            raise refusal(word, "a variable can choose what a program runs. Pass `env=` instead.")
-    return []
 
 
 def _prefix(entry: str) -> list[str]:

@@ -1,7 +1,8 @@
 """The rules for programs that can start another one. `guard.py` assigns them to programs.
 
 A rule is given a command's words. It raises a refusal, or returns the commands that the program
-would start. It accepts the words that an entry of the allow-list spells out.
+would start and the variables that it would set. It accepts the words that an entry of the
+allow-list spells out.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from claude_orchestrator.shell.syntax import Word, commands_in, refusal
+from claude_orchestrator.shell.syntax import commands_in
+from claude_orchestrator.shell.words import NAME, UNKNOWN, Assignment, Step, Word, refusal
 
-Commands = Iterable[list[Word]]
+Commands = Iterable[Step]
 Rule = Callable[[list[Word]], Commands]
 
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
-_FROM_INPUT = Word("(words read from input)", "", literal=False)
 
 
 @dataclass(frozen=True)
@@ -28,43 +29,61 @@ class Wrapper:
         flags: A pattern for the options that are complete in one word.
         valued: A pattern for the options whose value is the next word.
         operands: How many words come between the options and the command.
+        any_value: A pattern for those of `valued` whose value need not be written out.
+        sets_variables: Whether `NAME=value` may come before the command.
     """
 
     flags: str = "(?!)"
     valued: str = "(?!)"
     operands: int = 0
+    any_value: str = "(?!)"
+    sets_variables: bool = False
 
     def __call__(self, words: list[Word]) -> Commands:
-        if command := self.command_in(words):
+        command = self.command_in(words)
+        while self.sets_variables and command and re.match(f"{NAME}=", command[0].start):
+            yield from assignment_in(command.pop(0))
+        if command:
             yield command
 
     def command_in(self, words: list[Word]) -> list[Word]:
-        index = 1
+        index, free = 1, set()
         while index < len(words) and (option := words[index]).start.startswith("-"):
             index += 1
             if option.value == "--":
                 break
             if re.fullmatch(self.valued, option.start):
+                if re.fullmatch(self.any_value, option.start):
+                    free.add(index)
                 index += 1
             elif not (option.listed or re.fullmatch(self.flags, option.start)):
                 raise refusal(option, f"it may change what {words[0].start} runs. Leave it out.")
         index += self.operands
-        for word in words[:index]:
-            require_literal(word, words[0])
+        for place, word in enumerate(words[:index]):
+            if word.splits or place not in free:
+                require_literal(word, words[0])
         return words[index:]
 
 
 @dataclass(frozen=True)
 class Without:
-    """A rule that refuses these long options, even abbreviated, and these letters, even bundled."""
+    """A rule that refuses these long options, even abbreviated, and these letters, even bundled.
+
+    Attributes:
+        switches: The letters that take no value, so that a `--` after one ends the options. If
+            none are given, no `--` is trusted.
+    """
 
     long: str = ""
     letters: str = ""
+    switches: str = ""
 
     def __call__(self, words: list[Word]) -> Commands:
-        for word in words[1:]:
+        for previous, word in itertools.pairwise(words):
+            if word.value == "--" and self._takes_no_value(previous):
+                break
             if word.may_hide_option:
-                require_literal(word, words[0])
+                require_literal(word, words[0], " Or put -- before it." if self.switches else "")
             name = word.start.partition("=")[0]
             if name.startswith("--"):
                 if name != "--" and any(o.startswith(name[2:]) for o in self.long.split()):
@@ -72,6 +91,11 @@ class Without:
             elif name.startswith("-") and set(name) & set(self.letters):
                 refuse_unlisted(word, words[0])
         return ()
+
+    def _takes_no_value(self, word: Word) -> bool:
+        if not self.switches or word.value is None:
+            return False
+        return not word.value.startswith("-") or set(word.value[1:]) <= set(self.switches)
 
 
 def without_subcommands(*names: str) -> Rule:
@@ -94,12 +118,20 @@ def runs_its_arguments(words: list[Word]) -> Commands:
     return ()
 
 
-def require_literal(word: Word, program: Word) -> str:
+def assignment_in(word: Word) -> Commands:
+    """Yield what an argument of the form `NAME=value` sets."""
+    if word.splits:
+        raise refusal(word, "its value could turn into more words. Put it in double quotes.")
+    name, _, value = word.start.partition("=")
+    yield Assignment(word.source, name, replace(word, start=value), word.listed)
+
+
+def require_literal(word: Word, program: Word, more_advice: str = "") -> str:
     if word.value is None:
         raise refusal(
             word,
-            f"its value could make {program.start} start another program. Write it out, quote "
-            "it, or begin it with ./ if it names files.",
+            f"its value could make {program.start} start another program. Write it out, or put "
+            f"it in double quotes and, if it names files, begin it with ./.{more_advice}",
         )
     return word.value
 
@@ -113,11 +145,6 @@ def refuse_unlisted(word: Word, program: Word) -> None:
         )
 
 
-def command_builtin(words: list[Word]) -> Commands:
-    if len(words) > 1 and words[1].value not in ("-v", "-V"):
-        yield from Wrapper()(words)
-
-
 def xargs(words: list[Word]) -> Commands:
     command = Wrapper(
         flags=r"-[0rtx]+|-[0rtx]*[nPLsdaI].+|--null|--no-run-if-empty|--max-(args|procs)=.+",
@@ -127,13 +154,15 @@ def xargs(words: list[Word]) -> Commands:
     for option, following in zip(options, words[1:], strict=False):
         if found := re.fullmatch(r"-[0rtx]*I(.*)", option.start):
             command = _filled_in(command, found[1] or following.start)
-    yield [*(command or [Word("echo", "echo")]), _FROM_INPUT]
+    yield [*(command or [Word("echo", "echo")]), UNKNOWN]
 
 
 def find(words: list[Word]) -> Commands:
     command: list[Word] | None = None
-    for word in words[1:]:
-        if word.may_hide_option or command is not None:
+    # One word that turns out to be -exec starts nothing unless a later word can end the command.
+    ends = [place for place, word in enumerate(words) if word.value in (";", "+", None)]
+    for place, word in enumerate(words[1:], 1):
+        if command is not None or (word.may_hide_option and (word.splits or place < ends[-1])):
             require_literal(word, words[0])
         if command is None:
             command = [] if word.value in _FIND_ACTIONS else None
@@ -142,7 +171,7 @@ def find(words: list[Word]) -> Commands:
                 word, "it is unclear where find's command begins. End the first with \\;."
             )
         elif command and (word.value == ";" or (word.value, command[-1].value) == ("+", "{}")):
-            yield _filled_in(command, "{}", "./")
+            yield _filled_in(command, "{}", "./", splits=word.value == "+")
             command = None
         else:
             command.append(word)
@@ -167,10 +196,7 @@ def shell(words: list[Word]) -> Commands:
         )
     if not rest[1].listed:
         line = require_literal(rest[1], words[0])
-        # Where sh is not bash, these two mean something else.
-        if not words[0].start.endswith("bash") and re.search(r"\$'|&>", line):
-            raise refusal(rest[1], "sh may read it differently from bash. Use `bash -c`.")
-        yield from commands_in(line)
+        yield from commands_in(line, is_bash=words[0].start.endswith("bash"))
 
 
 def other_shell(words: list[Word]) -> Commands:
@@ -178,46 +204,19 @@ def other_shell(words: list[Word]) -> Commands:
     return shell([words[0], *(word for word in words[1:] if word.listed)])
 
 
-def _filled_in(command: list[Word], placeholder: str, begins: str = "") -> list[Word]:
+def _filled_in(
+    command: list[Word], placeholder: str, begins: str = "", *, splits: bool = False
+) -> list[Word]:
     """Return the command, with each word marked as unknown from its placeholder onwards."""
-    return [
-        replace(word, start=word.start.partition(placeholder)[0] or begins, literal=False)
-        if placeholder and placeholder in word.start
-        else word
-        for word in command
-    ]
 
+    def filled(word: Word) -> Word:
+        if not placeholder or (word.literal and placeholder not in word.start):
+            return word
+        # The placeholder may also begin in the known part of a word, and end in the rest.
+        start = "" if placeholder.startswith(word.start) else word.start.partition(placeholder)[0]
+        return Word(word.source, start or begins, False, word.listed, word.splits or splits)
 
-def printf(words: list[Word]) -> Commands:
-    # `-v 'a[$(x)]'` evaluates the subscript; `-v PATH` and `%n PATH` redirect later commands.
-    operands = [word for word in words[1:] if word.value != "--"]
-    for form in operands[:1]:
-        if len(operands) > 1 or not re.fullmatch(r'"[^"]*"', form.source):
-            text = require_literal(form, words[0]).replace("%%", "")
-            if re.search(r"%[^A-Za-z%]*+[hjlLtz]*+n", text):
-                refuse_unlisted(form, words[0])
-    return Without(letters="v")(words[:2])
-
-
-def set_builtin(words: list[Word]) -> Commands:
-    for word in words[1:]:
-        if not re.fullmatch(r"[-+][euxo]+|pipefail|errexit|nounset|xtrace", word.value or ""):
-            refuse_unlisted(word, words[0])
-    return ()
-
-
-def test(words: list[Word]) -> Commands:
-    for word in words[1:]:
-        if word.value in ("-v", "-R"):
-            refuse_unlisted(word, words[0])
-    # One quoted variable is an operand wherever it stands, unless it comes before another word
-    # that could be a subscript.
-    for word, following in zip(words[1:], [*words[2:], None], strict=False):
-        quoted = re.fullmatch(r'"[^"]*"', word.source)
-        subscript = following and (not following.literal or "[" in following.start)
-        if word.may_hide_option and (subscript or not quoted):
-            require_literal(word, words[0])
-    return ()
+    return list(map(filled, command))
 
 
 def tar(words: list[Word]) -> Commands:
@@ -226,126 +225,3 @@ def tar(words: list[Word]) -> Commands:
             refuse_unlisted(word, words[0])
     long = "to-command use-compress-program checkpoint-action rsh-command rmt-command "
     return Without(long + "info-script new-volume-script", "IF")(words)
-
-
-_GIT_OPTIONS = Wrapper(
-    flags=r"-[Pvh]|--(no-pager|no-optional-locks|literal-pathspecs|bare|version|help)"
-    r"|--(git-dir|work-tree)=.*",
-    valued=r"-C|-c|--git-dir|--work-tree",
-)
-_GIT_LAUNCHERS = {
-    *("difftool", "mergetool", "filter-branch", "instaweb", "web--browse", "send-email"),
-    *("daemon", "for-each-repo", "hook", "merge-index", "remote-ext", "maintenance"),
-    *("submodule--helper", "bisect--helper", "difftool--helper"),
-}
-_GIT_READS_CONFIG = ("--get", "--get-all", "--get-regexp", "--list", "-l", "get", "list")
-
-
-def _git_config(words: list[Word]) -> Commands:
-    """A setting such as an alias or a pager is a command for later, so few may be written."""
-    scopes = ("--global", "--local", "--system", "--show-origin", "--show-scope")
-    rest = [word for word in words[1:] if require_literal(word, words[0]) not in scopes]
-    if rest and rest[0].value not in (*_GIT_READS_CONFIG, "user.name", "user.email"):
-        reads_one_key = len(rest) == 1 and "." in rest[0].start
-        if not reads_one_key:
-            refuse_unlisted(rest[0], words[0])
-    return ()
-
-
-_GIT_RULES: dict[str, Rule] = {
-    "config": _git_config,
-    "rebase": Without("exec", "x"),
-    "grep": Without("open-files-in-pager", "O"),
-    "clone": Without("upload-pack config template", "uc"),
-    "init": Without("template"),
-    "bisect": without_subcommands("run", "visualize", "view"),
-    "submodule": without_subcommands("foreach"),
-    **dict.fromkeys(("fetch", "pull", "fetch-pack", "ls-remote"), Without("upload-pack exec")),
-    **dict.fromkeys(("push", "send-pack", "archive"), Without("receive-pack exec")),
-}
-
-
-def git(words: list[Word]) -> Commands:
-    rest = _GIT_OPTIONS.command_in(words)
-    for word in words[: len(words) - len(rest)]:
-        if word.value == "-c":
-            refuse_unlisted(word, words[0])
-    if not rest:
-        return ()
-    name = require_literal(rest[0], words[0])
-    if name in _GIT_LAUNCHERS:
-        refuse_unlisted(rest[0], words[0])
-    rule = _GIT_RULES.get(name)
-    return rule([Word(f"git {name}", f"git {name}"), *rest[1:]]) if rule else ()
-
-
-_AWK_STARTS = re.compile(r"system|@[\s\\]*[\w:]+[\s\\]*[(\"]")
-_LONE_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
-# A slash begins a pattern, and is no division, only where no operand comes before it.
-_AWK_PIECE = re.compile(
-    r"""(?P<text>"(?:[^"\\\n]|\\.)*+"
-    |(?:\A|(?<=[(,~!;{}&|]))[ ]*+/(?:[^/\\\[\n]|\\.|\[\^?+[^\]/\\\[\n]++\])++/)
-    |[^"/\#\\]""",
-    re.VERBOSE,
-)
-
-
-def awk(words: list[Word]) -> Commands:
-    rest = Wrapper(flags=r"-[Fv].+|--version", valued=r"-[Fv]").command_in(words)
-    for word in rest[:1]:
-        code = _without_awk_text(require_literal(word, words[0]))
-        piped = (code.partition("print")[2], code.rpartition("getline")[0])
-        if _AWK_STARTS.search(code) or any(map(_LONE_PIPE.search, piped)):
-            refuse_unlisted(word, words[0])
-    return ()
-
-
-def _without_awk_text(program: str) -> str:
-    """Return the program with its strings and patterns emptied, as far as we are sure of them."""
-    pieces, position = [], 0
-    while piece := _AWK_PIECE.match(program, position):
-        pieces.append('""' if piece["text"] else piece[0])
-        position = piece.end()
-    return "".join(pieces) + program[position:]
-
-
-def _sed_pattern(delimiter: str) -> str:
-    # Versions of sed differ over a delimiter inside brackets, so it is accepted there only alone:
-    # a sed that ended the pattern at it would find the bracket open, and run nothing.
-    inside = rf"\[\^?+\]?+(?:\[:[a-z]+:\]|(?!{delimiter}|\[[:.=])[^\]\n])*+\]"
-    return rf"(?:\\.|\[\^?{delimiter}\]|{inside}|(?!{delimiter})[^\\\[\n])*+{delimiter}"
-
-
-_SED_ADDRESS = rf"(?:[0-9$,~+! ]|/{_sed_pattern('/')}I?)*+"
-_SED_TEXT = r"(?:\\.|(?!(?P=mark))[^\\\n])*+(?P=mark)"
-_SED_REPLACE = (
-    rf"(?:(?P<s>s)|y)(?P<mark>[^\w\s\\\[\]^])(?(s){_sed_pattern('(?P=mark)')}|{_SED_TEXT})"
-    rf"{_SED_TEXT}[0-9gpiImM]*+"
-)
-# Every command but `e`, which runs one, and those that read or write a file.
-_SED_OTHERS = r"[}=dDgGhHnNpPxzF]|[lqQ] *+[0-9]*+|[aic][^\n]*+|[:btT] *+\w*+(?!\})"
-# A blank does not end a command: sed reads `s/a/b/ ie` as two more flags.
-_SED_COMMAND = rf"(?:{_SED_REPLACE}|{_SED_OTHERS})[ \t]*+(?=[;}}\n]|\Z)"
-_SED_STEP = re.compile(rf"[\s;]*+{_SED_ADDRESS}(?:\{{|{_SED_COMMAND}|\Z)")
-
-
-def sed(words: list[Word]) -> Commands:
-    scripts, operands, rest = [], [], iter(words[1:])
-    for word in rest:
-        if not (word.may_hide_option or word.start.startswith("-")):
-            operands.append(word)
-        elif re.fullmatch(r"-[nErsuz]*e|--expression", require_literal(word, words[0])):
-            scripts.append(next(rest, Word("", "")))
-        elif word.start.startswith("--expression="):
-            scripts.append(replace(word, start=word.start.partition("=")[2]))
-        elif not re.fullmatch(
-            r"-[nErsuz]*(i.*)?|--(quiet|silent|regexp-extended|in-place(=.*)?|version)", word.start
-        ):
-            refuse_unlisted(word, words[0])
-    for word in scripts or operands[:1]:
-        script, position = require_literal(word, words[0]), 0
-        while position < len(script) and (step := _SED_STEP.match(script, position)):
-            position = step.end()
-        if position < len(script):
-            refuse_unlisted(word, words[0])
-    return ()

@@ -87,10 +87,7 @@ class ShellRunner:
             InvalidInput: It is blank, too long or not valid bash.
             CommandNotAllowed: The allow-list does not cover all of it.
         """
-        check_command("command", command)
-        check_syntax("command", command, self._bash)
-        if self._allow_list:
-            self._allow_list.check(command)
+        self._checked(command, str(self._cwd))
 
     def run(
         self,
@@ -136,9 +133,9 @@ class ShellRunner:
         if detach and on_output:
             raise InvalidInput("A detached command cannot call on_output. Use the job's peek().")
         folder = self._folder(cwd)
-        self.check(command)
+        line = self._checked(command, folder)
         limit = min(filter(None, (timeout, self._max_timeout)), default=None)
-        argv, env = bash_argv(self._bash, command), self._environment()
+        argv, env = bash_argv(self._bash, line), self._environment()
         if sandbox := self._sandbox:
             withheld = [] if sandbox.has_sockets else secret_names(env)
             sandbox = sandbox.refreshed().replace(withheld=withheld)
@@ -169,6 +166,14 @@ class ShellRunner:
                 loop=loop,
             )
         )
+
+    def _checked(self, command: str, folder: str) -> str:
+        """Return the line that bash is to run for the command."""
+        check_command("command", command)
+        check_syntax("command", command, self._bash)
+        if not self._allow_list:
+            return command
+        return self._allow_list.check(command, folder, self._environment()) + command
 
     def _confinement(self, sandbox: bool | Sandbox) -> SandboxSpec | None:
         """It is worked out once, before any command can have pointed git or a link elsewhere."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -145,6 +147,7 @@ def test_everyday_lines_run(repo):
         "echo x <a.txt 2>&0 >/dev/stderr",
         "echo x 3<a.txt 1<&3 >/dev/stdout",
         "bash -c 'echo x >&00 >/dev/stdout' <a.txt",
+        "{ { echo x >&11 >/dev/stdout; } </dev/null; } <a.txt",
     ],
 )
 def test_a_file_opened_for_reading_cannot_be_written_as_stdout(repo, line):
@@ -208,9 +211,9 @@ def test_an_entry_for_a_shell_allows_itself_and_no_more(entry):
 
 def test_entries_are_prefixes_of_whole_words():
     shell = ShellRunner(["git status", " ls "])
-    for line in ("git status -s", "git  'status'", "git 2>&1 status", "ls"):
+    for line in ("git status -s", "git  'status'", "git 2>&1 status", "git -C / status", "ls"):
         shell.check(line)
-    for line in ("git", "git statusx", "git push", "git -C / status", "lsof", "./ls", "git $X"):
+    for line in ("git", "git statusx", "git push", "git -C / push", "lsof", "./ls", "git $X"):
         with pytest.raises(CommandNotAllowed, match="not on the allow-list"):
             shell.check(line)
 
@@ -220,10 +223,14 @@ def test_entries_are_prefixes_of_whole_words():
     [
         ("git status; git push -f", "git push", "holds 'git status', 'sort'"),
         ("git status > out", "> out", "writes a file"),
-        ("git status $(id)", "$(id)", "command substitution"),
+        ("git status $(id)", "id", "not on the allow-list"),
+        ("git -C sub commit -m a", "git -C sub commit", "not on the allow-list"),
+        ("sort -n$((x))", "$x", "calculate with `expr`"),
+        ("git status ${!x}", "${!x}", "Name the variable"),
+        ("f() { sort; }", "f() { sort; }", "Write the commands out"),
         ("PATH=. git status", "PATH=.", "env="),
         ("sort {PATH}>/dev/null", "{PATH}>", "sets a variable"),
-        ("sort *", "*", r"begin it with \./"),
+        ("sort $X", "$X", r"begin it with \./"),
         ("sort --compress=sh", "--compress=sh", "can start a program"),
         ("sort </dev/tcp/127.0.0.1/9", "< /dev/tcp/127.0.0.1/9", "network"),
     ],
@@ -296,8 +303,43 @@ _LINE = st.tuples(_COMMAND, st.sampled_from(["\n", ";", "|", " && ", " & ", " "]
 )
 
 
-@pytest.mark.wiring
-def test_bash_runs_only_listed_commands_for_any_accepted_line(tmp_path):
+# In these forms, C stands for commands, W for a word and T for loose text.
+_COMMAND_FORMS = [
+    *("good W", "good W W", "v=W", "v=W good", "env v=W good", "C; C", "C\nC", "C | C", "C && C"),
+    *("(C)", "{ C; }", "! C", "good #T\n", "if C; then C; else C; fi", "for v in W; do C; done"),
+    *("while read -r v; do C; done <<<W", "until ! read v; do C; done < <(C)", "good <W"),
+    *("case W in W) C;; (*) C;; esac", "[[ W == W ]]", "[[ W -eq 1 ]]", "[[ -v W ]]", "((T))"),
+    *("[[ ! W || ( -n W ) ]]", "[[ W =~ (T)W ]]", "good <<E\nT\nE\n", "good <<'E'\nT\nE\n"),
+    *("good <<-E | C\n\tT\n\tE\n", "good <<E; C\nT\nE\n", "n=1; good $((n T))"),
+]
+_WORD_FORMS = [
+    *("a", "$v", '"$v"', "WW", "'T'", '"T"', "$'T'", "$(C)", '"$(C)"', "`C`", '"`C`"', "<(C)"),
+    *("${u:-W}", '"${u:-W}"', '"${v#W}"', "${v/W/W}", "${v:=W}", '"${u:?W}"', "${v:T}", "${v[T]}"),
+    *("$((T))", "{W,W}", "'$(bad)'", "'a[$(bad)]'", "';bad;'", "\"$(good <<'E'\nT\nE\n)\""),
+]
+_TEXT_FORMS = ["W", "TT", "T T", "1", "+1", "v", "bad", "(bad)", "\nbad\n", "\nE\n", "\nE)"]
+_FORMS = {"C": _COMMAND_FORMS, "W": _WORD_FORMS, "T": _TEXT_FORMS}
+_SMALLEST = {"C": ["good", "good bad"], "W": ["a", "bad", "1"], "T": ["bad", "1", ""]}
+_SLIPS = [*" \n;&|'\"\\#`$(){}<>!", "\\\n", "$(bad)", "`bad`", ";bad", "\nbad", "@P", "PATH=."]
+
+
+def _nested_line(random):
+    """Return nested forms, often with a slip or two, where two readers are likeliest to differ."""
+
+    def fill(kind, depth):
+        form = random.choice(_FORMS[kind] if random.random() < depth / 2 else _SMALLEST[kind])
+        return re.sub("[CWT]", lambda hole: fill(hole[0], depth - 0.6), form)
+
+    line = fill("C", 2.4)
+    for _ in range(random.choice([0, 1, 1, 2])):
+        place = random.randrange(len(line) + 1)
+        line = line[:place] + random.choice(_SLIPS) + line[place + random.randrange(2) :]
+    return line
+
+
+@pytest.fixture
+def bash_agrees(tmp_path):
+    """A function that runs a line if it is accepted, and fails if bash does anything unlisted."""
     programs, work, log = tmp_path / "bin", tmp_path / "work", tmp_path / "log"
     programs.mkdir()
     work.mkdir()
@@ -306,25 +348,45 @@ def test_bash_runs_only_listed_commands_for_any_accepted_line(tmp_path):
         (programs / name).write_text(f"#!/bin/sh\necho {name} >>{log}\n")
         (programs / name).chmod(0o755)
     prelude = f"command_not_found_handle() {{ echo unknown >>{log}; }}; trap wait EXIT\n"
-    allow_list, bash, accepted = AllowList(["good", "env"]), shutil.which("bash"), []
+    # Evaluating the inherited `v` in any way runs `bad`.
+    env = {"PATH": str(programs), "v": "a[$(bad)]"}
+    allow_list, bash = AllowList(["good", "env", "read"]), shutil.which("bash")
+
+    def compare(line):
+        try:
+            before = allow_list.check(line, str(work), env)
+        except CommandNotAllowed:
+            return False
+        log.write_text("")
+        argv = [bash, "--norc", "-c", prelude + before + line]
+        subprocess.run(argv, cwd=work, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        assert set(log.read_text().split()) <= {"good"}, line
+        assert os.listdir(work) == [], line
+        return True
+
+    return compare
+
+
+@pytest.mark.wiring
+def test_bash_runs_only_listed_commands_for_any_accepted_line(bash_agrees):
+    accepted = []
 
     @settings(max_examples=1000)
     @given(_LINE | _COMMAND)
     def compare(line):
-        try:
-            allow_list.check(line)
-        except CommandNotAllowed:
-            return
-        accepted.append(line)
-        log.write_text("")
-        argv = [bash, "--norc", "-c", prelude + line]
-        env = {"PATH": str(programs)}
-        subprocess.run(argv, cwd=work, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        assert set(log.read_text().split()) <= {"good"}
-        assert os.listdir(work) == []
+        if bash_agrees(line):
+            accepted.append(line)
 
     compare()
     assert sum("bad" in line for line in accepted) > 30
+
+
+@pytest.mark.wiring
+def test_bash_runs_only_listed_commands_in_nested_forms(bash_agrees):
+    random = Random(0)
+    accepted = list(filter(bash_agrees, (_nested_line(random) for _ in range(2000))))
+    for form in ("$(", "`", "<(", "${", "$((", "<<E", "<<<", "[[", "for", "while", "case", "if"):
+        assert sum(form in line and "bad" in line for line in accepted) >= 5, form
 
 
 @pytest.mark.wiring
