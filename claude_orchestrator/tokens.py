@@ -1,4 +1,4 @@
-"""Recognizing the keys and tokens of Claude and GitHub, so as to keep them out of things."""
+"""Recognizing the keys and tokens of Claude, GitHub and collectors, to keep them out of things."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB)_(?:.*_)?"
+    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB|OTEL)_(?:.*_)?"
     r"(?:HEADERS|KEY|PASSPHRASE|PASSWORD|PAT|SECRET|TOKEN)(?:_|$)"
 )
 _SECRET_VALUE = re.compile(r"\b(?:sk-ant-|github_pat_|gh[opsur]_\w{20})[\w-]*")
