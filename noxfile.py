@@ -110,11 +110,12 @@ def oldest(session: nox.Session) -> None:
 
     # Beside these bounds, the service example would bring an anyio whose pytest plugin is broken.
     tools = [name for name in extras["test"][1:] if not name.startswith(("fastapi", "httpx"))]
-    session.install(*lowest(project["dependencies"] + extras["dask"]), *tools)
+    session.install(*lowest(project["dependencies"] + extras["dask"] + extras["otel"]), *tools)
     session.install("--no-deps", OLDEST_CLI, "-e", ".")
     run = ("python", "-m", "pytest", "-n", "4")
     session.run(*run, "--ignore=tests/mcp_adapter", "--ignore=tests/stress")
     session.run(*run, *USING_DEPENDENCIES, "-k", "not mcp")
+    session.run(*run, "tests/tracing", "-m", "slow", "-k", "not mcp and not pull_request")
     # The MCP library needs later versions of some of those.
     session.install(*lowest(extras["mcp"]))
     session.run(*run, "-m", "contract and not node")

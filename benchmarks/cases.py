@@ -19,6 +19,7 @@ import claude_orchestrator as co
 from benchmarks.graphs import large_graph, merging
 from benchmarks.measure import Figure, bare_cli, git, medians, repository
 from benchmarks.pulls import pull_requests
+from benchmarks.tracing import tracing
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.state import State, new_job_id
 from claude_orchestrator.workspace.versions import Archive
@@ -347,6 +348,7 @@ def _is_alive(process):
 CASES = [
     one_run,
     script,
+    tracing,
     session_turn,
     warm_turn,
     first_turn,

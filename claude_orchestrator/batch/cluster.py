@@ -26,6 +26,7 @@ from claude_orchestrator.errors import Busy, Cancelled, InvalidInput, Orchestrat
 from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.jobs.job import LOOK_SECONDS, wait_or_cancel
+from claude_orchestrator.tracing import spans
 from claude_orchestrator.workspace.branches import land, ref_word
 from claude_orchestrator.workspace.bundles import Bundle, make_bundle, mirror_bundle, unpack_bundle
 from claude_orchestrator.workspace.commits import manifest_between
@@ -170,6 +171,7 @@ class PickledRun:
     def __init__(self, key: str, next_run: NextRun, earlier_work: list[Bundle]) -> None:
         self.key = key
         self.earlier_work = earlier_work
+        self.parent_span = spans.current()
         # As bytes, so that the scheduler does not pickle it again in its own way.
         self._next_run = _pickled(next_run)
 
@@ -235,7 +237,7 @@ def run_on_worker(pickled: PickledRun, base: Base) -> Returned | None:
     assert next_run.worktree is not None
     if must_stop():
         raise Cancelled("The batch was cancelled.")
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, spans.under(pickled.parent_span):
         job = ThisMachine(_key_here(pickled.key)).start(next_run, _free_lane(pickled.key, stack))
         wait_or_cancel(job, must_stop)
     branch = job.result and job.result.branch

@@ -6,6 +6,7 @@ It is no keeper: it does what a caller would, and each of its tasks has a keeper
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import io
 import os
 import pathlib
@@ -21,6 +22,7 @@ from claude_orchestrator.errors import CliUnavailable, InvalidInput
 from claude_orchestrator.jobs import forks
 from claude_orchestrator.jobs.launch import import_path, python_for
 from claude_orchestrator.jobs.spawn import STOP_SIGNALS
+from claude_orchestrator.tracing import spans, switch
 
 if TYPE_CHECKING:
     from claude_orchestrator.batch.runner import Call
@@ -69,7 +71,7 @@ def start_detached(call: Call, lock: int) -> None:
     try:
         with contextlib.suppress(BrokenPipeError), process.stdin:
             pickle.dump(import_path(), process.stdin)
-            process.stdin.write(pickled(call))
+            process.stdin.write(pickled((call, lock, spans.current())))
         if process.stdout.readline() != _STARTED:
             raise CliUnavailable(
                 f"The process of the detached batch did not start. See {call.folder.log}.",
@@ -88,14 +90,20 @@ def main() -> None:
     from claude_orchestrator.batch.runner import Runner
     from claude_orchestrator.batch.this_machine import ThisMachine
 
-    call: Call = pickle.load(sys.stdin.buffer)
+    call, lock, parent = pickle.load(sys.stdin.buffer)
+    spans.keep_warnings_out_of_log()
     runner = Runner(call, ThisMachine(call.folder.key), lambda _: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: runner.ask_to_stop())
-    runner.start(contextlib.ExitStack())
+    with spans.under(parent):
+        runner.start(contextlib.ExitStack())
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), _STARTED)
     runner.ended.wait()
-    # The lock is freed by the exit, so whoever waits on it finds this process gone.
+    if switch.is_on():
+        # Whoever waits for the batch must not wait for the collector too.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        spans.end_all(spans.UNHURRIED_SECONDS)
+    # Otherwise the lock is freed by the exit, so whoever waits on it finds this process gone.
     os._exit(0)

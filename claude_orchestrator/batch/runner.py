@@ -25,11 +25,13 @@ from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.progress import REDRAW_SECONDS, BatchProgress
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.this_machine import Place
+from claude_orchestrator.batch.tracing import BatchSpan
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.state import StoredError, new_job_id
 from claude_orchestrator.text import one_line
+from claude_orchestrator.tracing import spans
 
 MAX_WORKER_DEATHS = 2
 _CANCELLED = "The batch was cancelled."
@@ -92,6 +94,7 @@ class Runner:
     def start(self, resources: contextlib.ExitStack) -> None:
         name, to_run = self._folder.name, self._schedule.left
         progress = BatchProgress(name, self._records, to_run, self._call.progress)
+        self._span = BatchSpan(self._folder, lambda: self.selected)
         self._callback_thread.start()
         threading.Thread(
             target=self._report, args=[progress, resources.pop_all()], daemon=True
@@ -129,6 +132,7 @@ class Runner:
                 self._callback_thread.join(REDRAW_SECONDS)
             with contextlib.suppress(Exception):
                 progress.close(self.stopped)
+            self._span.end(self.error or self.stopped)
             self.ended.set()
 
     def _report_until_lanes_end(self, progress: BatchProgress) -> None:
@@ -147,7 +151,8 @@ class Runner:
     def _call_back(self) -> None:
         try:
             while record := self._for_callback.get():
-                self._on_end(record)
+                with spans.under(self._span.trace):
+                    self._on_end(record)
         except BaseException as cause:
             message = f"on_outcome raised {cause!r}, so the batch was stopped. Mend it."
             self._fail(cause, errors.CallbackFailed(message))
@@ -163,7 +168,8 @@ class Runner:
         try:
             while (name := self._take()) is not None:
                 try:
-                    self._run_task(name, lane)
+                    with spans.under(self._span.trace):
+                        self._run_task(name, lane)
                     self._limits.task_ended()
                     self._folder.save(self._records[name])
                     self._finished.put(self._records[name])

@@ -29,6 +29,7 @@ from claude_orchestrator.headless.spec import (
 )
 from claude_orchestrator.jobs.bash import call_step, changed_protected, run_step
 from claude_orchestrator.jobs.store import OUR_EVENT
+from claude_orchestrator.tracing.facts import OURS
 from claude_orchestrator.workspace.opening import protection_of
 from claude_orchestrator.workspace.workspace import Unprotected, Workspace
 
@@ -76,7 +77,9 @@ class TurnRunner:
         self._protection.begin()
         prompt: str | None = spec.prompt
         while True:
-            self._attempt(prompt)
+            number = self.turn.attempts + (prompt is not None)
+            with self._keeper.steps.taking("attempt", attributes={f"{OURS}attempt": number}):
+                self._attempt(prompt)
             if spec.protect:
                 # What Claude left running could change the files again behind the check.
                 self._processes.end_leftovers()
@@ -224,14 +227,16 @@ class TurnRunner:
         """Run the checks in order, up to the first that fails."""
         keeper, spec = self._keeper, self._spec
         for index, check in enumerate(spec.checks):
-            with self.workspace.checking():
+            name = str(check.command or check.function)
+            with self.workspace.checking(), keeper.steps.checking(name) as step:
                 if check.command is None:
-                    failure = self._call_check(index, str(check.function))
+                    failure = self._call_check(index, name)
                 else:
                     failure = run_step(keeper, "verify", check.command, spec.cwd, spec.sandbox)
                 changed = self._note_restored(self._protection.restore(after_check=True))
-            if changed and not failure:
-                failure = changed_protected(str(check.command or check.function), changed)
+                if changed and not failure:
+                    failure = changed_protected(name, changed)
+                step.end(failure)
             if failure:
                 return failure
         return None

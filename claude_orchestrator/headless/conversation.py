@@ -46,6 +46,7 @@ from claude_orchestrator.headless.spec import (
     Submit,
 )
 from claude_orchestrator.headless.start import launch_job
+from claude_orchestrator.headless.tracing import traced_run
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.link import JobLink
@@ -337,7 +338,8 @@ class Conversation(LastingJob):
     def _opened(self, order: Submit) -> JobFolder:
         folder = JobFolder(self._link.folder.path.with_name(order.job_id))
         try:
-            self._order(order)
+            with traced_run(folder, detach=self._spec.detach) as trace:
+                self._order(order.replace(trace=trace))
         except KeyboardInterrupt:
             # The keeper has the order, and nobody would have the turn's handle.
             with contextlib.suppress(OrchestratorError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,7 @@ class Processes:
         self._owner = owner
         self._launch: Launch | None = None
         self._live: dict[str, str | None] = {}
+        self._applied: dict[str, Any] = {}
         self._usual_model: str | None = None
         self._memory: Memory | None = None
         self._settings_files: list[SettingsFile] = []
@@ -115,10 +117,11 @@ class Processes:
         if (model := spec.model or self._usual_model) != self._live["model"]:
             cli.request_and_wait(keeper, "set_model", model=model)
         if spec.effort != self._live["effort"]:
-            env = self._settings().get("env", {}) | {"CLAUDE_CODE_EFFORT_LEVEL": spec.effort}
+            env = self._env_with({"CLAUDE_CODE_EFFORT_LEVEL": spec.effort})
             changed = {"effortLevel": spec.effort, "env": env}
             cli.request_and_wait(keeper, "apply_flag_settings", settings=changed)
         self._live.update(model=model, effort=spec.effort)
+        self._set_parent_span(cli, keeper)
 
     def end(self) -> None:
         cli, self.current = self.current, None
@@ -148,6 +151,22 @@ class Processes:
             return True
         return cli.request_and_wait(keeper, "set_permission_mode", mode=mode) is not None
 
+    def _set_parent_span(self, cli: CliProcess, keeper: RunKeeper) -> None:
+        """The CLI reads these variables at each prompt, so a warm one too follows the attempt."""
+        variables = keeper.steps.variables()
+        if not variables and "TRACEPARENT" in self._applied:
+            env = self._owner.private.env
+            variables = {name: env.get(name, "") for name in ("TRACEPARENT", "TRACESTATE")}
+        if variables:
+            # It is carried out before the prompt that follows, and no run depends on the reply.
+            settings = {"env": self._env_with(variables)}
+            cli.request("apply_flag_settings", lambda _: None, settings=settings)
+
+    def _env_with(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """A request that changes the setting `env` replaces the whole of it."""
+        self._applied |= variables
+        return {**self._settings().get("env", {}), **self._applied}
+
     def _start(self, launch: Launch, spent: float) -> CliProcess:
         self.end()
         spec = self._owner.spec
@@ -161,7 +180,7 @@ class Processes:
         argv = [word for word in spec.argv if word not in dropped]
         argv += [f"--allowedTools={r}" for r in launch.approved if r not in usual.approved]
         argv += self._conversation_flags() + launch.flags(spent)
-        self._launch = launch
+        self._launch, self._applied = launch, {}
         self._live = {"mode": spec.permission_mode, "model": spec.model, "effort": spec.effort}
         self.current = CliProcess(self._owner, argv)
         return self.current

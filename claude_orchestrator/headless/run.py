@@ -36,6 +36,7 @@ from claude_orchestrator.headless.options import (
 from claude_orchestrator.headless.result import RunResult, T_co, U, result_from
 from claude_orchestrator.headless.spec import ResultRecord, RunSpec, RunState, Steer
 from claude_orchestrator.headless.start import launch_job
+from claude_orchestrator.headless.tracing import traced_run
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.job import KeeperJob
@@ -368,20 +369,21 @@ def start_run(
     """
     folder, deadline = JobFolder.of(job_id or new_job_id()), Deadline(config.timeout)
     repair_of, plan = repair or (None, lane)
-    with programs.before_start(deadline):
-        place = (
-            Place(config, plan)
-            if plan
-            else choose_place(config, folder.job_id, prompt, after, deadline)
-        )
-    config = place.config
-    checks = checks_for(config, output)
-    facts = {"job_id": folder.job_id, "metadata": config.metadata, "repair_of": repair_of}
-    state = RunState.first("local", prompt, str(config.cwd), **facts)
-    if place.follows and not (config.fork or job_id):
-        # Before the start, so that a batch learns of the run even if this process dies.
-        JobFolder.of(place.follows).add_follow_up(folder.job_id)
-    launch_job(state, prompt, place, lambda _: checks, deadline, reuse_worktree=bool(lane))
+    with traced_run(folder, detach=config.detach) as trace:
+        with programs.before_start(deadline):
+            place = (
+                Place(config, plan)
+                if plan
+                else choose_place(config, folder.job_id, prompt, after, deadline)
+            )
+        config = place.config
+        checks = checks_for(config, output)
+        facts = {"job_id": folder.job_id, "metadata": config.metadata, "repair_of": repair_of}
+        state = RunState.first("local", prompt, str(config.cwd), trace=trace, **facts)
+        if place.follows and not (config.fork or job_id):
+            # Before the start, so that a batch learns of the run even if this process dies.
+            JobFolder.of(place.follows).add_follow_up(folder.job_id)
+        launch_job(state, prompt, place, lambda _: checks, deadline, reuse_worktree=bool(lane))
     if awaits_base:
         await_base(folder, place.worktree)
     return LocalRun(folder, config=config, output=output)._watch()

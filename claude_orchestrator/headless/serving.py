@@ -195,7 +195,9 @@ class ConversationRunner:
             raise self._out_of_budget()
         facts = {"job_id": order.job_id, "metadata": spec.metadata, "turn_of": state.job_id}
         title = f"/compact {spec.prompt}" if spec.compacts else spec.prompt
-        first = RunState.first("local", title, state.cwd, session_id=state.session_id, **facts)
+        first = RunState.first(
+            "local", title, state.cwd, session_id=state.session_id, trace=order.trace, **facts
+        )
         with contextlib.ExitStack() as checkout, contextlib.ExitStack() as job:
             if order.may_write and not spec.worktree:
                 checkout.enter_context(holding_checkout(Path(spec.cwd)))

@@ -14,6 +14,7 @@ from claude_orchestrator.jobs.bash import VERIFY_BROKEN
 from claude_orchestrator.jobs.state import Order, State
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import one_line
+from claude_orchestrator.tracing.facts import Trace
 from claude_orchestrator.workspace.spec import Reach
 
 
@@ -128,6 +129,7 @@ class Submit(Order):
         fields: Those in which its spec differs from the conversation's.
         images: None for the conversation's.
         timeout, began: Its `Deadline`.
+        trace: Its span.
     """
 
     do: str = "submit"
@@ -137,6 +139,7 @@ class Submit(Order):
     may_write: bool
     timeout: float | None
     began: float
+    trace: Trace | None = None
 
 
 class Rewind(Order):

@@ -28,6 +28,7 @@ from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.headless.handlers import Checks, Control
 from claude_orchestrator.headless.options import RunConfig, for_store
 from claude_orchestrator.headless.spec import RunSpec, RunState, first_launch
+from claude_orchestrator.headless.tracing import cli_variables
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
@@ -59,6 +60,7 @@ def launch_job(
     with programs.before_start(deadline):
         call = _headless_invocation(config)
         check_usage(config.policy, config.claude)
+    call.env |= state.trace.variables() if state.trace else {}
     private = call.private(worktree).replace(images=images)
     for check in config.verify:
         if worktree and isinstance(check, str):
@@ -115,6 +117,7 @@ def _headless_invocation(config: RunConfig) -> Invocation:
     if config.skill:
         # The prompt that runs a skill is not taken as plain text.
         call.env["CLAUDE_CODE_DISABLE_FILE_MENTIONS"] = "1"
+    call.env |= {n: value for n, value in cli_variables(call.env).items() if n not in config.env}
     return call
 
 

@@ -108,7 +108,7 @@ def run_step(
 ) -> OrchestratorError | None:
     """Run it, and record that as an event. Returns why it failed, if it did."""
     keeper.check()
-    output, env = Tail(_OUTPUT_BYTES), keeper.private.command_env or {}
+    output, env = Tail(_OUTPUT_BYTES), (keeper.private.command_env or {}) | keeper.steps.variables()
     failed = VerifyFailed if purpose == "verify" else SetupFailed
     program, shown = first_program(command) if purpose == "verify" else None, one_line(command, 200)
     # One pipe for both streams keeps their lines in order.

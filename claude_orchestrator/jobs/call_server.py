@@ -16,6 +16,8 @@ from claude_orchestrator import loops
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.prune import prune_if_due
 from claude_orchestrator.text import LineSplitter
+from claude_orchestrator.tracing import spans
+from claude_orchestrator.tracing.facts import Trace
 
 Handler = Callable[[Any], Any]
 
@@ -64,7 +66,8 @@ class Line:
     def _answer(self, call: dict[str, Any]) -> None:
         loops.is_withdrawn.set(self._open[call["number"]].is_set)
         try:
-            value = self._handlers[call["name"]](call["payload"])
+            with spans.under(Trace(**call["trace"]) if call.get("trace") else None):
+                value = self._handlers[call["name"]](call["payload"])
             reply = json.dumps({"number": call["number"], "value": value})
         except BaseException as error:
             reason = f"The {call['name']} callback failed with {error!r}. Mend it and run again."

@@ -12,16 +12,18 @@ from claude_orchestrator.errors import CallbackFailed, OrchestratorError
 from claude_orchestrator.jobs.children import Children
 from claude_orchestrator.jobs.spawn import CALLER_SOCKET, Child
 from claude_orchestrator.text import LineSplitter
+from claude_orchestrator.tracing.facts import Trace
 
 
 class Call(NamedTuple):
-    """A call of the handler `name`, for the job `job_id`."""
+    """A call of the handler `name`, for the job `job_id`, within the span `trace`."""
 
     job_id: str
     name: str
     payload: Any
     on_reply: Callable[[Any], None]
     on_failure: Callable[[OrchestratorError], None]
+    trace: Trace | None = None
 
 
 class Caller:
@@ -49,7 +51,8 @@ class Caller:
 
     def call(self, call: Call) -> None:
         self._open[number := next(self._numbers)] = call
-        self._send(number=number, name=call.name, payload=call.payload)
+        trace = call.trace and vars(call.trace)
+        self._send(number=number, name=call.name, payload=call.payload, trace=trace)
 
     def withdraw(self, job_id: str) -> None:
         """The job no longer waits for its calls."""

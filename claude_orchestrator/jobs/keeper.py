@@ -33,6 +33,7 @@ from claude_orchestrator.jobs.deadline import Deadline, poll
 from claude_orchestrator.jobs.kinds import driver_of
 from claude_orchestrator.jobs.spawn import STOP_SIGNALS, Child
 from claude_orchestrator.jobs.state import STOPPED, Handover, Order, State, Stop, StoredError
+from claude_orchestrator.jobs.steps import Steps
 from claude_orchestrator.jobs.store import (
     CANCEL,
     JobFolder,
@@ -55,6 +56,7 @@ class Keeper(Generic[SpecT, StateT]):
         spec: The job's description, as stored.
         private: What the caller sent that must not be stored, such as the environment.
         children: The loop that serves child processes.
+        steps: Where the parts of a traced job are recorded.
         leave_background: Set it to let descendants live on after a job that ends as "done".
     """
 
@@ -72,6 +74,7 @@ class Keeper(Generic[SpecT, StateT]):
         self.state: StateT = self.folder.read_state(self._driver.STATE)
         self.spec: SpecT = self.folder.read("spec", self._driver.SPEC)
         self.private = handover.private
+        self.steps = Steps(self.folder, self.state.trace)
         self.children: Children = (
             outer.children if outer else Children(first if isinstance(first, Child) else None)
         )
@@ -296,7 +299,8 @@ class Keeper(Generic[SpecT, StateT]):
 
     def call(self, name: str, payload: Any, on_reply: Callable[[Any], None]) -> None:
         """Have the caller run its handler `name`. The reply comes during a later wait."""
-        self._caller.call(Call(self.folder.job_id, name, payload, on_reply, self.halt))
+        call = Call(self.folder.job_id, name, payload, on_reply, self.halt, self.steps.current)
+        self._caller.call(call)
 
     def call_and_wait(self, name: str, payload: Any) -> Any:
         replies: list[Any] = []

@@ -23,6 +23,7 @@ from claude_orchestrator.jobs.kinds import KINDS, driver_of
 from claude_orchestrator.jobs.state import Order, State, StoredError
 from claude_orchestrator.jobs.store import CANCEL, JobFolder, read_json, storing, write_json
 from claude_orchestrator.text import parse_line
+from claude_orchestrator.tracing import spans
 
 S = TypeVar("S", bound=State)
 
@@ -87,6 +88,7 @@ class JobLink(Generic[S]):
     def wait(self, timeout: float | None = None) -> S:
         """Wait until the job has ended and its keeper is gone, and return its last state."""
         self._wait(lambda: False, timeout, lambda: POLL_SECONDS)
+        spans.settle(self.job_id)
         return self.state()
 
     def wait_for(self, until: Callable[[], object], timeout: float | None = None) -> bool:

@@ -11,6 +11,7 @@ from claude_orchestrator.errors import OrchestratorError, error_from_dict
 from claude_orchestrator.jobs.kinds import Kind
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import one_line
+from claude_orchestrator.tracing.facts import Trace
 
 FORMAT = 1
 ENDED = ("done", "failed", "cancelled")
@@ -41,6 +42,7 @@ class State(Record):
         title: What job lists show.
         cwd: The folder that the job was started for; never a worktree.
         turn_of: The job in whose keeper it runs, if it has none of its own.
+        trace: Its span, if it is traced.
     """
 
     format: int
@@ -55,6 +57,7 @@ class State(Record):
     cost_usd: float | None = None
     metadata: dict[str, Any] | None = None
     turn_of: str | None = None
+    trace: Trace | None = None
 
     @classmethod
     def first(cls, kind: Kind, title: str, cwd: str, **facts: Any) -> Self:

@@ -148,6 +148,7 @@ class JobFolder:
         self.path = path
         self.job_id = path.name
         self.events = path / "events.jsonl"
+        self.steps = path / "steps.jsonl"
         self.lock = path / "lock"
         self.control = path / "control"
         self.inbox = path / "inbox"

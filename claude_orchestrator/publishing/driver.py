@@ -23,6 +23,7 @@ from claude_orchestrator.publishing.repairing import Repairs
 from claude_orchestrator.publishing.spec import PublishRecord, PublishSpec, RepairOrder, Source
 from claude_orchestrator.publishing.watching import Next, Watcher
 from claude_orchestrator.text import one_line
+from claude_orchestrator.tracing.facts import OURS
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.gitdir import OUR_REFS, drop_refs
 
@@ -83,6 +84,7 @@ class _Pull:
         self.refusal: errors.OrchestratorError | None = None
         self.outage: Deadline | None = None
         self.spent_before = 0.0
+        self.step = keeper.steps.begin("pull_request")
 
     def tell(self, line: str) -> None:
         record = self.publisher.record
@@ -109,6 +111,7 @@ class _Pull:
             with contextlib.suppress(errors.StoreError):
                 self.publisher.save(record)
         self.publisher.record = record
+        self.step.end(error, _span_attributes(record))
         if error:
             self.tell(one_line(f"{error.code}: {error}", 400))
 
@@ -224,12 +227,25 @@ class _Campaign:
         while self._waiting and self._repairing < self._spec.concurrency:
             pull = self._waiting.pop(0)
             self._repairing += 1
-            self._keeper.call("repair", vars(pull.order), functools.partial(self._repaired, pull))
+            on_reply = functools.partial(self._repaired, pull)
+            with self._keeper.steps.within(pull.step):
+                self._keeper.call("repair", vars(pull.order), on_reply)
 
     def _repaired(self, pull: _Pull, refusal: dict[str, Any] | None) -> None:
         self._repairing -= 1
         pull.refusal = errors.error_from_dict(refusal) if refusal else None
         pull.order, pull.due = None, 0
+
+
+def _span_attributes(record: PullRecord) -> dict[str, Any]:
+    """Its name, title and branch are made from prompts, so they are left out."""
+    return {
+        "vcs.change.id": record.number and str(record.number),
+        "vcs.change.state": record.state,
+        "vcs.ref.head.revision": record.head,
+        f"{OURS}url": record.url,
+        f"{OURS}repairs": len(record.rounds),
+    }
 
 
 def _tell(keeper: PublishKeeper, line: str) -> None:

@@ -16,9 +16,12 @@ from claude_orchestrator.jobs.call_server import Handler
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.state import Private, State
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.jobs.traced import traced
 from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.publishing.record import read_pull
 from claude_orchestrator.publishing.spec import PublishRecord, PublishSpec
+from claude_orchestrator.tracing.facts import OURS
 
 P_co = TypeVar("P_co", covariant=True, default=Any)
 
@@ -96,7 +99,9 @@ def start_publishing(
     if wait:
         loops.check_may_block(loop)
     state, deadline = State.first("publish", title, cwd), Deadline(spec.config.timeout)
-    folder = launch(state, spec, Private(env={}), deadline, handlers=handlers, loop=loop)
+    with traced(f"{OURS}publish", JobFolder.of(state.job_id)) as trace:
+        state = state.replace(trace=trace)
+        folder = launch(state, spec, Private(env={}), deadline, handlers=handlers, loop=loop)
     job = PublishJob[Any](folder)
     if progress:
         job._show_progress()

@@ -79,10 +79,12 @@ class Checker:
         self.clear_up()
         where = "onto alone" if commit == self._keeper.spec.onto else commit[:12]
         for check in sorted(map(self.by_id.__getitem__, checks), key=lambda check: check.setting):
-            error = self._run(commit, check, checks[check.id])
-            if error:
-                # What stops the merge may have killed the check first.
-                self._keeper.check()
+            with self._keeper.steps.checking(check.name) as step:
+                error = self._run(commit, check, checks[check.id])
+                if error:
+                    # What stops the merge may have killed the check first.
+                    self._keeper.check()
+                step.end(error, {"vcs.ref.head.revision": commit})
             self.count += 1
             how = f"{'failed' if error else 'passed'}{' the second time' if again else ''}"
             tell(self._keeper, f"Check {self.count} {how} on {where}: {one_line(check.name, 60)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -14,6 +15,7 @@ from claude_orchestrator.batch.merge.choice import Choice
 from claude_orchestrator.batch.merge.redo import Redoer
 from claude_orchestrator.batch.merge.settings import Settings
 from claude_orchestrator.batch.merge.spec import MergeSpec
+from claude_orchestrator.batch.merges import MergeRecord
 from claude_orchestrator.batch.task import Given
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import Busy, InvalidInput, StoreError
@@ -24,7 +26,9 @@ from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import Private, State
+from claude_orchestrator.jobs.traced import traced
 from claude_orchestrator.options import check_options, parsed
+from claude_orchestrator.tracing.facts import OURS, Ending
 from claude_orchestrator.workspace.spec import WorktreePlan
 
 
@@ -126,9 +130,20 @@ def start_merge(
         )
         store.write_atomically(folder.latest_merge, state.job_id.encode())
         private, loop = Private(env={}), settings.loop
-        return launch(
-            state, spec, private, Deadline(None), held=[lock], handlers=handlers, loop=loop
-        )
+        facts = {"gen_ai.workflow.name": folder.name}
+        with traced(f"{OURS}merge", store.JobFolder.of(state.job_id), facts, _describe) as trace:
+            state = state.replace(trace=trace)
+            return launch(
+                state, spec, private, Deadline(None), held=[lock], handlers=handlers, loop=loop
+            )
+
+
+def _describe(job: store.JobFolder) -> Ending:
+    attributes = {f"{OURS}total_cost_usd": job.read_state(State).cost_usd}
+    if job.has("result"):
+        fates = Counter(job.read("result", MergeRecord).result.fates.values())
+        attributes |= {f"{OURS}tasks.{fate}": count for fate, count in fates.items()}
+    return Ending(attributes=attributes)
 
 
 def _clear_up_lost_merge(folder: BatchFolder) -> None:

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, which know nothing of jobs. See docs/tracing.md."""
