@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB|OTEL)_(?:.*_)?"
+    r"(?:^|_)(?:ACTIONS|ANTHROPIC|AWS|CLAUDE|GH|GITHUB|OTEL_EXPORTER)_(?:.*_)?"
     r"(?:HEADERS|KEY|PASSPHRASE|PASSWORD|PAT|SECRET|TOKEN)(?:_|$)"
 )
 _SECRET_VALUE = re.compile(r"\b(?:sk-ant-|github_pat_|gh[opsur]_\w{20})[\w-]*")
@@ -36,6 +36,8 @@ def without_secrets(text: str) -> str:
 
 
 def _values_in(env: Mapping[str, str]) -> list[str]:
-    return [
-        v for name, v in env.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET
-    ]
+    secrets = {name: value for name, value in env.items() if _SECRET_NAME.search(name)}
+    # A collector's headers are "name=value,name=value".
+    headers = (h for name in secrets if name.startswith("OTEL_") for h in secrets[name].split(","))
+    values = [*secrets.values(), *(header.partition("=")[2].strip() for header in headers)]
+    return [value for value in values if len(value) >= _SHORTEST_SECRET]

@@ -91,7 +91,6 @@ def main() -> None:
     from claude_orchestrator.batch.this_machine import ThisMachine
 
     call, lock, parent = pickle.load(sys.stdin.buffer)
-    spans.keep_warnings_out_of_log()
     runner = Runner(call, ThisMachine(call.folder.key), lambda _: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in STOP_SIGNALS:

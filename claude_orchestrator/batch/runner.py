@@ -94,7 +94,7 @@ class Runner:
     def start(self, resources: contextlib.ExitStack) -> None:
         name, to_run = self._folder.name, self._schedule.left
         progress = BatchProgress(name, self._records, to_run, self._call.progress)
-        self._span = BatchSpan(self._folder, lambda: self.selected)
+        self._span = BatchSpan(self._folder, lambda: self.selected, self.ask_to_stop)
         self._callback_thread.start()
         threading.Thread(
             target=self._report, args=[progress, resources.pop_all()], daemon=True

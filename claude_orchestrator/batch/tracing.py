@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,11 +14,18 @@ from claude_orchestrator.tracing.facts import OURS, Ending, Report, Trace
 
 
 class BatchSpan:
-    """`records` gives those of the tasks that the call may run, as they stand."""
+    """`records` gives those of the tasks that the call may run, as they stand. `stop` stops it."""
 
-    def __init__(self, folder: BatchFolder, records: Callable[[], Sequence[TaskRecord]]) -> None:
+    def __init__(
+        self,
+        folder: BatchFolder,
+        records: Callable[[], Sequence[TaskRecord]],
+        stop: Callable[[], None],
+    ) -> None:
         self._job_id = f"batch_{folder.key}"
         self._records = records
+        self._stop = stop
+        self._has_ended = threading.Event()
         # This stands if the process exits first, which stops the batch.
         self._stopped: str | None = Cancelled.code
         facts = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": folder.name}
@@ -29,10 +37,14 @@ class BatchSpan:
 
     def end(self, stopped: OrchestratorError | None) -> None:
         self._stopped = stopped.code if stopped else None
+        self._has_ended.set()
         spans.settle(self._job_id)
 
     def _report(self, span: spans.Span) -> Report:
         span.must_end.wait()
+        if not self._has_ended.is_set():
+            self._stop()
+            self._has_ended.wait(spans.READ_SECONDS - 1)
         records = self._records()
         counts = Counter("reused" if record.reused else record.status for record in records)
         runs = [r for record in records for r in record.runs if r.started_at >= span.start.began_at]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
@@ -23,6 +24,7 @@ from claude_orchestrator.commands import (
 from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.output import error_text, print_error, tell
 from claude_orchestrator.commands.parser import Parser, add_command
+from claude_orchestrator.commands.results import Signalled
 from claude_orchestrator.errors import InvalidInput, OrchestratorError
 
 
@@ -46,9 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             tell(error_text(error))
         return 2 if isinstance(error, InvalidInput) else 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interrupt:
+        with contextlib.suppress(OSError):  # The terminal may have gone.
+            tell("Interrupted.")
+        return 128 + int(interrupt.args[0]) if isinstance(interrupt, Signalled) else 130
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

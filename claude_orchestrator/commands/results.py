@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import claude_orchestrator as co
@@ -32,7 +34,7 @@ def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] =
     `left_out` names the tasks that the job could not take, which makes the command fail.
     """
     try:
-        with job:
+        with _signals_as_ctrl_c(), job:
             result, error = ending_of(job)
     except KeyboardInterrupt:
         result = ending_of(job)[0]
@@ -44,6 +46,27 @@ def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] =
     if left_out and not error:
         error = _left_out(f"{name_some(left_out)}: not done, and so not published.")
     report((result, error), args)
+
+
+class Signalled(KeyboardInterrupt):
+    """Its argument is the signal's number."""
+
+
+@contextlib.contextmanager
+def _signals_as_ctrl_c() -> Iterator[None]:
+    """`timeout`, `docker stop` and CI end a command so, and its result and spans are still due."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise Signalled(number)
+
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def report(ending: Ending, args: argparse.Namespace) -> None:

@@ -39,9 +39,10 @@ def cli_variables(env: Mapping[str, str]) -> dict[str, str]:
     }
     added = {name: value for name, value in defaults.items() if name not in env}
     if _TELEMETRY not in env:
-        # The exporters were chosen for another program, and "console" would write among the events.
-        others = dict.fromkeys(("OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER"), "none")
-        added |= {_TELEMETRY: "1", "OTEL_TRACES_EXPORTER": "otlp", **others}
+        added |= {_TELEMETRY: "1", "OTEL_TRACES_EXPORTER": "otlp"}
+        # Settings may rely on "otlp" here. "console" would write among the events.
+        for name in env.keys() & {"OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER"}:
+            added[name] = "otlp" if "otlp" in env[name] else "none"
     return added
 
 

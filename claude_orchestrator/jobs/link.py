@@ -88,7 +88,6 @@ class JobLink(Generic[S]):
     def wait(self, timeout: float | None = None) -> S:
         """Wait until the job has ended and its keeper is gone, and return its last state."""
         self._wait(lambda: False, timeout, lambda: POLL_SECONDS)
-        spans.settle(self.job_id)
         return self.state()
 
     def wait_for(self, until: Callable[[], object], timeout: float | None = None) -> bool:
@@ -189,6 +188,8 @@ class JobLink(Generic[S]):
                 keeper_exit.register(control, 0)
             if not poll(is_over, timeout, pause=pause):
                 raise WaitTimeout(f"{self.job_id} is still running. Wait again, or cancel it.")
+        if not met:
+            spans.settle(self.job_id)
         return met
 
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from claude_orchestrator.errors import Cancelled, StoreError
+from claude_orchestrator.errors import Cancelled, StoreError, WaitTimeout
 from claude_orchestrator.jobs import forks
 from claude_orchestrator.jobs.bash import NOT_NEEDED
 from claude_orchestrator.jobs.launch import import_path, python_for
@@ -64,10 +64,15 @@ def _report(
     link, ending = JobLink(folder, State), Ending()
     try:
         link.wait_for(must_end.is_set)
+        if not (detach or link.state().ended):
+            # This process is exiting, which stops the job. Only then is its cost known.
+            link.ask_to_stop()
+            with contextlib.suppress(WaitTimeout):
+                link.wait(spans.READ_SECONDS - 1)
         state = link.state()
         ended_at, error = state.ended_at, state.error.code if state.error else None
-        if not (state.ended or detach):
-            error = Cancelled.code  # This process is exiting, which stops the job.
+        if not state.ended:
+            error = "UNFINISHED" if detach else Cancelled.code
         with contextlib.suppress(StoreError):
             ending = describe(folder)
     except StoreError as raised:

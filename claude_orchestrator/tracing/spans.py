@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
+import importlib
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 from claude_orchestrator.tracing import switch
 from claude_orchestrator.tracing.facts import OURS, Beginning, Report, Trace
 
-# The longest waits: for a report to be read from the store, for the program's provider to take it,
-# and for all that is unsent when the process exits.
-_READ_SECONDS, _HANDOVER_SECONDS, _EXIT_SECONDS = 5.0, 0.5, 1.0
+# The longest waits: for work to stop and its report to be read, for the program's provider to take
+# that, and for all that is unsent when the process exits.
+READ_SECONDS, _HANDOVER_SECONDS, _EXIT_SECONDS = 5.0, 0.5, 1.0
 # In place of the last, in a process of ours that nobody waits for.
 UNHURRIED_SECONDS = 30.0
 _JOB_ID = f"{OURS}job_id"
@@ -30,10 +34,8 @@ class Span:
     """
 
     def __init__(self, start: Beginning, *, by_variables: bool, ids: Trace | None = None) -> None:
-        from claude_orchestrator.tracing.otel import OpenSpan
-
         self._in_program = not by_variables and switch.has_provider()
-        self._span = OpenSpan(start, in_program=self._in_program, ids=ids)
+        self._span = _otel().OpenSpan(start, in_program=self._in_program, ids=ids)
         self.start = start
         self.trace, self.is_recording = self._span.trace, self._span.is_recording
         self.must_end = threading.Event()
@@ -64,9 +66,11 @@ class Span:
 
     def _settle(self) -> None:
         self.must_end.set()
-        if self._thread.is_alive() and not self._is_waited_for:
-            self._is_read.wait(_READ_SECONDS)
-            self._thread.join(_HANDOVER_SECONDS if self._in_program else 0)
+        is_other = self._thread.is_alive() and self._thread is not threading.current_thread()
+        if is_other and not self._is_waited_for:
+            self._is_read.wait(READ_SECONDS)
+            if self._in_program or _is_pool_worker():
+                self._thread.join(switch.patience(_HANDOVER_SECONDS))
             self._is_waited_for = True
 
 
@@ -86,9 +90,8 @@ def current() -> Trace | None:
     """The span that work which starts here is a child of, if this process traces."""
     if switch.is_on():
         with _never_failing():
-            from claude_orchestrator.tracing import otel
-
-            return otel.current()
+            trace: Trace | None = _otel().current()
+            return trace
     return None
 
 
@@ -96,9 +99,8 @@ def under(trace: Trace | None) -> contextlib.AbstractContextManager[None]:
     """Make that span the current one for the block, as in another thread or process."""
     if trace and switch.is_on():
         with _never_failing():
-            from claude_orchestrator.tracing import otel
-
-            return otel.as_current(trace)
+            block: contextlib.AbstractContextManager[None] = _otel().as_current(trace)
+            return block
     return contextlib.nullcontext()
 
 
@@ -111,18 +113,33 @@ def settle(job_id: str) -> None:
 
 def end_all(seconds: float = _EXIT_SECONDS) -> None:
     """End every span as this process exits, and wait this long for them to be sent."""
-    spans, began = [span for span in list(_open) if span._thread.is_alive()], time.monotonic()
+    spans = [span for span in list(_open) if span._thread.is_alive()]
     for span in spans:
         span.must_end.set()
+    until = time.monotonic() + READ_SECONDS
     for span in spans:
-        span._thread.join(max(0, began + seconds - time.monotonic()))
+        span._is_read.wait(max(0, until - time.monotonic()))
+    until = time.monotonic() + switch.patience(seconds)
+    for span in spans:
+        span._thread.join(max(0, until - time.monotonic()))
 
 
-def keep_warnings_out_of_log() -> None:
-    """For a process whose log is in the store. The SDK's warning of a bad header quotes it."""
+def _is_pool_worker() -> bool:
+    """Such a process ends without running `atexit`."""
+    module = sys.modules.get("multiprocessing")
+    return bool(module and module.parent_process())
+
+
+@functools.cache
+def _otel() -> ModuleType:
     import logging
 
-    logging.getLogger("opentelemetry").setLevel(logging.CRITICAL + 1)
+    if not switch.has_provider():
+        # The program did not ask for the SDK, which is to speak only where logging is set up.
+        logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
+        # Its warning of a malformed header quotes the secret.
+        logging.getLogger("opentelemetry.util.re").disabled = True
+    return importlib.import_module("claude_orchestrator.tracing.otel")
 
 
 @contextlib.contextmanager

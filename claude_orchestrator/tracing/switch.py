@@ -19,6 +19,9 @@ def has_provider() -> bool:
     if "opentelemetry.trace" not in sys.modules or _is_disabled(os.environ):
         return False
     api = importlib.import_module("opentelemetry.trace")
+    # With this variable, to ask for the provider would make one, or raise.
+    if "OTEL_PYTHON_TRACER_PROVIDER" in os.environ and not getattr(api, "_TRACER_PROVIDER", None):
+        return False
     return not isinstance(
         api.get_tracer_provider(), api.ProxyTracerProvider | api.NoOpTracerProvider
     )
@@ -46,6 +49,12 @@ def asks_for_otlp(env: Mapping[str, str]) -> bool:
 
 def transport() -> str:
     return "grpc" if _otlp_setting(os.environ, "PROTOCOL").lower() == "grpc" else "http"
+
+
+def patience(usual: float) -> float:
+    """The seconds to wait for an export."""
+    chosen = os.environ.get("OTEL_BSP_EXPORT_TIMEOUT", "").strip()
+    return int(chosen) / 1000 if chosen.isdecimal() and len(chosen) < 8 else usual
 
 
 def captures_content() -> bool:

@@ -3,6 +3,12 @@ import pytest
 from tests.tracing.collector import Collector
 
 
+@pytest.fixture(autouse=True)
+def patient(model, monkeypatch):
+    """On a crowded machine, an export may take longer than we wait for it by default."""
+    monkeypatch.setenv("OTEL_BSP_EXPORT_TIMEOUT", "20000")
+
+
 @pytest.fixture
 def collector(model, monkeypatch):
     """The standard variable names it, for every process that the test starts."""

@@ -40,11 +40,12 @@ def test_the_standard_variables_switch_it_on(monkeypatch, env, is_on):
     assert switch.is_on() == bool(cli_variables(env)) == is_on
 
 
-def test_the_cli_keeps_what_the_user_chose_and_gets_no_signal_but_traces(monkeypatch):
+def test_the_cli_keeps_what_the_user_chose_but_for_the_console(monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "otlp")
     inherited = {"OTEL_TRACES_EXPORTER": "console,otlp", "OTEL_LOGS_EXPORTER": "console"}
     added = cli_variables(inherited)
     assert (added["OTEL_TRACES_EXPORTER"], added["OTEL_LOGS_EXPORTER"]) == ("otlp", "none")
+    assert cli_variables(ENDPOINT | {"OTEL_LOGS_EXPORTER": "otlp"})["OTEL_LOGS_EXPORTER"] == "otlp"
     chosen = ENDPOINT | {
         "CLAUDE_CODE_ENABLE_TELEMETRY": "0",
         "CLAUDE_CODE_OTEL_SHUTDOWN_TIMEOUT_MS": "9000",
@@ -56,6 +57,9 @@ def test_the_cli_keeps_what_the_user_chose_and_gets_no_signal_but_traces(monkeyp
 def test_the_headers_are_secrets():
     headers = {f"OTEL_EXPORTER_OTLP_{part}HEADERS": "key=1" for part in ("", "TRACES_")}
     assert secret_names(ENDPOINT | headers) == sorted(headers)
+    env = {"OTEL_EXPORTER_OTLP_HEADERS": "a=1,key=secret1234567890", "COPY": "secret1234567890"}
+    env["OTEL_INSTRUMENTATION_HTTP_CAPTURE_HEADERS_SERVER_REQUEST"] = "content-type"
+    assert secret_names(env) == ["COPY", "OTEL_EXPORTER_OTLP_HEADERS"]
 
 
 def test_steps_outlast_a_crash_and_keep_no_message(tmp_path):

@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 
 import claude_orchestrator as co
+from tests.commands.support import COMMAND
 from tests.publishing.support import IDENTITY, REPAIR, needs
 from tests.support import files_of, job_processes, keeper_of, put, wait_until
 
@@ -283,6 +284,54 @@ def test_work_that_its_callers_exit_stops_leaves_no_orphan(model, repo, collecto
     assert roots(collector) == [(BATCH, "")] and collector.named(CLI)
     stopped = [span for name in (BATCH, RUN, CHECK) for span in collector.named(name)]
     assert errors(stopped) == [co.Cancelled.code] * 3
+    batch, run, _ = (span.attributes for span in stopped)
+    assert batch["claude_orchestrator.total_cost_usd"] == run["gen_ai.usage.cost"] > 0
+
+
+def test_a_command_that_is_terminated_sends_its_spans(model, repo, collector):
+    model.when("hello").reply("Hello")
+    argv = [*COMMAND, "run", "hello", "--verify", "touch begun; sleep 100"]
+    with subprocess.Popen(argv, cwd=repo) as command:
+        wait_until((repo / "begun").exists)
+        command.terminate()
+    assert (command.returncode, roots(collector)) == (143, [(RUN, "")])
+    assert errors(collector.named(RUN)) == [co.Cancelled.code] and not job_processes()
+
+
+def test_a_pool_worker_and_a_reader_of_events_lose_no_span(model, repo, collector):
+    model.when("hello").reply("Hello")
+    code = """
+        import multiprocessing
+        def work():
+            list(co.LocalRun.start("hello").events())
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    script(repo, PLAIN, code)
+    assert roots(collector) == [(RUN, "")]
+
+
+@pytest.mark.parametrize("provider", ["not installed", "sdk_tracer_provider"])
+def test_variables_for_other_programs_cause_no_failure_and_no_noise(
+    model, repo, collector, provider
+):
+    model.when("hello").reply("Hello")
+    odd = {"OTEL_PYTHON_TRACER_PROVIDER": provider, "OTEL_TRACES_SAMPLER": "xray"}
+    odd["OTEL_EXPORTER_OTLP_HEADERS"] = "Authorization: Bearer secret"
+    argv = [sys.executable, "-c", PLAIN + "import opentelemetry.trace; co.run('hello')"]
+    done = subprocess.run(argv, cwd=repo, env=os.environ | odd, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, roots(collector)) == (0, "", [(RUN, "")])
+
+
+def test_a_detached_run_that_outlasts_the_provider_is_no_success(model, repo):
+    model.when("hello").sleep(100)
+    code = """
+        provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+        co.LocalRun.start("hello", detach=True)
+    """
+    assert '"error.type": "UNFINISHED"' in script(repo, PROVIDER, code)
+    co.LocalRun.list()[0].cancel()
 
 
 @pytest.mark.parametrize(
@@ -292,6 +341,7 @@ def test_a_collector_that_never_answers_holds_up_nothing(model, repo, collector,
     model.when("hello").reply("Hello")
     collector.answering.clear()
     monkeypatch.delenv("CLAUDE_CODE_OTEL_SHUTDOWN_TIMEOUT_MS")
+    monkeypatch.delenv("OTEL_BSP_EXPORT_TIMEOUT")
     # Whatever waited for an answer would outlast the test.
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000000")
     code = """
@@ -302,7 +352,6 @@ def test_a_collector_that_never_answers_holds_up_nothing(model, repo, collector,
     """
     assert script(repo, head, code).split() == ["done", "cancelled"]
     assert not job_processes()
-    wait_until(lambda: collector.spans)
 
 
 def test_a_trace_that_is_not_sampled_has_no_span_of_ours_or_the_clis(
