@@ -15,6 +15,7 @@ from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"": False, "0": False, "false": False, "no": False, "off": False}
+_SANDBOX_VARIABLES = ("CLAUDE_MCP_SANDBOX", "CLAUDE_MCP_LOCAL_SANDBOX")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +69,15 @@ class Policy:
             raise InvalidInput("CLAUDE_MCP_LOCAL_ROOTS may not hold '/'. Name project folders.")
         # GitHub repositories may be listed too. A cloud session needs no leave for one.
         repos = [path for path in _entries(environ, "CLAUDE_MCP_REPOS") if path[0] in "/~."]
+        sandboxed = [_switch(environ, name) for name in _SANDBOX_VARIABLES]
         return cls(
             roots=roots,
             shell=_switch(environ, "CLAUDE_MCP_LOCAL_ALLOW_SHELL"),
             repos=_folders("CLAUDE_MCP_REPOS", repos),
             trust=_switch(environ, "CLAUDE_MCP_TRUST_CWD"),
             usage_stop_percent=_percent(environ, "CLAUDE_MCP_USAGE_STOP_PERCENT"),
-            sandbox=_switch(environ, "CLAUDE_MCP_LOCAL_SANDBOX") or None,
+            sandbox=any(sandboxed) or None,
+            publish=_switch(environ, "CLAUDE_MCP_ALLOW_PUBLISH"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -123,6 +126,16 @@ class Policy:
             )
         return replace(asked, hidden=list(dict.fromkeys([*forced.hidden, *asked.hidden])))
 
+    def check_sandbox(self, given: Sandbox | None) -> None:
+        """Raise PolicyRefused unless work that already has this sandbox is confined enough."""
+        required = self.sandbox_for(given)
+        if required and not (given and set(required.hidden) <= set(given.hidden)):
+            raise PolicyRefused(
+                "The work was started without the sandbox that the policy requires, and cannot be "
+                "given one now. Start it again under this policy.",
+                code="SANDBOX_REQUIRED",
+            )
+
     def check_trust(self) -> None:
         """Raise PolicyRefused unless a call may accept the trust dialog."""
         if not self.trust:
@@ -136,8 +149,8 @@ class Policy:
         """Raise PolicyRefused unless a result may be published."""
         if not self.publish:
             raise PolicyRefused(
-                "The policy that this work ran under does not allow publishing. Run it under "
-                "Policy(publish=True).",
+                "The policy does not allow publishing. Set Policy(publish=True) or "
+                "CLAUDE_MCP_ALLOW_PUBLISH=1, both where the work runs and where it is published.",
                 code="PUBLISH_DISABLED",
             )
 

@@ -71,6 +71,7 @@ class Publishing:
         self._folder = folder
         self._given = given
         self._wait = wait
+        self._policy = options.get("policy")
         self._progress = options.get("progress") is not False
         self._env = env_for_repairs(options)
         self._repairables: dict[str, Repairable] = {}
@@ -85,7 +86,7 @@ class Publishing:
                 "apart. Publish it as one pull request, with batch.merge(branch).publish()."
             )
         done = [record for record in records if record.status == "done"]
-        check_policy(self._options(done))
+        check_policy(self._options(done), self._policy)
         return self._start([self._source_of(record) for record in done], is_batch=True)
 
     def of_merge(
@@ -97,7 +98,7 @@ class Publishing:
     ) -> Any:
         """`records` are those of the tasks on the branch. `checks` are those that it was given."""
         options, git = self._options(records), Git(root)
-        check_policy(options)
+        check_policy(options, self._policy)
         commits = [c for c, _ in log(git, [merged.commit], [merged.onto], "--first-parent")]
         if not (commits and git.commit_of(f"refs/heads/{merged.branch}")):
             why = "was deleted" if merged.applied else "has no task's work"
@@ -132,7 +133,7 @@ class Publishing:
     def _start(self, sources: list[Source], *, is_batch: bool) -> Any:
         folder, budget = self._folder, self._budget
         repairer, lanes = (
-            Repairer(self._repairables, start_run, budget),
+            Repairer(self._repairables, start_run, budget, self._policy),
             budget.lanes if budget else 1,
         )
         return start_publishing(

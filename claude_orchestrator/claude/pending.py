@@ -5,16 +5,20 @@ from __future__ import annotations
 import abc
 import builtins
 import contextlib
+from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.claude.holding import AnswerCall, not_pending
 from claude_orchestrator.claude.options.approving import Verdict, decision
+from claude_orchestrator.claude.options.ceiling import check_approval
+from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import StoreError
 from claude_orchestrator.jobs.job import Job
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import typed
+from claude_orchestrator.policy import Policy
 
 
 class AskingJob(Job):
@@ -35,7 +39,12 @@ class AskingJob(Job):
         Raises:
             InvalidInput: The answer does not fit the call, which goes on waiting. Or, with the
                 code CALL_NOT_PENDING, another answer came first or the turn has ended.
+            PolicyRefused: The job's policy would not give what the call asks for.
         """
+        self._answer(call_id, answer, None)
+
+    def _answer(self, call_id: str | None, answer: Verdict, policy: Policy | None) -> None:
+        """`policy` bounds the answer, as the job's own does."""
         check_type("call_id", call_id, str)
 
         def refuse() -> Any:
@@ -44,7 +53,15 @@ class AskingJob(Job):
         link = self._holder()
         call = next((call for call in _pending(link) if call.id == call_id), None) or refuse()
         assert link is not None
-        link.ask(AnswerCall(call_id=str(call_id), decision=decision(call, answer)), refuse)
+        decided = decision(call, answer)
+        if decided["behavior"] == "allow":
+            spec = link.folder.read("spec", CliSpec)
+            approved = ToolCall(call.name, decided["updatedInput"])
+            worktree = spec.worktree.folder if spec.worktree else None
+            own = Policy(**spec.policy) if spec.policy else None
+            for ceiling in filter(None, (own, policy)):
+                check_approval(ceiling, approved, Path(spec.cwd), worktree)
+        link.ask(AnswerCall(call_id=str(call_id), decision=decided), refuse)
 
     @abc.abstractmethod
     def _holder(self) -> JobLink[Any] | None:

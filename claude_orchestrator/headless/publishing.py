@@ -29,7 +29,7 @@ def publish_job(
     """`config` is the job's, if this process has it."""
     check_type("wait", wait, bool)
     chosen = publish_config(options)
-    check_policy([options_of_job(job)])
+    check_policy([options_of_job(job)], options.get("policy"))
     lineage, key = Lineage(job), key_of(job)
     source = lineage.source(known_key([key]) or key)
     repairables, budget = {}, None
@@ -38,7 +38,7 @@ def publish_job(
         repairables[source.key] = repairable(lineage, source, config, env, spent)
         # A batch is made of runs, so this module cannot import it.
         budget = handle_without_keeper("batch")._budget_of_task(source.origins[0])
-    repairer = Repairer(repairables, start_run, budget)
+    repairer = Repairer(repairables, start_run, budget, options.get("policy"))
     return start_publishing(
         PublishSpec(config=chosen, sources=[source], is_batch=False, concurrency=1),
         f"Publish {source.title}",

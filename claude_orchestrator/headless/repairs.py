@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from claude_orchestrator import errors, loops
 from claude_orchestrator.claude.options.schema import SchemaOfType
 from claude_orchestrator.headless.handlers import check_name
+from claude_orchestrator.headless.on_behalf import check_within
 from claude_orchestrator.headless.options import Check, RunConfig, missing_options, run_config
 from claude_orchestrator.headless.sources import Lineage, options_of_job
 from claude_orchestrator.headless.spec import ConversationSpec, RunSpec, RunState
@@ -17,6 +18,7 @@ from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.call_server import Handler
 from claude_orchestrator.jobs.job import Job, wait_or_cancel
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.publishing.spec import RepairOrder, Source
 from claude_orchestrator.records import from_json
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -135,14 +137,19 @@ class Repairer:
     Args:
         start_run: It is passed in, since the module that has it imports this one.
         shared: A batch's budget.
+        policy: That of whoever asks for the repairs. Making one raises unless they are within it.
     """
 
     def __init__(
         self,
         repairables: Mapping[str, Repairable],
         start_run: Callable[..., Job],
-        shared: SharedBudget | None = None,
+        shared: SharedBudget | None,
+        policy: Policy | None,
     ) -> None:
+        if policy:
+            for work in repairables.values():
+                check_within(policy, work.config.given)
         self._repairables = repairables
         self._start_run = start_run
         self._shared = shared

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, ove
 from claude_orchestrator import loops
 from claude_orchestrator.checking import check_text, check_type, check_wait
 from claude_orchestrator.claude.options import schema
+from claude_orchestrator.claude.options.approving import Verdict
 from claude_orchestrator.claude.options.roles import MAX_PROMPT_BYTES
 from claude_orchestrator.claude.pending import AskingJob
 from claude_orchestrator.claude.start.place import Place, choose_place
@@ -26,6 +27,7 @@ from claude_orchestrator.errors import (
 )
 from claude_orchestrator.headless.events import EventStream
 from claude_orchestrator.headless.handlers import Checks
+from claude_orchestrator.headless.on_behalf import check_run
 from claude_orchestrator.headless.options import (
     RunConfig,
     RunOptions,
@@ -44,6 +46,7 @@ from claude_orchestrator.jobs.kinds import handle_of
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.text import one_line
 from claude_orchestrator.workspace.planning import await_base
 from claude_orchestrator.workspace.spec import WorktreePlan
@@ -199,7 +202,7 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         blocking = self._check_may_block
         return EventStream(self._link, after, timeout, follow=follow, check_may_block=blocking)
 
-    def steer(self, message: str) -> None:
+    def steer(self, message: str, *, policy: Policy | None = None) -> None:
         """Give Claude a message within the running turn. It returns once the run has accepted it.
 
         The run then goes on until Claude has answered, and `verify` runs again. That uses no
@@ -207,8 +210,10 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
 
         Raises:
             NotRunning: The run has ended or is ending. The message was not sent.
+            PolicyRefused: The run may do more than `policy`, which is that of the message's sender.
         """
         check_text("message", message, MAX_PROMPT_BYTES)
+        self._check_within(policy)
 
         def refuse() -> None:
             raise NotRunning(
@@ -216,6 +221,24 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
             )
 
         self._link.ask(Steer(text=message), refuse)
+
+    def answer(self, call_id: str | None, answer: Verdict, *, policy: Policy | None = None) -> None:
+        """Answer a call in `pending`, from any process, and return when it has left that list.
+
+        Args:
+            answer: What `approve` may return: True, False, `Allow` or `Deny`. A question takes
+                text, or a list of choices. Several questions take a dict of those, by question.
+            policy: That of whoever gives the answer. Both the run and the call must be within it,
+                unless the answer is False.
+
+        Raises:
+            InvalidInput: The answer does not fit the call, which goes on waiting. Or, with the
+                code CALL_NOT_PENDING, another answer came first or the turn has ended.
+            PolicyRefused: The run's own policy, or `policy`, would not give what is approved.
+        """
+        if answer is not False:
+            self._check_within(policy)
+        self._answer(call_id, answer, policy)
 
     def wait(self, timeout: float | None = None) -> RunResult[T_co]:
         """Wait until the run has ended, and return its result if it is "done".
@@ -303,6 +326,11 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
 
     def _holder(self) -> JobLink[RunState]:
         return self._link
+
+    def _check_within(self, policy: Policy | None) -> None:
+        check_type("policy", policy, Policy | None)
+        if policy:
+            check_run(policy, self._link.folder)
 
     def _loops(self) -> Sequence[loops.Loop]:
         state = self._link.peek()

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.errors import GitError, InvalidInput, StoreError
 from claude_orchestrator.github.hosts import origin_of
+from claude_orchestrator.headless.on_behalf import check_place
 from claude_orchestrator.headless.options import stored_values
 from claude_orchestrator.headless.spec import ConversationState, ResultRecord, RunSpec, RunState
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.publishing import record as records
 from claude_orchestrator.publishing.spec import NOTHING_TO_PUBLISH, Source
 from claude_orchestrator.publishing.wording import inert, shortened
@@ -39,9 +41,13 @@ def options_of_job(job: JobFolder) -> dict[str, Any]:
     return stored_values(job.path / "spec.json", job.read("spec", RunSpec).options)
 
 
-def check_policy(options: Iterable[Mapping[str, Any]]) -> None:
-    for policy in filter(None, (given.get("policy") for given in options)):
+def check_policy(options: Sequence[Mapping[str, Any]], of_caller: Policy | None) -> None:
+    """Raise unless work that ran with these options may be published."""
+    for policy in filter(None, (of_caller, *(given.get("policy") for given in options))):
         policy.check_publish()
+    if of_caller:
+        for given in options:
+            check_place(of_caller, given)
 
 
 class Lineage:

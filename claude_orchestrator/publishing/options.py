@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypedDict
 from claude_orchestrator.checking import check_variables
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import Option, check_options, parsed, positive
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
 from claude_orchestrator.repository import checked_branch
 from claude_orchestrator.text import brief
@@ -95,6 +96,10 @@ class PublishOptions(TypedDict, total=False):
 
     env: Mapping[str, str | None] | None
     """The variables for repairs, in place of the run's. Work from another process needs them."""
+
+    policy: Policy | None
+    """The policy of whoever asks for it, beside the one that the work ran under. It must allow
+    publishing, and cover the work and its repairs."""
 
     progress: bool | None
     """Show progress. The default is to do so only for a batch."""

@@ -17,6 +17,7 @@ from claude_orchestrator.claude.options.schema import SchemaOfType
 from claude_orchestrator.claude.start.invocation import caller_environment
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.headless.handlers import check_name, verdict_of
+from claude_orchestrator.headless.on_behalf import check_within
 from claude_orchestrator.headless.options import (
     Check,
     RunConfig,
@@ -28,6 +29,7 @@ from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.headless.spec import RunSpec, StoredOptions
 from claude_orchestrator.jobs.bubblewrap import check_available
 from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.workspace import planning
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.imports import check_redirectable
@@ -52,6 +54,7 @@ class Settings:
     Args:
         records: Those of the tasks that have work to merge.
         own: The options that were given to `merge` itself.
+        policy: That of whoever asks for the merge.
 
     Attributes:
         checks: Each check as it was given, by its id.
@@ -66,6 +69,7 @@ class Settings:
         given: Given,
         own: Mapping[str, Any],
         verify: Sequence[Check] | None,
+        policy: Policy | None,
     ) -> None:
         self.checks: dict[str, Check] = {}
         self.specs: list[MergeCheck] = []
@@ -77,6 +81,7 @@ class Settings:
         self._given = given
         self._own = own
         self._verify = verify
+        self._policy = policy
         self._numbers: dict[str, int] = {}
         self._ids: dict[tuple[int, str, object], str] = {}
         self._environments: list[dict[str, str]] = []
@@ -100,7 +105,7 @@ class Settings:
         own = self._own_checks(name)
         verify = [*own, *(check for check in self._verify or () if check not in own)]
         dropped = {"skill": None, "resume": None, "fork": False, "base": None, "worktree": True}
-        config = run_config(record.prompt, self._options_of(name) | dropped | {"verify": verify})
+        config = self._config(record.prompt, self._options_of(name) | dropped | {"verify": verify})
         self._loops.append(config.loop)
         if plan:
             return dataclasses.replace(plan, config=config)
@@ -127,7 +132,7 @@ class Settings:
         options = _chosen(options)
         if (key := digest(options)) not in self._numbers:
             self._numbers[key] = len(self.settings)
-            self._add_setting(run_config("check", options | {"worktree": True}))
+            self._add_setting(self._config("check", options | {"worktree": True}))
         number, ids = self._numbers[key], []
         for check in checks:
             known = (number, digest([check, bound_values(check)]), getattr(check, "__code__", None))
@@ -138,7 +143,8 @@ class Settings:
 
     def _add_check(self, check: Check, options: dict[str, Any], number: int) -> str:
         # It raises for what the policy forbids, and finds the event loop.
-        self._loops.append(run_config("check", options | {"worktree": True, "verify": check}).loop)
+        config = self._config("check", options | {"worktree": True, "verify": check})
+        self._loops.append(config.loop)
         if isinstance(check, str):
             check_redirectable(check, Path(self._worktree.root), self._environments[number])
         # The id is stored. So it gets enough of the values in `env` to tell a change, and no more.
@@ -151,6 +157,11 @@ class Settings:
             MergeCheck(id=id_, name=name, is_function=callable(check), setting=number)
         )
         return id_
+
+    def _config(self, prompt: str, options: dict[str, Any]) -> RunConfig:
+        if self._policy:
+            check_within(self._policy, options)
+        return run_config(prompt, options)
 
     def _add_setting(self, config: RunConfig) -> None:
         tree, env, sandbox = self._worktree, caller_environment(config), None

@@ -28,6 +28,7 @@ from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import Private, State
 from claude_orchestrator.jobs.traced import traced
 from claude_orchestrator.options import check_options, parsed
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.tracing.facts import OURS, Ending
 from claude_orchestrator.workspace.spec import WorktreePlan
 
@@ -40,6 +41,9 @@ class MergeOptions(TypedDict, total=False):
 
     timeout: float | None
     """Seconds for each check with its `setup`, and for each redo. The default is the batch's."""
+
+    policy: Policy | None
+    """The policy of whoever asks for the merge. Its checks and redos must be within it."""
 
     progress: bool
     """Show progress, as by default."""
@@ -54,6 +58,7 @@ class MergeRequest(NamedTuple):
     redo: bool
     only: Sequence[str] | None
     own: Mapping[str, Any]
+    policy: Policy | None
 
 
 def merge_request(
@@ -70,10 +75,11 @@ def merge_request(
     check_type("redo", redo, bool)
     check_type("only", only, str | Sequence[str] | None)
     check_options({"verify": verify}, RunOptions)
-    own = {name: value for name, value in options.items() if name != "progress"}
+    own = {name: value for name, value in options.items() if name not in ("progress", "policy")}
     checks = parsed({**own, "verify": verify}, RunOptions)["verify"]
     names = None if only is None else as_names(only)
-    return MergeRequest(branch, onto, None if verify is None else checks, redo, names, own)
+    checks = None if verify is None else checks
+    return MergeRequest(branch, onto, checks, redo, names, own, options.get("policy"))
 
 
 def start_merge(
@@ -85,7 +91,7 @@ def start_merge(
     blocks: bool,
 ) -> store.JobFolder:
     """Raises, with nothing changed, unless the merge may start."""
-    branch, onto, verify, redo, only, own = request
+    branch, onto, verify, redo, only, own, policy = request
     if folder.read().discarded:
         raise InvalidInput(f"The batch {folder.name!r} was discarded. Run it again to merge it.")
     if redo and folder.read().budget is not None and folder.is_running():
@@ -94,10 +100,12 @@ def start_merge(
         _clear_up_lost_merge(folder)
         chosen = Choice(folder, records, branch, onto, only)
         root, previous = chosen.root, chosen.previous
+        if policy:
+            policy.check_folder(root)
         state = State.first("merge", f"Merge {folder.name} into {branch}", str(root))
         home = str(store.area("worktrees") / state.job_id)
         tree = WorktreePlan(root=str(root), home=home, branch=branch, base="", start="", message="")
-        settings = Settings(folder, tree, chosen.with_work, given, own, verify)
+        settings = Settings(folder, tree, chosen.with_work, given, own, verify, policy)
         earlier, rest, left_out = chosen.candidates(settings.checks_of, settings.common)
         handlers: dict[str, Handler] = {"environment": settings.environment}
         handlers["verify"], redone = settings.call, []

@@ -97,12 +97,15 @@ def _answers(call: ToolCall, verdict: Any) -> dict[str, str]:
     return answers
 
 
-def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
-    if not is_about_files(call.name):
-        return False
+def paths_of(call: ToolCall, cwd: Path) -> list[Path]:
+    """Those that a file tool's call names. Raises AttributeError for one that is no text."""
     named = [call.input.get(key) for key in ("file_path", "notebook_path", "path")]
     named += [call.input.get("pattern")] if call.name == "Glob" else []
-    paths = (folders[0] / os.path.expanduser(path.strip()) for path in named if path)
+    return [cwd / os.path.expanduser(path.strip()) for path in named if path]
+
+
+def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
+    paths = paths_of(call, folders[0]) if is_about_files(call.name) else []
     return not all(is_below(os.path.realpath(path), folders) for path in paths)
 
 

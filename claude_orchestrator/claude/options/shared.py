@@ -409,6 +409,9 @@ def _default_mode(approve: object, role: Role | None) -> PermissionMode:
 def _check_policy(config: ClaudeConfig, policy: Policy) -> None:
     for rule in filter(tools.may_leave_cwd, config.allowed_tools):
         raise PolicyRefused(f"The rule {rule!r} may reach past the roots. Use `add_dirs`.")
+    if config.protect and not config.repository:
+        # Files are put back wherever in the repository its patterns match.
+        policy.check_folder(find_root(config.cwd) or config.cwd)
     if config.loads_more_than_text:
         policy.check_shell("`load_settings`, but for its parts 'skills' and 'agents',")
     if "Bash" in config.requested_tools or config.permission_mode == "auto":

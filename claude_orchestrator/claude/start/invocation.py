@@ -124,6 +124,7 @@ class Invocation:
             tools=self.tools,
             approved_by_asking=_approved_by_asking(config),
             holds_calls=config.approve == "wait",
+            policy=config.policy.to_dict() if config.policy else None,
             **own,
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 
@@ -20,6 +21,7 @@ class CliSpec(WorkspaceSpec):
         file_rules: Those of `allowed_tools` that are about the file tools.
         tools: The built-in tools that Claude is offered.
         holds_calls: Whether `approve` is "wait".
+        policy: The job's `Policy` as JSON data, which bounds the answers to those calls.
         approved_by_asking: The shell and the servers that were asked for, and have no rule.
         asked_unless_editing: Once `configured`, the writing tools that ask, in a mode that does
             not accept edits, although a path rule of ours would allow them.
@@ -41,6 +43,7 @@ class CliSpec(WorkspaceSpec):
     plugins: Sequence[str] = ()
     tools: Sequence[str] = ()
     holds_calls: bool = False
+    policy: dict[str, Any] | None = None
     approved_by_asking: Sequence[str] = ()
     asked_unless_editing: Sequence[str] = ()
     servers: Sequence[str] = ()
