@@ -7,6 +7,7 @@ import contextlib
 import copy
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
 
@@ -48,9 +49,10 @@ from claude_orchestrator.errors import (
     WaitTimeout,
 )
 from claude_orchestrator.headless.options import Check
+from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import poll
-from claude_orchestrator.jobs.job import Job
+from claude_orchestrator.jobs.job import Job, JobInfo
 from claude_orchestrator.publishing.job import PublishJob
 from claude_orchestrator.publishing.options import PublishOptions
 from claude_orchestrator.publishing.pull_request import PullRequest
@@ -186,6 +188,33 @@ class Batch(Job):
     def cost_usd(self) -> float:
         """What its tasks are known to have cost, with earlier calls, follow-ups and redos."""
         return self._cost(self._records())
+
+    @property
+    def active_runs(self) -> dict[str, LocalRun[Any]]:
+        """The run of each task that is at work on this machine now, to steer, answer or cancel."""
+        running = (r for r in map(self._folder.record, self._order()) if r.status == "running")
+        jobs = {record.name: record.runs[-1].job() for record in running if record.runs}
+        return {name: job for name, job in jobs.items() if job and not job.ended}
+
+    @property
+    def info(self) -> JobInfo:
+        """The batch as a line of a job list, with the kind "batch" and its name as the title."""
+        (status, error), stored, records = self._verdict(), self._folder.read(), self._records()
+        written = (self._folder.path / "batch.json").stat().st_mtime
+        began = min((run.started_at for record in records for run in record.runs), default=written)
+        ended = None if status == "running" else stored.ended_at or written
+        return JobInfo(
+            job_id=self.job_id,
+            kind="batch",
+            status=status,
+            title=self.name,
+            cwd=str((stored.options and stored.options.values.get("cwd")) or stored.root),
+            created_at=datetime.fromtimestamp(began, UTC),
+            ended_at=datetime.fromtimestamp(ended, UTC) if ended else None,
+            error_code=error.code if error else None,
+            cost_usd=self._cost(records),
+            metadata={},
+        )
 
     @property
     def forecast(self) -> Forecast | None:
@@ -416,6 +445,11 @@ class Batch(Job):
 
     def _loops(self) -> Sequence[loops.Loop]:
         return self._callback_loops
+
+    def _pending_ids(self) -> set[str | None]:
+        with contextlib.suppress(StoreError):
+            return {call for run in self.active_runs.values() for call in run._pending_ids()}
+        return set()
 
     def _order(self) -> builtins.list[str]:
         return self._folder.read().order or []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -48,6 +49,7 @@ from claude_orchestrator.jobs.state import new_job_id
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.planning import await_base
 from claude_orchestrator.workspace.spec import WorktreePlan
 from claude_orchestrator.workspace.workspace import finish_late
@@ -173,6 +175,20 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         return Path(self._link.state().cwd)
 
     @property
+    def isolated(self) -> bool:
+        """Whether the run has a worktree, and so leaves the checkout alone."""
+        return self._link.folder.read("spec", RunSpec).worktree is not None
+
+    @property
+    def permission_mode(self) -> str:
+        """The mode that the run was started in, be it given or implied by other options."""
+        spec = self._link.folder.read("spec", RunSpec)
+        flags = dict(word.partition("=")[::2] for word in spec.argv)
+        # An earlier release stored it only as a flag, and a turn's own mode is no flag.
+        is_turn = self._link.state().turn_of
+        return spec.permission_mode if is_turn else flags.get("--permission-mode", "dontAsk")
+
+    @property
     def metadata(self) -> dict[str, Any]:
         return self._link.state().metadata or {}
 
@@ -185,6 +201,20 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def error(self) -> OrchestratorError | None:
         """What `wait` would raise. None until the run has ended, and if it succeeded."""
         return self._outcome()[1]
+
+    def changes_so_far(self) -> Changes | None:
+        """Return what the run has changed until now, or once it has ended, `result.changes`.
+
+        The run is not disturbed. Changes that were read while it ran cannot be applied or
+        reverted, and may include the files of a check that is under way.
+        """
+        from claude_orchestrator.workspace import so_far
+
+        if not (state := self._link.state()).ended:
+            with contextlib.suppress(so_far.JobIsEnding):
+                return so_far.changes_so_far(self._link.folder, is_turn=bool(state.turn_of))
+            self._link.wait()
+        return result.changes if (result := self.result) else None
 
     def events(
         self, after: int = 0, timeout: float | None = None, *, follow: bool = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -208,6 +209,16 @@ class Session(LastingJob):
             return None
         has_work = self.branch or archive.read().edits or archive.read().uncovered
         return Changes(archive.folder) if has_work else None
+
+    def changes_so_far(self) -> Changes | None:
+        """Return the work in a worktree until now, as `LocalRun.changes_so_far` does."""
+        from claude_orchestrator.workspace import so_far
+
+        if self._spec.worktree and not self.ended:
+            with contextlib.suppress(so_far.JobIsEnding):
+                return so_far.changes_so_far(self._link.folder)
+            self._link.wait()
+        return self.changes
 
     @property
     def tmux_session(self) -> str | None:

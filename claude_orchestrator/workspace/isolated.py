@@ -18,6 +18,7 @@ from claude_orchestrator.workspace.rewriting import version_at
 from claude_orchestrator.workspace.sandboxing import with_git
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import (
+    Archive,
     Edit,
     Manifest,
     archive_of,
@@ -34,15 +35,21 @@ _TRACKED = "tracked"
 
 
 class Isolated(Workspace):
-    """Each step is stored once it is done, so that another process can finish if this one dies."""
+    """Each step is stored once it is done, so that another process can finish if this one dies.
 
-    def __init__(self, folder: JobFolder, spec: WorkspaceSpec) -> None:
+    Args:
+        onlooker: For a process that is not the job's and calls only `record`, where that writes.
+    """
+
+    def __init__(
+        self, folder: JobFolder, spec: WorkspaceSpec, onlooker: Archive | None = None
+    ) -> None:
         assert spec.worktree is not None
         state = WorktreeState(**vars(spec.worktree), sidelined={}, litter={})
         if folder.has("worktree"):
             state = folder.read("worktree", WorktreeState)
-        self._worktree = Worktree(state, spec)
-        self._archive = archive_of(folder)
+        self._worktree = Worktree(state, spec, onlooker.folder if onlooker else None)
+        self._archive = onlooker or archive_of(folder)
         self._folder = folder
         self._spec = spec
 

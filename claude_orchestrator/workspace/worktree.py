@@ -60,16 +60,21 @@ class Worktree:
 
     Our own git commands name its git directory outright, so a damaged `.git` file cannot send them
     to the user's checkout.
+
+    Args:
+        scratch: Where its index files go, if not in its home, whose own are the keeper's.
     """
 
-    def __init__(self, state: WorktreeState, spec: WorkspaceSpec) -> None:
+    def __init__(
+        self, state: WorktreeState, spec: WorkspaceSpec, scratch: Path | None = None
+    ) -> None:
         self.state = state
         self.folder = state.folder
         self.track = Patterns(spec.track, self.folder, Path(spec.cwd))
         self._spec = spec
         self._root = Path(state.root)
         self._home = Path(state.home)
-        self._index = self._home / "index"
+        self._index = (scratch or self._home) / "index"
         self._notes = notes_in(self._home)
         self._is_untouched = False
 
@@ -174,7 +179,7 @@ class Worktree:
         }
         first = git.text("rev-parse", f"{state.start}^{{tree}}")
         if state.ready != first or len(work) < len(changed):
-            tree = commits.tree_with(git, state.start, work, self._home)
+            tree = commits.tree_with(git, state.start, work, self._index.parent)
         if state.saved:
             first = git.text("rev-parse", f"{state.saved}^{{tree}}")
             merged = [c for c in merged if not ancestry.is_ancestor(git, c, state.saved)]

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
+from claude_orchestrator.batch.merge.spec import MergeSpec
 from claude_orchestrator.batch.merges import MergeRecord, MergeResult
 from claude_orchestrator.batch.task import Given
 from claude_orchestrator.display.progress import JobWithProgress
 from claude_orchestrator.headless.options import Check
+from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.workspace.changes import Changes
+from claude_orchestrator.workspace.commits import manifest_between
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.spec import WorktreePlan
+from claude_orchestrator.workspace.versions import archive_of
 
 
 class MergeJob(JobWithProgress):
@@ -30,6 +38,25 @@ class MergeJob(JobWithProgress):
             return None
         stored = self._link.folder.read("result", MergeRecord).result
         return dataclasses.replace(stored, _in_process=self._in_process)
+
+    @property
+    def changes(self) -> Changes | None:
+        """All that the branch adds to `onto`. None unless the merge is done."""
+        if (merged := self.result) is None:
+            return None
+        folder, archive = self._link.folder, archive_of(self._link.folder)
+        # Few callers ask, so the files are copied only now.
+        with locks.holding(f"changes:{self.job_id}", "Another process is at it.", wait=600):
+            if not archive.exists():
+                root, branch, onto = folder.read("spec", MergeSpec).root, merged.branch, merged.onto
+                plan = WorktreePlan(
+                    root=root, home="", branch=branch, base=onto, start=onto, message=""
+                )
+                with store.storing(archive.folder):
+                    found = manifest_between(Git(Path(root)), plan, merged.commit, archive)
+                    # No run made these commits, so `discard` must not take them for a run's.
+                    archive.write(found._replace(branch=branch, has_foreign=True))
+        return Changes(archive.folder)
 
     def wait(self, timeout: float | None = None) -> MergeResult:
         """Wait until the merge has ended, and return what it made.
