@@ -210,11 +210,16 @@ class Session(LastingJob):
         has_work = self.branch or archive.read().edits or archive.read().uncovered
         return Changes(archive.folder) if has_work else None
 
+    @property
+    def isolated(self) -> bool:
+        """Whether the session has a worktree, and so leaves the checkout alone."""
+        return self._spec.worktree is not None
+
     def changes_so_far(self) -> Changes | None:
         """Return the work in a worktree until now, as `LocalRun.changes_so_far` does."""
         from claude_orchestrator.workspace import so_far
 
-        if self._spec.worktree and not self.ended:
+        if self.isolated and not self.ended:
             with contextlib.suppress(so_far.JobIsEnding):
                 return so_far.changes_so_far(self._link.folder)
             self._link.wait()

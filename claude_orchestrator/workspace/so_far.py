@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
 import weakref
 from pathlib import Path
 
-from claude_orchestrator.errors import Busy
+from claude_orchestrator.errors import Busy, GitError
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.baseline import has_baseline, load_baseline
@@ -19,6 +20,9 @@ from claude_orchestrator.workspace.isolated import Isolated
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import Archive, Manifest, archive_of
 from claude_orchestrator.workspace.worktree import WorktreeState
+
+# git fails if the job truncates or deletes a file just as git reads it.
+_TRIES = 6
 
 
 class JobIsEnding(Exception):
@@ -41,6 +45,13 @@ class _Snapshot(Changes):
 def changes_so_far(folder: JobFolder, *, is_turn: bool = False) -> Changes | None:
     """None if the job records no changes. A conversation's turn has those of its own folder."""
     spec = folder.read("spec", WorkspaceSpec)
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(GitError):
+            return _snapshot(folder, spec, is_turn)
+    return _snapshot(folder, spec, is_turn)
+
+
+def _snapshot(folder: JobFolder, spec: WorkspaceSpec, is_turn: bool) -> Changes | None:
     with store.storing(folder.path):
         scratch = Path(tempfile.mkdtemp(prefix="so-far-", dir=folder.path))
         snapshot, archive = _Snapshot(scratch), Archive(scratch / "changes")
@@ -54,7 +65,11 @@ def changes_so_far(folder: JobFolder, *, is_turn: bool = False) -> Changes | Non
 def _of_worktree(folder: JobFolder, spec: WorkspaceSpec, archive: Archive) -> None:
     try:
         _copy(archive_of(folder), archive)
-        Isolated(folder, spec, onlooker=archive).record()
+        (isolated := Isolated(folder, spec, onlooker=archive)).record()
+        # The last commit was made only to find the changes, and is on no branch.
+        manifest, parent = archive.read(), isolated.state.parent
+        if manifest.commits and manifest.commits[-1][0] != parent:
+            archive.write(manifest._replace(commits=manifest.commits[:-1]))
     finally:
         # From then on its files may be gone, or be those of a batch's next task.
         if folder.has("worktree") and folder.read("worktree", WorktreeState).tip:
