@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from typing import Any
+import re
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from claude_orchestrator import InvalidInput, OrchestratorError
+from claude_orchestrator import Busy, InvalidInput, NotRunning, OrchestratorError, PolicyRefused
 from claude_orchestrator_mcp.tool import Output, Tool
 
 _MESSAGE_CHARACTERS = 8000
@@ -26,6 +27,14 @@ _RECOVERY = {
         f"Use an allowed folder that exists. {_ASK} CLAUDE_MCP_LOCAL_ROOTS, or CLAUDE_MCP_REPOS "
         "for cloud sessions."
     ),
+    "SANDBOX_REQUIRED": (
+        f"Start the work again here, a batch under a new name. {_ASK} CLAUDE_MCP_SANDBOX."
+    ),
+    "SANDBOX_UNAVAILABLE": "Ask the user to run `claude-orchestrator doctor`, which says why.",
+    "PUBLISH_DISABLED": (
+        f"{_ASK} CLAUDE_MCP_ALLOW_PUBLISH. It holds only for work that starts after it is set; "
+        "take earlier work over with claude_apply_run."
+    ),
     "COMMAND_NOT_ALLOWED": f"Use only the listed commands. {_ASK} BASH_MCP_ALLOWED.",
     "WORKSPACE_NOT_TRUSTED": (
         "Ask the user to run `claude` in the folder once and trust it, or to set "
@@ -37,6 +46,21 @@ _RECOVERY = {
     "MAX_TURNS": f"Raise max_turns. {_RESUME}",
     "BUDGET_EXCEEDED": f"Raise max_cost_usd. {_RESUME}",
     "VERIFY_FAILED": f"Read the work with claude_get_diff, or undo it. {_RESUME}",
+    "SETUP_FAILED": "Correct `setup`, and call again.",
+    "OUTPUT_INVALID": f"Raise `attempts`, or loosen `output_schema`. {_RESUME}",
+    "NOT_RUNNING": _RESUME,
+    "CALL_NOT_PENDING": "claude_wait shows the calls that wait now, each with its job_id.",
+    "ONTO_FAILS": "Call claude_merge_batch with another `verify` or `onto`.",
+    "BRANCH_HAS_OTHER_WORK": (
+        "Nothing was changed. Merge into a branch of another name; only the user can delete this."
+    ),
+    "NOTHING_TO_PUBLISH": "claude_get_session shows whether the work is done, and has a branch.",
+    "GH_NOT_FOUND": "Ask the user to install `gh`.",
+    "GH_NOT_SIGNED_IN": "Ask the user to run `gh auth login`.",
+    **dict.fromkeys(
+        ("CHECKS_FAILED", "CHANGES_REQUESTED", "MERGE_CONFLICT"),
+        "The pull request is open. Call claude_publish again with a higher `repair`.",
+    ),
     "JOB_LOST": f"What the job did is kept; claude_get_diff shows it. {_RESUME}",
     "JOB_NOT_FOUND": "claude_list_jobs shows the jobs within reach; with no roots, kind='cloud'.",
     "USAGE_LIMIT": "Wait until resets_at (Unix seconds), then call again.",
@@ -56,6 +80,20 @@ _RECOVERY = {
     "INTERNAL_ERROR": "The server's stderr has the details. Please report it.",
 }
 _OTHERWISE = "Deal with the cause that the message names, then call again."
+# The same for the words within a refusal. Other messages may quote output, and stay as they are.
+_REFUSALS = (InvalidInput, PolicyRefused, NotRunning, Busy)
+_IN_TERMS_OF_TOOLS: dict[str, Any] = {
+    r"Use follow_up\(\)": "Resume it with claude_run_local",
+    r"batch\.merge\(branch\)\.publish\(\)": "claude_merge_batch and then claude_publish",
+    r"(To refuse it and say why, use|use) Deny\(reason\)": r"\1 allow=false",
+    r"True, False, Allow or Deny": "allow=true or allow=false",
+    r"Policy\(\w+=[^)]*\) or (?=CLAUDE_MCP_)": "",
+    r", or a function\b": "",
+    r"`output`": "`output_schema`",
+    r"^output=": "output_schema=",
+    r"a dataclass, a TypedDict, .* or (a valid JSON Schema) dict": r"\1",
+    r"(?<=\w=)(True|False)\b": lambda found: found[1].lower(),
+}
 
 
 def with_details(error: OrchestratorError, **details: Any) -> OrchestratorError:
@@ -66,11 +104,16 @@ def with_details(error: OrchestratorError, **details: Any) -> OrchestratorError:
     return error
 
 
-def error_fields(error: OrchestratorError) -> dict[str, Any]:
-    message = str(error)
-    if len(message) > _MESSAGE_CHARACTERS:
-        half = _MESSAGE_CHARACTERS // 2
-        message = f"{message[:half]}\n[...]\n{message[-half:]}"
+def shortened(text: str, characters: int) -> str:
+    """Keep the start, which names the cause, and the end, where a command's output tells most."""
+    half = characters // 2
+    return text if len(text) <= characters else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def error_fields(error: OrchestratorError, characters: int = _MESSAGE_CHARACTERS) -> dict[str, Any]:
+    message = shortened(str(error), characters)
+    for words, ours in _IN_TERMS_OF_TOOLS.items() if isinstance(error, _REFUSALS) else ():
+        message = re.sub(words, ours, message)
     details = {k: v[:_LISTED] if isinstance(v, list) else v for k, v in error.details.items()}
     fixed = {"code": error.code, "message": message}
     recovery = _RECOVERY.get(error.code, _OTHERWISE)
@@ -78,11 +121,12 @@ def error_fields(error: OrchestratorError) -> dict[str, Any]:
 
 
 def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
-    known, faults = list(tool.arguments.model_fields), []
+    faults = []
     for fault in error.errors()[:10]:
         name = ".".join(map(str, fault["loc"]))[:80]
         if fault["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(name, known, 1)
+            known = _names_beside(tool, fault["loc"])
+            close = difflib.get_close_matches(str(fault["loc"][-1])[:80], known, 1)
             listed = f"It takes: {', '.join(known) or 'none'}."
             advice = f"Did you mean `{close[0]}`?" if close else listed
             faults.append(f"{tool.name} has no argument `{name}`. {advice}")
@@ -94,3 +138,11 @@ def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
                 f"`{name}` is {fault['input']!r:.80}: {reason}." if name else f"{reason}."
             )
     return InvalidInput(" ".join(faults))
+
+
+def _names_beside(tool: Tool, place: tuple[int | str, ...]) -> list[str]:
+    """The arguments that the tool takes there: its own, or those of an item such as a task."""
+    model: Any = tool.arguments
+    if len(place) > 1:
+        (model,) = get_args(model.model_fields[place[0]].annotation)
+    return list(model.model_fields)

@@ -127,6 +127,10 @@ def _instructions(settings: Settings) -> str:
         roots = ", ".join(map(str, policy.roots)) or "none, so such work is off"
         lines.append(f"Folders allowed for local and interactive work: {roots}.")
         lines.append(f"Bash and `verify` in such work are {'on' if policy.shell else 'off'}.")
+    if "local" in settings.toolsets:
+        lines.append(f"claude_publish is {'on' if policy.publish else 'off'}.")
+    if policy.sandbox:
+        lines.append("All commands run in a sandbox, with no network.")
     if settings.shell and settings.shell.allowed:
         lines.append(f"run_bash runs only: {', '.join(settings.shell.allowed)}.")
     return str(encodable(" ".join(lines)))

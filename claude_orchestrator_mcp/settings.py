@@ -56,7 +56,7 @@ class Settings:
 
     def warnings(self) -> list[str]:
         found = []
-        if self.shell and self.shell.allowed is None:
+        if self.shell and self.shell.allowed is None and not self.policy.sandbox:
             found.append(
                 "run_bash is an open shell: a client can run any command as you. "
                 "Set BASH_MCP_ALLOWED to limit it."
@@ -141,16 +141,17 @@ def read_settings(flags: argparse.Namespace, environ: Mapping[str, str]) -> Sett
     idle = sources.first("CLAUDE_MCP_IDLE_TIMEOUT_MS")
     lifetime = sources.first("CLAUDE_MCP_SESSION_TIMEOUT_MS")
     level = sources.first("--log-level", "CLAUDE_MCP_LOG_LEVEL")
+    policy = _policy(flags.roots, environ)
     return Settings(
         toolsets=toolsets,
-        policy=_policy(flags.roots, environ),
+        policy=policy,
         timeout=sources.first("CLAUDE_MCP_TIMEOUT_MS").number(1, _DAY_MS, 300_000) / 1000,
         idle_timeout=idle.number(0, _DAY_MS, 0) / 1000 or None,
         session_lifetime=lifetime.number(1, 365 * _DAY_MS, _DAY_MS) / 1000,
         cwd=sources.first("CLAUDE_MCP_CWD").folder(),
         repo_cache=cache.path(),
         environment_id=environment.text or None,
-        shell=_shell(sources) if "shell" in toolsets else None,
+        shell=_shell(sources, policy) if "shell" in toolsets else None,
         http=_http(sources),
         log_level=level.choice(("debug", "info", "warning", "error"), "warning").upper(),
     )
@@ -178,16 +179,19 @@ def _policy(roots: list[str] | None, environ: Mapping[str, str]) -> Policy:
     return replace(policy, roots=[root.folder() for root in given])
 
 
-def _shell(sources: _Sources) -> ShellSettings:
+def _shell(sources: _Sources, policy: Policy) -> ShellSettings:
     listed = sources.first("BASH_MCP_ALLOWED")
     if listed and not listed.entries():
         raise listed.refused("List commands such as 'git status,ls', or unset it to allow all.")
     allowed = listed.entries() or None
-    cwd = sources.first("BASH_MCP_CWD").folder()
+    place, sandbox = sources.first("BASH_MCP_CWD"), policy.sandbox_for(None) or False
+    if sandbox and place.folder() == Path("/"):
+        raise place.refused("The sandbox lets run_bash write there, so name a project folder.")
+    cwd = place.folder()
     most = sources.first("BASH_MCP_MAX_TIMEOUT").number(1, 86_400, 300)
     try:
         runner = ShellRunner(
-            allowed, cwd=cwd, max_timeout=most, max_output_bytes=SHELL_OUTPUT_BYTES
+            allowed, cwd=cwd, max_timeout=most, max_output_bytes=SHELL_OUTPUT_BYTES, sandbox=sandbox
         )
     except InvalidInput as error:
         raise listed.refused(str(error)) from None

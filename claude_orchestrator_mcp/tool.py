@@ -6,7 +6,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar, get_args, get_type_hints
@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, get_args, get_type_hints
 from mcp import types
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
-from claude_orchestrator import Cancelled, Job, OrchestratorError, WaitTimeout
+from claude_orchestrator import Cancelled, Job, OrchestratorError, WaitTimeout, as_completed
 from claude_orchestrator_mcp.settings import Settings
 
 T = TypeVar("T")
@@ -23,6 +23,9 @@ DEFAULT_WAIT_SECONDS = 40
 # A call that starts a job answers within 2 s, and reports a failure that comes sooner than this.
 _START_SECONDS = 1.0
 _SLICE_SECONDS = 0.25
+# Claude Code shows its model only the start of a reply that has over 50,000 characters, unless the
+# tool asks for more. This is the most that it grants.
+REPLY_CHARACTERS = 500_000
 
 
 class Arguments(BaseModel):
@@ -32,14 +35,20 @@ class Arguments(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_omitted(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _null_is_omitted(cls, given: Any) -> Any:
         """Some clients send null for what they leave out. A null that has a meaning stays."""
+        if not isinstance(given, dict):
+            return given
         never_null = {
             name
             for name, field in cls.model_fields.items()
             if type(None) not in get_args(field.annotation)
         }
         return {k: v for k, v in given.items() if v is not None or k not in never_null}
+
+    def chosen(self, *names: str) -> dict[str, Any]:
+        """Those of these arguments that have a value, so that the library's defaults hold."""
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class Output(BaseModel):
@@ -91,6 +100,10 @@ class Call:
             except OrchestratorError:
                 pass
             return
+
+    def wait_for_any(self, jobs: Sequence[Job], seconds: float, note: str) -> None:
+        """Wait until one of the jobs has ended or needs an answer."""
+        self.wait(lambda longest: next(as_completed(jobs, longest, pending=True)), seconds, note)
 
     def wait_for_start(self, job: Job, wait: Callable[[float], object]) -> None:
         """Give a new job a moment to fail. Cancel it if the client will never learn its id."""
@@ -158,6 +171,7 @@ class Tool:
             input_schema=_flattened(self.arguments.model_json_schema()),
             output_schema=_flattened(output.model_json_schema(mode="serialization")),
             annotations=self._hints,
+            _meta={"anthropic/maxResultSizeChars": REPLY_CHARACTERS},
         )
 
 
@@ -187,7 +201,7 @@ def encodable(value: Any) -> Any:
     if isinstance(value, list):
         return [encodable(item) for item in value]
     if isinstance(value, dict):
-        return {key: encodable(item) for key, item in value.items()}
+        return {encodable(key): encodable(item) for key, item in value.items()}
     return value
 
 

@@ -51,7 +51,7 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_every_error_code_is_documented():
-    source = "".join(path.read_text() for path in PROJECT.glob("claude_orchestrator/**/*.py"))
+    source = "".join(path.read_text() for path in PROJECT.glob("claude_orchestrator*/**/*.py"))
     codes = set(re.findall(r'\bcode ?= ?"([A-Z_]+)"', source))
     documented = set(re.findall(r"`([A-Z_]+)`", (PROJECT / "docs/errors.md").read_text()))
     assert len(codes) > 50 and codes - documented == set()

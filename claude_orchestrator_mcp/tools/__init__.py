@@ -5,20 +5,46 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from claude_orchestrator_mcp.tool import Tool
-from claude_orchestrator_mcp.tools import changes, cloud, jobs, local, self, shell, status
+from claude_orchestrator_mcp.tools import (
+    batches,
+    changes,
+    cloud,
+    jobs,
+    local,
+    publish,
+    self,
+    shell,
+    status,
+    workers,
+)
 from claude_orchestrator_mcp.tools.interactive import lifecycle, reading, turns
 
 _JOBS = (
     jobs.claude_get_session,
+    workers.claude_wait,
     jobs.claude_cancel_session,
     jobs.claude_list_jobs,
     status.claude_auth_status,
     status.claude_usage,
 )
-_CHANGES = (changes.claude_get_diff, changes.claude_revert_run, changes.claude_apply_run)
+_CHANGES = (
+    changes.claude_get_diff,
+    changes.claude_revert_run,
+    changes.claude_apply_run,
+    changes.claude_discard_run,
+)
 
 BY_TOOLSET: dict[str, tuple[Tool, ...]] = {
-    "local": (local.claude_run_local, *_JOBS, *_CHANGES),
+    "local": (
+        local.claude_run_local,
+        workers.claude_steer,
+        workers.claude_answer,
+        batches.claude_run_batch,
+        batches.claude_merge_batch,
+        publish.claude_publish,
+        *_JOBS,
+        *_CHANGES,
+    ),
     "cloud": (cloud.claude_create_cloud_session, cloud.claude_send_followup, *_JOBS),
     "interactive": (
         lifecycle.claude_interactive_start,
@@ -33,6 +59,7 @@ BY_TOOLSET: dict[str, tuple[Tool, ...]] = {
         reading.claude_interactive_saved_sessions,
         lifecycle.claude_interactive_stop,
         status.codex_claude_subagent_info,
+        workers.claude_wait,
         jobs.claude_list_jobs,
         *_CHANGES,
     ),

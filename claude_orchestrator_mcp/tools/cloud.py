@@ -13,7 +13,14 @@ from claude_orchestrator_mcp.errors import with_details
 from claude_orchestrator_mcp.settings import ENVIRONMENT_ID
 from claude_orchestrator_mcp.tool import DEFAULT_WAIT_SECONDS, Arguments, Call, Output, tool
 from claude_orchestrator_mcp.tools.access import find_job
-from claude_orchestrator_mcp.tools.fields import Cli, Seconds, Text, cli_fields, matching
+from claude_orchestrator_mcp.tools.fields import (
+    ID_PREFIXES,
+    Cli,
+    Seconds,
+    Text,
+    cli_fields,
+    matching,
+)
 
 T = TypeVar("T")
 Reference = Annotated[str, Field(min_length=1, max_length=2000), matching(r"\S")]
@@ -132,7 +139,7 @@ def attach(call: Call, reference: str) -> CloudSession:
     if "cloud" not in call.settings.toolsets:
         message = "That needs the `cloud` toolset, which this server does not serve."
         raise InvalidInput(message, code="TOOLSET_DISABLED")
-    if reference.startswith("job_"):
+    if reference.startswith(ID_PREFIXES):
         find_job(call, reference, "cloud")
     return CloudSession.attach(reference, cache=call.settings.repo_cache)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,13 +11,16 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from claude_orchestrator import CliCall
-from claude_orchestrator_mcp.tool import Arguments, Output
+from claude_orchestrator import CliCall, ToolCall
+from claude_orchestrator_mcp.tool import REPLY_CHARACTERS, Arguments, Output
 
 T = TypeVar("T")
 
 TAIL_CHARACTERS = 4000
 RESULT_CHARACTERS = 100_000
+PREVIEW_CHARACTERS = 500
+# How the ids of jobs, batches and requests begin. Any other reference is to a cloud session.
+ID_PREFIXES = ("job_", "batch_", "req_")
 
 
 def _not_blank(text: str) -> str:
@@ -40,10 +44,16 @@ Text = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(_n
 Folder = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_absolute)]
 Seconds = Annotated[int, Field(ge=1, le=86_400)]
 Offset = Annotated[int, Field(ge=0, le=2**53 - 1)]
-JobId = Annotated[str, matching(r"^job_[0-9a-f]{24}$")]
+JobId = Annotated[str, matching(r"^(job|batch|req)_[0-9a-f]{24}$")]
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_not_blank)]
+Names = Annotated[list[Name], Field(max_length=500)]
+Dollars = Annotated[float, Field(gt=0, le=10_000)]
 Uuid = Annotated[str, matching(r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$")]
 Model = Annotated[str, matching(r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,199}(\[[A-Za-z0-9]{1,16}\])?$")]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+RoleName = Literal[
+    "explorer", "reviewer", "security_reviewer", "critic", "architect", "implementer"
+]
 
 
 class NoArguments(Arguments):
@@ -81,6 +91,10 @@ class Failure(Output):
     recovery: str
 
 
+def denied_tools(calls: Iterable[ToolCall]) -> list[str]:
+    return [call.name for call in itertools.islice(calls, 100)]
+
+
 def cli_fields(made: CliCall | None) -> dict[str, Any]:
     """The `args` and `cli` of a reply."""
     return {
@@ -95,8 +109,16 @@ def arguments_of(argv: list[str]) -> list[str]:
 
 def page(text: str, offset: int, size: int) -> tuple[str, int | None]:
     """Return a part of the text, and where the next part starts, if there is one."""
+    while not fits_a_reply(text[offset : offset + size]):
+        size //= 2
     end = offset + size
     return text[offset:end], end if end < len(text) else None
+
+
+def fits_a_reply(value: object) -> bool:
+    """Whether it leaves room for the other fields. JSON makes six characters of some."""
+    units = len(json.dumps(value, ensure_ascii=False).encode("utf-16-le", "replace")) // 2
+    return units <= REPLY_CHARACTERS * 0.7
 
 
 def page_of_items(items: Iterable[T], offset: int, size: int) -> tuple[list[T], int | None]:

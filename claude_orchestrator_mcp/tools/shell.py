@@ -37,8 +37,8 @@ class Finished(Output):
 @tool("Run a shell command", destructive=True, open_world=True)
 def run_bash(args: RunBash, call: Call) -> Finished:
     """Run one bash command on this machine as the user, and wait for its exit code and output.
-    Use it for builds, tests and git. It can change whatever the user can. If the server has an
-    allow-list, every command in the line must be on it, or none runs.
+    Use it for builds, tests and git. Unless the server has a sandbox, it can change whatever the
+    user can. If it has an allow-list, every command in the line must be on it, or none runs.
 
     An exit code other than 0 is an ordinary result. At `timeout` the command is stopped, and
     CLI_TIMEOUT carries its output so far. If `truncated` is set, call again with a narrower

@@ -107,6 +107,8 @@ class Limits(Output):
     roots: list[str]
     shell_allowed: bool
     trusts_folders: bool
+    sandboxed: bool
+    publish_allowed: bool
 
 
 class Info(Output):
@@ -181,6 +183,8 @@ def codex_claude_subagent_info(args: NoArguments, call: Call) -> Info:
             roots=list(map(str, policy.roots)),
             shell_allowed=policy.shell,
             trusts_folders=policy.trust,
+            sandboxed=bool(policy.sandbox),
+            publish_allowed=policy.publish,
         ),
         tools=list(served(call.settings.toolsets)),
         active_interactive_sessions=len(live),

@@ -49,6 +49,16 @@ def test_from_creation_to_pull_request_with_no_roots(cloud, serve, tmp_path):
     assert "archived" in error["message"] and f"--cloud={made.session_id}" in error["args"]
 
 
+@pytest.mark.slow
+def test_a_look_up_clones_and_so_is_not_called_read_only(cloud, serve, tmp_path):
+    create(serve(CLAUDE_MCP_TRUST_CWD=1), repo="acme/app")
+    mcp = serve(CLAUDE_MCP_REPO_CACHE=tmp_path / "cache")
+    cloud.open_pull_request(session_id := cloud.sessions[0].session_id)
+    mcp.call("claude_get_session", session=session_id, repo="acme/app")
+    assert (tmp_path / "cache/acme/app").is_dir()
+    assert mcp.tools()["claude_get_session"].annotations.read_only_hint is False
+
+
 def test_a_folder_must_be_listed_or_be_the_servers_own(cloud, serve, repo):
     own = serve(CLAUDE_MCP_CWD=repo, CLAUDE_MCP_TRUST_CWD=1)
     assert create(own)["cwd"] == str(repo)
@@ -61,7 +71,9 @@ def test_a_creation_can_be_cancelled_or_time_out(cloud, serve):
     mcp, arguments = serve(CLAUDE_MCP_TRUST_CWD=1), {"description": "Fix it", "repo": "acme/app"}
     cloud.pause()
     job = mcp.call("claude_create_cloud_session", **arguments)
+    assert mcp.call("claude_wait", job_ids=[job["job_id"]], wait_s=0)["ready"] == []
     stopped = mcp.call("claude_cancel_session", session=job["job_id"])
+    assert mcp.call("claude_wait", job_ids=[job["job_id"]])["jobs"][0]["status"] == "cancelled"
     assert (stopped["cancelled"], stopped["job"]["status"]) == (True, "cancelled")
     error = mcp.failure("claude_create_cloud_session", idle_timeout_s=1, **arguments)
     assert error["code"] == "CLI_TIMEOUT" and cloud.sessions == []

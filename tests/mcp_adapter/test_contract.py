@@ -48,6 +48,7 @@ def test_every_tool_explains_itself(tools):
         assert 150 < len(tool.description) < 1000 and f"`{name}`" in manual, name
         assert tool.annotations.read_only_hint is not None and tool.title
         assert tool.input_schema["additionalProperties"] is False
+        assert tool.meta == {"anthropic/maxResultSizeChars": 500_000}
         for argument, schema in tool.input_schema["properties"].items():
             assert schema.get("description"), (name, argument)
         for schema in (tool.input_schema, tool.output_schema):
@@ -90,6 +91,7 @@ def test_any_arguments_get_a_coded_error(serve, tmp_path, monkeypatch):
     job_id, texts = "job_" + "0" * 24, st.text(max_size=8)
     odd = st.none() | st.booleans() | st.integers() | texts | st.lists(texts, max_size=2)
     fitting = {"cwd": str(tmp_path), "interactive_id": job_id, "job_id": job_id, "session": job_id}
+    fitting |= {"job_ids": [job_id], "tasks": [{"prompt": "text"}]}
 
     @settings(max_examples=150)
     @given(st.data())

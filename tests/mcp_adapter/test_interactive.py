@@ -1,12 +1,13 @@
 """The interactive toolset, on the real CLI."""
 
+import json
 import threading
 from pathlib import Path
 
 import pytest
 
 from claude_orchestrator import Session, list_jobs
-from tests.support import git, job_processes, sent, wait_until
+from tests.support import git, job_folder, job_processes, sent, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -65,6 +66,46 @@ def test_a_conversation_outlasts_its_server_and_can_be_resumed(mcp, serve, model
     assert "Review it" in str(model.requests[-1])
     page = mcp.call("claude_interactive_saved_sessions", cwd=str(repo), limit=1)
     assert (page["sessions"][0]["resume_mode"], page["next_offset"]) == ("resume", 1)
+
+
+def test_a_request_names_its_own_denials(mcp, model, repo):
+    model.when("Make").bash("touch d").reply("made it")
+    model.when("Thank").reply("Welcome")
+    session = start(mcp, repo, role="reviewer")
+    first, second = ask(mcp, session, "Make d"), ask(mcp, session, "Thank you")
+    assert (first["status"], first["permission_denials"]) == ("completed", ["Bash"])
+    assert second["permission_denials"] == [] and not (repo / "d").exists()
+    ids = [session["interactive_id"], first["request_id"]]
+    waited = mcp.call("claude_wait", job_ids=ids)
+    assert (waited["ready"], waited["jobs"][1]["permission_denials"]) == (ids[1:], ["Bash"])
+    assert "interactive_id" in mcp.error("claude_steer", job_id=ids[0], message="Hi")["message"]
+
+
+def test_an_implementer_is_read_while_it_runs_and_discarded(mcp, model, repo):
+    model.when("Make").write("x.txt", "x\n").reply("Made")
+    session = start(mcp, repo, role="implementer")
+    ask(mcp, session, "Make x")
+    job = {"job_id": session["interactive_id"]}
+    so_far = mcp.call("claude_get_diff", **job)
+    assert so_far["running"] and "+x" in so_far["diff"]
+    assert mcp.call("claude_discard_run", **job)["branches"] and git(repo, "branch") == "* main"
+
+
+def test_a_page_of_a_long_log_fits_a_reply(mcp, repo):
+    session = start(mcp, repo)
+    mcp.call("claude_interactive_wait", **session)
+    mcp.call("claude_interactive_stop", **session, wait_ms=30_000)
+    # The CLI would take minutes to draw as much.
+    with open(job_folder(session["interactive_id"]) / "output/0", "a") as log:
+        log.write(drawn := "\x1b[0m" * 150_000 + "End")
+    reading, pages = {**session, "strip_ansi": False}, [{"eof": False, "next_offset": 0}]
+    while not pages[-1]["eof"]:
+        place = {"offset": pages[-1]["next_offset"], "max_bytes": 2**20}
+        pages.append(mcp.call("claude_interactive_read_log", **reading, **place))
+    tail = mcp.call("claude_interactive_read_log", **reading, tail_bytes=2**20)
+    assert "".join(page["text"] for page in pages[1:]).endswith(drawn)
+    assert tail["text"].endswith("End") and tail["eof"]
+    assert all(len(json.dumps(page)) < 500_000 for page in (*pages, tail))
 
 
 def test_typing_waiting_and_reading(mcp, model, repo):

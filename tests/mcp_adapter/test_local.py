@@ -25,7 +25,7 @@ def test_a_run_is_reported_read_reverted_and_applied(mcp, model, repo):
         {"path": "new.txt", "status": "??", "change": "added", "from": None},
     ]
     assert {"--effort=low", "--permission-mode=acceptEdits"} <= set(job["args"])
-    assert job["cli"]["exit_code"] == 0 and '"result":"Did"' in job["cli"]["stdout"]
+    assert job["cli"] == {"exit_code": 0, "stdout": "", "stderr": ""}
 
     pages, offset = [], 0
     while offset is not None:
@@ -43,6 +43,14 @@ def test_a_run_is_reported_read_reverted_and_applied(mcp, model, repo):
     error = mcp.error("claude_revert_run", job_id=job["job_id"])
     assert (error["code"], error["paths"]) == ("CONFLICT", ["a.txt"])
     assert (repo / "new.txt").exists()
+
+
+def test_a_small_run_has_a_short_reply(mcp, model, repo, tmp_path, monkeypatch):
+    model.when("Go").write("new.txt", "made\n").reply("ok")
+    job_id = mcp.run(repo, permission_mode="acceptEdits")["job_id"]
+    assert len(mcp.begin("claude_get_session", session=job_id).result().content[0].text) < 2000
+    monkeypatch.setenv("CLAUDE_BIN", str(stand_in(tmp_path, "print('A warning'); succeed()")))
+    assert mcp.run(repo)["cli"]["stdout"] == "A warning\n"
 
 
 def test_a_default_run_cannot_write_and_can_be_resumed(mcp, model, repo):
@@ -101,6 +109,7 @@ def test_a_failure_is_an_error_that_keeps_the_work(serve, model, repo):
     assert error["code"] == "VERIFY_FAILED" and "not yet" in error["message"]
     assert error["local_job"]["files"][0]["path"] == "x.txt"
     assert "--print" in error["args"] and error["cli"]["exit_code"] == 0
+    assert '"result":"Done"' in error["cli"]["stdout"]
 
 
 def test_the_servers_timeout_stops_a_run(serve, model, repo):
@@ -171,7 +180,9 @@ def test_a_wait_sends_progress_and_only_the_cancel_tool_stops_the_run(mcp, model
     waiting.cancel()
     job = mcp.call("claude_get_session", session=job_id, wait_s=0.1)["local_job"]
     assert (job["status"], job["result"], job["permission_mode"]) == ("running", None, "dontAsk")
-    assert mcp.error("claude_get_diff", job_id=job_id)["code"] == "BUSY"
+    assert mcp.error("claude_revert_run", job_id=job_id)["code"] == "BUSY"
+    so_far = mcp.call("claude_get_diff", job_id=job_id)
+    assert (so_far["running"], so_far["diff"]) == (True, "")
 
     first = mcp.call("claude_cancel_session", session=job_id)
     assert (first["cancelled"], first["stopped"]) == (True, True)

@@ -24,6 +24,8 @@ SHELL = ["--toolsets", "shell"]
         ([], "CLAUDE_MCP_REPO_CACHE", sys.executable),
         ([], "CLAUDE_MCP_TRUST_CWD", "maybe"),
         ([], "CLAUDE_MCP_LOCAL_ALLOW_SHELL", "2"),
+        ([], "CLAUDE_MCP_SANDBOX", "strict"),
+        ([], "CLAUDE_MCP_ALLOW_PUBLISH", "drafts"),
         ([], "CLAUDE_MCP_USAGE_STOP_PERCENT", "101"),
         ([], "CLAUDE_MCP_TIMEOUT_MS", "5s"),
         ([], "CLAUDE_MCP_TIMEOUT_MS", "0"),
@@ -57,6 +59,15 @@ def test_a_bad_setting_exits_2_and_is_named(flags, name, value, monkeypatch, cap
     said = capsys.readouterr()
     assert name in said.err and said.out == ""
     assert name != "CLAUDE_MCP_TOKEN" or value not in said.err
+
+
+def test_the_sandbox_and_publishing_are_off_until_set():
+    usual = settings_of().policy
+    assert (usual.sandbox, usual.publish) == (None, False)
+    chosen = settings_of(CLAUDE_MCP_SANDBOX="yes", CLAUDE_MCP_ALLOW_PUBLISH=1).policy
+    assert (chosen.sandbox, chosen.publish) == (True, True)
+    with pytest.raises(InvalidInput, match=r"BASH_MCP_CWD.*project folder"):
+        settings_of(*SHELL, CLAUDE_MCP_SANDBOX=1, BASH_MCP_CWD="/")
 
 
 def test_no_auth_is_for_loopback_only():

@@ -11,12 +11,9 @@ from claude_orchestrator import Role, Session, SessionNotFound, SessionOptions
 from claude_orchestrator_mcp.errors import with_details
 from claude_orchestrator_mcp.tool import Call, Output, tool
 from claude_orchestrator_mcp.tools.access import OURS, allowed_folder, find_session, sessions_in
-from claude_orchestrator_mcp.tools.fields import Effort, InFolder, Model, OfSession, Uuid
+from claude_orchestrator_mcp.tools.fields import Effort, InFolder, Model, OfSession, RoleName, Uuid
 from claude_orchestrator_mcp.tools.interactive.views import View, view
 
-RoleName = Literal[
-    "explorer", "reviewer", "security_reviewer", "critic", "architect", "implementer"
-]
 Words = Annotated[list[Annotated[str, Field(min_length=1, max_length=500)]], Field(max_length=50)]
 # One rule with no path. Read(//etc/**) would open that path to Bash, whatever the roots are, and
 # the CLI would take what follows a closing bracket as a further rule.

@@ -13,6 +13,7 @@ from claude_orchestrator_mcp.tools.fields import (
     InFolder,
     Offset,
     WithOutput,
+    fits_a_reply,
     page_of_items,
 )
 from claude_orchestrator_mcp.tools.interactive.views import (
@@ -107,6 +108,7 @@ class Log(Output):
     next_offset: int
     eof: bool
     max_bytes: int
+    """The limit that applied. It is less than was asked if the reply would be too long."""
     text: str
 
 
@@ -160,10 +162,13 @@ def claude_interactive_read_log(args: ReadLog, call: Call) -> Log:
     Until eof is true, call it again with offset=next_offset.
     """
     session = find_session(call, args)
-    offset, size = args.offset, args.max_bytes
-    if args.tail_bytes:
-        offset, size = max(0, session.log_size - args.tail_bytes), args.tail_bytes
-    piece = session.read_log(offset, size, raw=not args.strip_ansi)
+    size = args.tail_bytes or args.max_bytes
+    while True:
+        offset = max(0, session.log_size - size) if args.tail_bytes else args.offset
+        piece = session.read_log(offset, size, raw=not args.strip_ansi)
+        if fits_a_reply(piece.text):
+            break
+        size //= 2
     return Log.of(
         summary(session),
         log_size_bytes=piece.size,

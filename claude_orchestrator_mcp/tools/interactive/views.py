@@ -10,9 +10,15 @@ from claude_orchestrator import ApiError, OrchestratorError, Request, Role, Sess
 from claude_orchestrator_mcp.errors import error_fields
 from claude_orchestrator_mcp.tool import DEFAULT_WAIT_SECONDS, Call, Output
 from claude_orchestrator_mcp.tools.access import may_type
-from claude_orchestrator_mcp.tools.fields import TAIL_CHARACTERS, Failure, milliseconds, page
+from claude_orchestrator_mcp.tools.fields import (
+    PREVIEW_CHARACTERS,
+    TAIL_CHARACTERS,
+    Failure,
+    denied_tools,
+    milliseconds,
+    page,
+)
 
-_PREVIEW_CHARACTERS = 500
 _STATUS = {"starting": "starting", "stopped": "exited", "failed": "failed"}
 _REQUEST_STATUS = {"queued": "submitting", "done": "completed"}
 _SIGNALS = {-number.value: number.name for number in signal.Signals}
@@ -47,6 +53,8 @@ class RequestView(Output):
     result_text_truncated: bool
     result_next_offset: int | None
     """If the reply goes on, the `result_offset` to give claude_interactive_wait_request."""
+    permission_denials: list[str]
+    """Tools that Claude tried in this turn and was not allowed, whatever its reply says."""
     error: Failure | None
     start_seq: int
     start_log_offset: int
@@ -144,14 +152,14 @@ def view(call: Call, session: Session) -> View:
     seen, argv, size = summary(session), session.argv, session.log_size
     ended_at, last_output_at = seen.ended_at, session.last_output_at
     request = session.last_request
-    last = request_view(request, _PREVIEW_CHARACTERS) if request else None
+    last = request_view(request, PREVIEW_CHARACTERS) if request else None
     return View.of(
         seen,
         working_dir=str(session.cwd),
         pid=session.pid,
         resolved=_resolved(seen, argv),
         command=argv[0],
-        args_preview=[word[:_PREVIEW_CHARACTERS] for word in argv[1:100]],
+        args_preview=[word[:PREVIEW_CHARACTERS] for word in argv[1:100]],
         log_size_bytes=size,
         ready_at=session.ready_at,
         last_output_at=last_output_at,
@@ -192,6 +200,7 @@ def request_view(request: Request, characters: int, offset: int = 0) -> RequestV
         result_text=text,
         result_text_truncated=next_offset is not None,
         result_next_offset=next_offset,
+        permission_denials=denied_tools(reply.permission_denials if reply else ()),
         error=error and error_fields(error),
         start_seq=start,
         start_log_offset=start,

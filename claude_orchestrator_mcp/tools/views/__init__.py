@@ -1,0 +1,1 @@
+"""Describing runs, batches, merges and publications to the client."""
