@@ -125,6 +125,8 @@ def oldest(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Side-by-side figures. Name some after `--` to run only those."""
     install(session)
+    if session.venv_backend != "none":
+        session.install("tokenizers>=1,<2")
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

@@ -19,6 +19,7 @@ import claude_orchestrator as co
 from benchmarks.graphs import large_graph, merging
 from benchmarks.measure import Figure, bare_cli, git, medians, repository
 from benchmarks.pulls import pull_requests
+from benchmarks.tokens import mcp_tokens
 from benchmarks.tracing import tracing
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.state import State, new_job_id
@@ -364,6 +365,7 @@ CASES = [
     large_graph,
     merging,
     pull_requests,
+    mcp_tokens,
     listing,
     keeper_memory,
     stopping,
