@@ -118,6 +118,17 @@ def test_any_events_are_handled(events):
     assert_handled(events)
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/none", "#/anyOf/2", "other.json", "file:///x.json"])
+def test_a_reference_must_name_a_part_of_the_schema(reference):
+    def schema(target):
+        choices = [{"type": "null"}, {"not": {"$ref": target}}]
+        return {"anyOf": choices, "$defs": {"a/b c": {"type": "integer"}}}
+
+    assert cli_schema(schema("#/anyOf/0")) and cli_schema(schema("#/$defs/a~1b%20c"))
+    with pytest.raises(co.InvalidInput, match="names no part of this schema"):
+        cli_schema(schema(reference))
+
+
 @given(OBJECTS)
 def test_any_dict_is_a_schema_or_is_refused(schema):
     with contextlib.suppress(co.InvalidInput):

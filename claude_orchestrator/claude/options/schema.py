@@ -17,6 +17,8 @@ from claude_orchestrator.text import brief
 WRAPPER_KEY = "value"
 WRAPPER_TITLE = "WrappedOutput"
 _MOST_BYTES = 100_000
+# Both validators have this one built in.
+_META_SCHEMA = "http://json-schema.org/draft-07/schema#"
 # Before the keywords that the CLI does not know are dropped.
 _MOST_GIVEN_BYTES = 300_000
 # The least that each takes in a schema.
@@ -172,6 +174,30 @@ def _check_valid(schema: dict[str, Any]) -> None:
     from jsonschema.validators import validator_for
 
     validator_for(schema).check_schema(schema)
+    _check_references(schema, schema)
+
+
+def _check_references(node: Any, schema: dict[str, Any]) -> None:
+    """The CLI would not start, and our own validator would fetch whatever address is named."""
+    for key, item in node.items() if isinstance(node, dict) else ():
+        is_reference = key in ("$ref", "$dynamicRef") and isinstance(item, str)
+        if is_reference and not (item.startswith(_META_SCHEMA) or _leads_somewhere(item, schema)):
+            raise ValueError(f"The reference {brief(item)} names no part of this schema.")
+        _check_references(item, schema)
+    for item in node if isinstance(node, list | tuple) else ():
+        _check_references(item, schema)
+
+
+def _leads_somewhere(reference: str, place: Any) -> bool:
+    from urllib.parse import unquote
+
+    start, *steps = unquote(reference).split("/")
+    try:
+        for step in (step.replace("~1", "/").replace("~0", "~") for step in steps):
+            place = place[int(step) if isinstance(place, list | tuple) else step]
+    except (LookupError, TypeError, ValueError):
+        return False
+    return start.startswith("#")
 
 
 def _adapted(node: Any, root: str) -> Any:
