@@ -8,7 +8,16 @@ import threading
 import pytest
 
 from claude_orchestrator import LocalRun, list_jobs, run
-from tests.support import CALL_COST, git, job_processes, keeper_of, sent, stand_in, wait_until
+from tests.support import (
+    CALL_COST,
+    format_1_store,
+    git,
+    job_processes,
+    keeper_of,
+    sent,
+    stand_in,
+    wait_until,
+)
 
 pytestmark = pytest.mark.wiring
 
@@ -51,6 +60,18 @@ def test_a_small_run_has_a_short_reply(mcp, model, repo, tmp_path, monkeypatch):
     assert len(mcp.begin("claude_get_session", session=job_id).result().content[0].text) < 2000
     monkeypatch.setenv("CLAUDE_BIN", str(stand_in(tmp_path, "print('A warning'); succeed()")))
     assert mcp.run(repo)["cli"]["stdout"] == "A warning\n"
+
+
+def test_jobs_of_the_first_stored_format_are_read(mcp, repo, tmp_path, monkeypatch):
+    format_1_store(repo, tmp_path, monkeypatch)
+    listed = mcp.call("claude_list_jobs")["jobs"]
+    assert {job["kind"] for job in listed} >= {"local", "batch", "session"}
+    states = mcp.call("claude_wait", job_ids=[job["job_id"] for job in listed])["jobs"]
+    # A session has words of its own for how it stands.
+    expected = ["stopped" if job["kind"] == "session" else job["status"] for job in listed]
+    assert [state["status"] for state in states] == expected
+    runs = [mcp.finish(job) for job in listed if (job["kind"], job["status"]) == ("local", "done")]
+    assert "acceptEdits" in {job["permission_mode"] for job in runs}
 
 
 def test_a_default_run_cannot_write_and_can_be_resumed(mcp, model, repo):
