@@ -122,12 +122,9 @@ def prune(args: argparse.Namespace) -> None:
 
 def _asking_parts(job: Any) -> list[Any]:
     """The jobs whose calls may hold this one up."""
-    if not is_batch(job.job_id):
-        return [job] if hasattr(job, "pending") else []
-    runs = (
-        task._record.runs[-1].job() for task in job if task.status == "running" and task.job_ids
-    )
-    return list(filter(None, runs))
+    if is_batch(job.job_id):
+        return list(job.active_runs.values())
+    return [job] if hasattr(job, "pending") else []
 
 
 def _print_events(job_id: str, args: argparse.Namespace) -> bool:
