@@ -8,7 +8,14 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from claude_orchestrator import Busy, InvalidInput, NotRunning, OrchestratorError, PolicyRefused
+from claude_orchestrator import (
+    Busy,
+    GitError,
+    InvalidInput,
+    NotRunning,
+    OrchestratorError,
+    PolicyRefused,
+)
 from claude_orchestrator_mcp.tool import Output, Tool
 
 _MESSAGE_CHARACTERS = 8000
@@ -52,7 +59,7 @@ _RECOVERY = {
     "CALL_NOT_PENDING": "claude_wait shows the calls that wait now, each with its job_id.",
     "ONTO_FAILS": "Call claude_merge_batch with another `verify` or `onto`.",
     "BRANCH_HAS_OTHER_WORK": (
-        "Nothing was changed. Merge into a branch of another name; only the user can delete this."
+        "Nothing was changed. Only the user can delete this branch; a merge can take another name."
     ),
     "NOTHING_TO_PUBLISH": "claude_get_session shows whether the work is done, and has a branch.",
     "GH_NOT_FOUND": "Ask the user to install `gh`.",
@@ -81,7 +88,7 @@ _RECOVERY = {
 }
 _OTHERWISE = "Deal with the cause that the message names, then call again."
 # The same for the words within a refusal. Other messages may quote output, and stay as they are.
-_REFUSALS = (InvalidInput, PolicyRefused, NotRunning, Busy)
+_REFUSALS = (InvalidInput, PolicyRefused, NotRunning, Busy, GitError)
 _IN_TERMS_OF_TOOLS: dict[str, Any] = {
     r"Use follow_up\(\)": "Resume it with claude_run_local",
     r"batch\.merge\(branch\)\.publish\(\)": "claude_merge_batch and then claude_publish",
@@ -89,6 +96,9 @@ _IN_TERMS_OF_TOOLS: dict[str, Any] = {
     r"True, False, Allow or Deny": "allow=true or allow=false",
     r"Policy\(\w+=[^)]*\) or (?=CLAUDE_MCP_)": "",
     r", or a function\b": "",
+    r" To delete them too, discard it with force=True\.": "",
+    r"Batch\.load\(\)\.discard\(\)": "claude_discard_run",
+    r"To go on in another, use run\(.*?\)": "For another, start a new run",
     r"`output`": "`output_schema`",
     r"^output=": "output_schema=",
     r"a dataclass, a TypedDict, .* or (a valid JSON Schema) dict": r"\1",
@@ -123,7 +133,7 @@ def error_fields(error: OrchestratorError, characters: int = _MESSAGE_CHARACTERS
 def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
     faults = []
     for fault in error.errors()[:10]:
-        name = ".".join(map(str, fault["loc"]))[:80]
+        name = _argument_name(fault["loc"], is_given=fault["type"] == "extra_forbidden")
         if fault["type"] == "extra_forbidden":
             known = _names_beside(tool, fault["loc"])
             close = difflib.get_close_matches(str(fault["loc"][-1])[:80], known, 1)
@@ -137,7 +147,14 @@ def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
             faults.append(
                 f"`{name}` is {fault['input']!r:.80}: {reason}." if name else f"{reason}."
             )
-    return InvalidInput(" ".join(faults))
+    return InvalidInput(" ".join(dict.fromkeys(faults)))
+
+
+def _argument_name(place: tuple[int | str, ...], *, is_given: bool) -> str:
+    """Pydantic puts the name of each type of a union among the steps."""
+    types = r".*[\[-].*|str|bool|int|float"
+    steps = (step for step in map(str, place) if is_given or not re.fullmatch(types, step))
+    return ".".join(steps)[:80]
 
 
 def _names_beside(tool: Tool, place: tuple[int | str, ...]) -> list[str]:

@@ -159,6 +159,13 @@ def test_a_schema_with_many_wrong_names_is_refused_before_it_is_validated(key):
         cli_schema({"properties": {"a": {key: [{"n": n} for n in range(5000)]}}})
 
 
+def test_a_reference_is_checked_only_where_it_is_one():
+    nowhere = {"$ref": "other.json"}
+    assert cli_schema({"type": "object", "examples": [nowhere]})["examples"] == [nowhere]
+    with pytest.raises(co.InvalidInput, match="names no part"):
+        cli_schema({"type": "object", "properties": {"default": nowhere}})
+
+
 def wide(count):
     return TypedDict("Wide", {f"f{n}": str for n in range(count)})
 

@@ -27,7 +27,12 @@ from claude_orchestrator.batch.merges import MergeRecord, MergeResult, merges_of
 from claude_orchestrator.batch.outcome import Outcome
 from claude_orchestrator.batch.progress import counts_text, resume_advice
 from claude_orchestrator.batch.publishing import Publishing
-from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, pull_request_of
+from claude_orchestrator.batch.pulls import (
+    RepairBudget,
+    check_stands_alone,
+    key_of_merge,
+    pull_request_of,
+)
 from claude_orchestrator.batch.runner import Runner
 from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
 from claude_orchestrator.batch.summary import Summary, batch_view, write_report
@@ -53,6 +58,7 @@ from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.jobs.job import Job, JobInfo
+from claude_orchestrator.policy import Policy
 from claude_orchestrator.publishing.job import PublishJob
 from claude_orchestrator.publishing.options import PublishOptions
 from claude_orchestrator.publishing.pull_request import PullRequest
@@ -325,27 +331,33 @@ class Batch(Job):
         it again to go on, as after Ctrl-C.
 
         Raises:
-            InvalidInput: An argument is wrong, or a task has `after`. Use `merge` for those.
+            InvalidInput: An argument is wrong, no task is done, or one has `after`. Use `merge`
+                for those.
             GitHubError: `gh` is missing, or is not signed in.
         """
         publishing = Publishing(self._folder, self._given, wait, options)
         pulls: builtins.list[PullRequest] = publishing.of_tasks(self._records())
         return pulls
 
-    def discard(self, *, force: bool = False) -> None:
+    def discard(self, *, force: bool = False, policy: Policy | None = None) -> builtins.list[str]:
         """Delete the tasks' branches, and free the name. The branches of `merge` stay.
 
-        The batch can still be read until the name is used again.
+        The batch can still be read until the name is used again. It returns the deleted branches,
+        also those of tasks that only an earlier call had. With `policy`, each must be in its roots.
 
         Raises:
             GitError: Someone else has committed to one of the branches, and `force` is not set.
                 Nothing was deleted.
         """
         check_type("force", force, bool)
+        check_type("policy", policy, Policy | None)
         folder = self._folder
         with folder.holding(), folder.holding_merge(), store.storing(folder.path):
             folder.read()  # If it is damaged, nothing is deleted.
             records = list(map(_completed, folder.all_records()))
+            if policy:
+                for root in {root for record in records for root in record.branches.values()}:
+                    policy.check_folder(root)
             tips = {
                 (root, branch): tip_to_discard(Path(root), branch, r.job_ids, force=force)
                 for r in records
@@ -363,6 +375,7 @@ class Batch(Job):
             drop_refs(folder)
             folder.update(discarded=True)
             folder.keep.unlink(missing_ok=True)
+        return sorted(branch for (_, branch), tip in tips.items() if tip)
 
     def to_dicts(self) -> builtins.list[dict[str, Any]]:
         """Return a flat row for each task, as `pandas.DataFrame` takes them."""
@@ -426,6 +439,10 @@ class Batch(Job):
     @staticmethod
     def _budget_of_task(job_id: str) -> RepairBudget | None:
         return RepairBudget.of_task(job_id)
+
+    @staticmethod
+    def _check_stands_alone(job_id: str) -> None:
+        check_stands_alone(job_id)
 
     @classmethod
     def _publish_merge(cls, merged: MergeResult, wait: bool, options: PublishOptions) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
 from claude_orchestrator.batch.merges import MergeResult
-from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, keys_of_task
+from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, keys_of_task, not_apart
 from claude_orchestrator.batch.task import Given
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
@@ -81,12 +81,15 @@ class Publishing:
         if self._folder.read().discarded:
             raise InvalidInput(f"The batch {self._folder.name!r} was discarded. Run it again.")
         if dependants := [record.name for record in records if record.after]:
-            raise InvalidInput(
-                f"{name_some(dependants, 3)} came after other tasks, so the work cannot be taken "
-                "apart. Publish it as one pull request, with batch.merge(branch).publish()."
-            )
+            raise not_apart(dependants)
         done = [record for record in records if record.status == "done"]
         check_policy(self._options(done), self._policy)
+        if not (done or all(record.has_passed for record in records)):
+            raise InvalidInput(
+                f"No task of {self._folder.name!r} is done, so there is nothing to publish. See "
+                "why, and run the batch again.",
+                code=NOTHING_TO_PUBLISH,
+            )
         return self._start([self._source_of(record) for record in done], is_batch=True)
 
     def of_merge(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Self
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
 from claude_orchestrator.batch.follow_ups import charged_so_far
 from claude_orchestrator.batch.limits import Limits
-from claude_orchestrator.errors import Busy, StoreError
+from claude_orchestrator.errors import Busy, InvalidInput, StoreError, name_some
 from claude_orchestrator.headless.sources import key_of
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing import record as pulls
@@ -38,12 +39,27 @@ class RepairBudget(Limits):
     @classmethod
     def of_task(cls, job_id: str) -> Self | None:
         """That of the batch which ran this job, if one with a budget did."""
-        for folder in BatchFolder.newest_first():
-            if folder.read().budget is not None:
-                versions = (v for record in folder.all_records() for v in (record, *record.earlier))
-                if any(job_id in version.job_ids for version in versions):
-                    return cls(folder)
-        return None
+        budgeted = (f for f in BatchFolder.newest_first() if f.read().budget is not None)
+        return next((cls(folder) for folder in budgeted if _task_of(folder, job_id)), None)
+
+
+def check_stands_alone(job_id: str) -> None:
+    """Raise if the job is that of a task which started from the work of others."""
+    for folder in BatchFolder.newest_first():
+        if (record := _task_of(folder, job_id)) and record.built_on:
+            raise not_apart([record.name])
+
+
+def not_apart(names: Sequence[str]) -> InvalidInput:
+    return InvalidInput(
+        f"{name_some(names, 3)} came after other tasks, so the work cannot be taken apart. "
+        "Publish it as one pull request, with batch.merge(branch).publish()."
+    )
+
+
+def _task_of(folder: BatchFolder, job_id: str) -> TaskRecord | None:
+    versions = (v for record in folder.all_records() for v in (record, *record.earlier))
+    return next((version for version in versions if job_id in version.job_ids), None)
 
 
 def keys_of_task(record: TaskRecord) -> list[str]:

@@ -32,12 +32,15 @@ def publish_job(
     check_policy([options_of_job(job)], options.get("policy"))
     lineage, key = Lineage(job), key_of(job)
     source = lineage.source(known_key([key]) or key)
+    # A batch is made of runs, so this module cannot import it.
+    batches = handle_without_keeper("batch")
+    if lineage.plan.branch.startswith("claude-batch"):
+        batches._check_stands_alone(source.origins[0])
     repairables, budget = {}, None
     if chosen.repair:
         env, spent = env_for_repairs(options), job.read_state(RunState).cost_usd or 0
         repairables[source.key] = repairable(lineage, source, config, env, spent)
-        # A batch is made of runs, so this module cannot import it.
-        budget = handle_without_keeper("batch")._budget_of_task(source.origins[0])
+        budget = batches._budget_of_task(source.origins[0])
     repairer = Repairer(repairables, start_run, budget, options.get("policy"))
     return start_publishing(
         PublishSpec(config=chosen, sources=[source], is_batch=False, concurrency=1),

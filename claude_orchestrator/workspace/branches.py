@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from claude_orchestrator.checking import check_type
-from claude_orchestrator.errors import GitError, StoreError
+from claude_orchestrator.errors import Busy, GitError, StoreError
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
@@ -117,6 +117,10 @@ def tip_to_discard(root: Path, branch: str, job_ids: Sequence[str], *, force: bo
     tip = branch_tip(root, branch)
     if tip and checked_out_in(root, branch):
         raise GitError(f"{branch} is checked out. Switch to another branch, then discard it.")
+    later = (each for job_id in job_ids for each in store.JobFolder.of(job_id).follow_ups())
+    for job_id in later if tip else ():
+        if (state := JobLink(store.JobFolder.of(job_id), State).peek()) and not state.ended:
+            raise Busy(f"The follow-up {job_id} is at work on {branch}. Cancel it, then discard.")
     if tip and not force and has_foreign(tip, job_ids):
         raise GitError(
             f"{branch} has commits that no stored job made, and nothing was deleted. See them with "

@@ -35,7 +35,10 @@ _TOOLSET_OF_KIND = {
 KINDS = tuple(_TOOLSET_OF_KIND)
 # What to do with an id that was given to a tool for another kind.
 _ADVICE = {
-    "local": "claude_get_session reads it, and claude_run_local goes on with it through `resume`.",
+    "local": (
+        "claude_get_session reads it, and claude_run_local goes on with it through `resume`. To "
+        "combine runs, call claude_apply_run for each, or start them with claude_run_batch."
+    ),
     "batch": (
         "claude_get_session lists its tasks, each with a job_id of its own, and claude_merge_batch "
         "makes one branch of them."

@@ -39,6 +39,9 @@ class RunBatch(RunArguments):
     """Start no further task once this many have failed in a row."""
     retry_failed: bool = False
     """Also run the tasks that failed in an earlier call."""
+    rebase: bool = False
+    """Start the tasks that still have to run from the checkout as it is now. Otherwise they start
+    where the batch's first call did."""
 
 
 class MergeBatch(Arguments):
@@ -76,7 +79,7 @@ def claude_run_batch(args: RunBatch, call: Call) -> State:
         Task(task.prompt, metadata=task.chosen("name"), **task.chosen("name", "after", "verify"))
         for task in args.tasks
     ]
-    options |= args.chosen("name", "concurrency", "max_total_cost_usd", "max_failures")
+    options |= args.chosen("name", "concurrency", "max_total_cost_usd", "max_failures", "rebase")
     batch = Batch.start(tasks, retry_failed=args.retry_failed, metadata=OURS, **options)
     return state_after_start(call, batch)
 

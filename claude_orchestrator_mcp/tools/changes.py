@@ -138,8 +138,8 @@ def claude_apply_run(args: OfRun, call: Call) -> Changed:
 @tool("Throw a job's work away", destructive=True, idempotent=True)
 def claude_discard_run(args: Discard, call: Call) -> Discarded:
     """Throw away the work of a worktree run, or of all tasks of a batch: stop it if it still
-    runs, and delete its branch. A merge then leaves it out. The checkout is not touched, and
-    claude_get_diff can still read the work.
+    runs, and delete its branch. A merge into a new branch then leaves it out; a branch that has
+    it keeps it. The checkout is not touched, and claude_get_diff can still read the work.
 
     For a run that worked in the checkout, call claude_revert_run.
     """
@@ -150,17 +150,19 @@ def claude_discard_run(args: Discard, call: Call) -> Discarded:
             recovery="Stop it if it runs. claude_revert_run then undoes what a run has changed.",
         )
     was_running = not job.ended
+    # A branch is the whole repository's, and the roots may hold only a part of that.
+    for part in job.active_runs.values() if isinstance(job, Batch) else [job]:
+        if was_running and (so_far := part.changes_so_far()):
+            call.policy.check_folder(so_far.root)
     if not call.cancel_job(job, DEFAULT_WAIT_SECONDS, f"Stopping {args.job_id}"):
         raise Busy(f"{args.job_id} is still stopping. Call claude_wait, then call again.")
-    work = job.result if isinstance(job, LocalRun) else job
-    branches = []
-    for part in [outcome.result for outcome in work] if isinstance(work, Batch) else [work]:
-        if part and part.branch and part.changes:
-            # The branch is the whole repository's, and the roots may hold only a part of that.
-            call.policy.check_folder(part.changes.root)
-            branches.append(part.branch)
-    if work is not None:
+    work, branches = job.result if isinstance(job, LocalRun) else job, []
+    if isinstance(work, Batch):
+        branches = work.discard(policy=call.policy)
+    elif work and work.branch and work.changes:
+        call.policy.check_folder(work.changes.root)
         work.discard()
+        branches = [work.branch]
     return Discarded(job_id=args.job_id, cancelled=was_running, branches=branches)
 
 
@@ -181,7 +183,11 @@ def _changes(call: Call, job: LocalRun[Any] | Session | MergeJob) -> Changes:
             f"No changes were recorded for {job_id}: it ran outside a git repository, ended before "
             "it began to work, or is a session or a merge that left no branch.",
             code="CHANGES_UNKNOWN",
-            recovery="Look at the files themselves.",
+            recovery=(
+                "Call claude_merge_batch again."
+                if isinstance(job, MergeJob)
+                else "Look at the files themselves."
+            ),
         )
     root = changes.root
     if not call.policy.covers(root):

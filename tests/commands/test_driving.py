@@ -258,8 +258,18 @@ def test_publishing_fails_when_a_pull_request_is_held_up(model, remote, repo, co
     assert "merged, checks passed" in out and "open, checks failed" in out
     assert (remote.read("src/a.py"), remote.read("src/b.py")) == ("new\n", "old\n")
 
+    model.when("Port c.py").write("c.py", "new\n").reply("Ported")
     model.when("Port none").reply("I gave up")
-    command("batch", "run", "port.toml", "--name=none", "--each=-", stdin=b"none", code=1)
+    command(
+        "batch",
+        "run",
+        "port.toml",
+        "--name=none",
+        "--repo=acme/api",
+        "--each=-",
+        stdin=b"none\nc.py",
+        code=1,
+    )
     assert (
         command("batch", "publish", "none", "--json", code=1)["error"]["code"] == "TASKS_LEFT_OUT"
     )
@@ -268,7 +278,7 @@ def test_publishing_fails_when_a_pull_request_is_held_up(model, remote, repo, co
     flags = ("--repo=acme/api", "--permission-mode=acceptEdits", "--json")
     job_id = command("run", "Add c", *flags)["job_id"]
     pull = command("publish", job_id, "--title", "Add c!", "--draft", "--json")
-    assert (pull["url"], pull["title"], pull["draft"]) == (remote.pulls[2].url, "Add c!", True)
+    assert (pull["url"], pull["title"], pull["draft"]) == (remote.pulls[3].url, "Add c!", True)
 
 
 def test_the_steps_of_the_example_workflow(model, remote, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import claude_orchestrator as co
 from claude_orchestrator.claude.options.ceiling import check_approval
 from claude_orchestrator.headless.on_behalf import check_within
-from tests.support import wait_until
+from tests.support import put, wait_until
 
 SHELL, SANDBOX = "LOCAL_SHELL_DISABLED", "SANDBOX_REQUIRED"
 OUTSIDE = "REPO_NOT_ALLOWED"
@@ -68,6 +68,15 @@ def test_a_worktree_counts_as_a_root_and_a_cwd_in_git_does_not(tmp_path):
     worktree = Path("/.store/worktree")
     assert refusal(check_approval, policy, call, worktree / "sub", worktree) is None
     assert refusal(check_approval, policy, call, tmp_path / ".git/hooks", None) == SHELL
+
+
+def test_the_folders_above_a_checkout_do_not_count(tmp_path):
+    policy, call = co.Policy(roots=[tmp_path]), co.ToolCall("Write", {"file_path": "x.py"})
+    worktree = tmp_path / ".local/state/worktree"
+    assert refusal(check_approval, policy, call, worktree, worktree) is None
+    for folder, code in ((".worktrees/f", None), (".claude/plugin", SHELL)):
+        put(tmp_path / folder, {".git": "gitdir: elsewhere"})
+        assert refusal(check_approval, policy, call, tmp_path / folder, None) == code
 
 
 @pytest.mark.parametrize(

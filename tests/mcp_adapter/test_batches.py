@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from claude_orchestrator import Batch, Task, list_jobs, run_many
+from claude_orchestrator import Batch, LocalRun, Task, list_jobs, run_many
 from tests.publishing.conftest import checkout, github, remote
 from tests.publishing.support import REPAIR, needs
 from tests.support import git, job_processes, wait_until
@@ -100,6 +100,7 @@ def test_a_bad_batch_starts_nothing(mcp, repo):
         ({"tasks": []}, "at least 1"),
         ({"tasks": ["Go"]}, "`tasks.0`"),
         ({"tasks": [{"promt": "Go"}]}, "Did you mean `prompt`?"),
+        ({"tasks": [a], "track": [1]}, "`track.0` is 1"),
         ({"tasks": [a, a]}, "Several tasks are named"),
         ({"tasks": [{**a, "after": ["b"]}]}, "'b'"),
         ({"tasks": [a, {"prompt": "Too", "verify": "true"}]}, "Task 2"),
@@ -194,3 +195,45 @@ def test_a_run_a_batch_and_a_merge_are_published(serve, model, remote, checkout)
         ("New", False),
         ("work", True),
     ]
+
+
+def test_a_discard_reports_all_that_it_deletes_and_checks_first(serve, model, repo):
+    (inner := repo / "inner").mkdir()
+    (inner / "kept.txt").touch()
+    model.when("Task").write("x.txt", "x").reply("Done")
+    model.when("Slow").sleep(100)
+    earlier = run_many(["Task old."], cwd=inner, name="work", progress=False, **EDITING)[0]
+    narrow, wide = serve("--roots", inner), serve("--roots", repo)
+    batch = outcome(narrow, start(narrow, inner, "new", permission_mode="dontAsk"))["job_id"]
+    assert narrow.error("claude_discard_run", job_id=batch)["code"] == "REPO_NOT_ALLOWED"
+
+    with LocalRun.attach(earlier.job_ids[0]).follow_up("Slow") as later:
+        wait_until(lambda: "Slow" in model.prompts)
+        refused = narrow.error("claude_discard_run", job_id=later.job_id)
+        assert (refused["code"], later.ended) == ("REPO_NOT_ALLOWED", False)
+        for job_id in (earlier.job_ids[0], batch):
+            assert later.job_id in wide.error("claude_discard_run", job_id=job_id)["message"]
+    assert wide.call("claude_discard_run", job_id=batch)["branches"] == [earlier.branch]
+    assert git(repo, "branch") == "* main"
+
+
+def test_a_later_call_can_start_from_the_checkout_as_it_is_now(mcp, model, repo):
+    model.when("Task").write("x.txt", "x").reply("Done")
+    outcome(mcp, start(mcp, repo, "a"))
+    (repo / "new.txt").write_text("new")
+    a, b = outcome(mcp, start(mcp, repo, "a", "b", rebase=True))["tasks"]
+    assert "new.txt" in git(repo, "ls-tree", b["branch"]) and len(model.prompts) == 2
+    assert "new.txt" not in git(repo, "ls-tree", a["branch"])
+
+
+def test_work_that_cannot_stand_alone_is_not_published(serve, model, remote, checkout):
+    mcp = serve("--roots", checkout, CLAUDE_MCP_ALLOW_PUBLISH=1)
+    model.when("Task a.").write("a.py", "a").reply("A")
+    model.when("Task z.").write("z.py", "import a").reply("Z")
+    model.when("Task bad.").fail("bad_request")
+    tasks = [{"name": "a", "prompt": "Task a."}, {"prompt": "Task z.", "after": "a"}]
+    _, z = outcome(mcp, start(mcp, checkout, tasks=tasks))["tasks"]
+    assert "taken apart" in mcp.error("claude_publish", job_id=z["job_id"])["message"]
+    failed = outcome(mcp, start(mcp, checkout, "bad", name="failing"))["job_id"]
+    assert mcp.error("claude_publish", job_id=failed)["code"] == "NOTHING_TO_PUBLISH"
+    assert remote.pulls == []

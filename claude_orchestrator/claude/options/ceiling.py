@@ -6,12 +6,13 @@ import os
 import re
 from pathlib import Path
 
-from claude_orchestrator.checking import StrPath, is_below
+from claude_orchestrator.checking import is_below
 from claude_orchestrator.claude.options import tools
 from claude_orchestrator.claude.options.approving import paths_of
 from claude_orchestrator.claude.stream.events import ToolCall
 from claude_orchestrator.errors import PolicyRefused
 from claude_orchestrator.policy import Policy
+from claude_orchestrator.workspace.git import find_root
 
 _RUN_NOTHING = (*tools.NETWORK_TOOLS, *tools.ASKING_TOOLS, "Agent", "Task", "Skill")
 # Programs run what these files say, so no mode or rule lets the CLI write them unasked. Its list
@@ -26,14 +27,15 @@ _STARTS_COMMANDS = re.compile(
 def check_approval(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | None) -> None:
     """Raise PolicyRefused unless the call may go ahead in a job that works in `cwd`."""
     if tools.is_about_files(call.name):
-        _check_paths(policy, call, cwd, [*([worktree] if worktree else []), *policy.roots])
+        _check_paths(policy, call, cwd, worktree)
     # An MCP server is judged with the options of the job that has it.
     elif not (call.name in _RUN_NOTHING or call.name.startswith("mcp__")):
         is_confined = call.name == "Bash" and not call.input.get("dangerouslyDisableSandbox")
         _check_command(policy, f"This {call.name} call", leaves_sandbox=not is_confined)
 
 
-def _check_paths(policy: Policy, call: ToolCall, cwd: Path, roots: list[StrPath]) -> None:
+def _check_paths(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | None) -> None:
+    roots, checkout = [*filter(None, [worktree]), *policy.roots], worktree or find_root(cwd)
     try:
         named = paths_of(call, cwd)
         resolved = [Path(os.path.realpath(path)) for path in named]
@@ -45,14 +47,25 @@ def _check_paths(policy: Policy, call: ToolCall, cwd: Path, roots: list[StrPath]
         return
     # A link may lead into such a folder, and such a folder may be a link.
     for path in (*resolved, *(Path(os.path.normpath(path)) for path in named)):
-        inside = (path.relative_to(root) for root in roots if path.is_relative_to(root))
+        # The folders above a checkout, such as the store's, are nothing that Claude chose.
+        is_own = checkout and path.is_relative_to(checkout) and is_below(checkout, roots)
+        tops = (
+            [checkout]
+            if checkout and is_own and (worktree or ".claude" not in checkout.parts)
+            else roots
+        )
+        inside = (path.relative_to(top) for top in tops if path.is_relative_to(top))
         if any(_STARTS_COMMANDS.fullmatch(part) for rest in inside for part in rest.parts):
-            _check_command(policy, f"Writing {str(path)!r}", leaves_sandbox=True)
+            _check_command(
+                policy,
+                f"Writing {str(path)!r}, whose name is like that of a program's settings,",
+                leaves_sandbox=True,
+            )
 
 
 def _check_command(policy: Policy, what: str, *, leaves_sandbox: bool) -> None:
     if not policy.shell:
-        why = f"{what} can run commands, and the policy does not allow that"
+        why = f"{what} may run commands, and the policy does not allow that"
         raise _refused(why, "LOCAL_SHELL_DISABLED")
     if policy.sandbox and leaves_sandbox:
         raise _refused(f"{what} can reach past the policy's sandbox", "SANDBOX_REQUIRED")

@@ -177,13 +177,14 @@ def _check_valid(schema: dict[str, Any]) -> None:
     _check_references(schema, schema)
 
 
-def _check_references(node: Any, schema: dict[str, Any]) -> None:
+def _check_references(node: Any, schema: dict[str, Any], *, has_names: bool = False) -> None:
     """The CLI would not start, and our own validator would fetch whatever address is named."""
     for key, item in node.items() if isinstance(node, dict) else ():
         is_reference = key in ("$ref", "$dynamicRef") and isinstance(item, str)
         if is_reference and not (item.startswith(_META_SCHEMA) or _leads_somewhere(item, schema)):
             raise ValueError(f"The reference {brief(item)} names no part of this schema.")
-        _check_references(item, schema)
+        if has_names or key not in ("const", "default", "enum", "examples"):
+            _check_references(item, schema, has_names=not has_names and key in _SCHEMA_MAPS)
     for item in node if isinstance(node, list | tuple) else ():
         _check_references(item, schema)
 
