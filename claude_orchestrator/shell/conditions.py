@@ -7,7 +7,7 @@ import re
 from claude_orchestrator.shell.cursor import WORD_END, Cursor
 from claude_orchestrator.shell.expansions import read_piece, read_word
 from claude_orchestrator.shell.redirections import skip_lines
-from claude_orchestrator.shell.words import NAME, Word, builtin_step, refusal
+from claude_orchestrator.shell.words import NAME, Word, number_needed, refusal
 
 
 def read_condition(cursor: Cursor) -> None:
@@ -46,7 +46,8 @@ def _read_term(cursor: Cursor) -> None:
 def _read_comparison(cursor: Cursor) -> None:
     left = _read_operand(cursor)
     if cursor.keyword("-(eq|ne|lt|le|gt|ge)"):
-        cursor.steps.append(builtin_step("((", left, _read_operand(cursor)))
+        right = _read_operand(cursor)
+        cursor.steps += [number_needed(left), number_needed(right)]
     elif cursor.keyword("=~"):
         _read_regex(cursor)
     elif cursor.keyword("[=!]?=|-(nt|ot|ef)") or cursor.token(r"[<>](?!\()"):

@@ -31,6 +31,7 @@ class Cursor:
             this spares their modules from importing each other.
         is_bash: False if the line is for `sh`.
         documents: Those that were opened. The bodies of the first `documents_read` are behind us.
+        loop_variables: Those of the `for` loops whose bodies are being read.
     """
 
     text: str
@@ -43,6 +44,7 @@ class Cursor:
     pipelines: int = 0
     documents: list[HereDocument] = field(default_factory=list)
     documents_read: int = 0
+    loop_variables: tuple[str, ...] = ()
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         return re.compile(pattern).match(self.text, self.position)
@@ -69,9 +71,9 @@ class Cursor:
         return self.text[start : self.position]
 
     def inner(self, text: str, position: int = 0) -> Cursor:
-        return Cursor(
-            text, self.read_commands, self.is_bash, self.steps, position, self.depth, is_inner=True
-        )
+        inner = Cursor(text, self.read_commands, self.is_bash, self.steps, position, self.depth)
+        inner.is_inner, inner.loop_variables = True, self.loop_variables
+        return inner
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[None]:

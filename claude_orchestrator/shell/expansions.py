@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from claude_orchestrator.shell.cursor import WORD_END, Cursor
 from claude_orchestrator.shell.words import (
     NAME,
     Assignment,
+    Need,
     Piece,
     Word,
-    builtin_step,
+    assigned_value,
+    number_needed,
     refusal,
+    without_places,
     word_from,
 )
 
 _PLAIN = r"""[^\x00-\x20'"\\`$|&;<>()*?\[{]++"""
 _LONE_DOLLAR = r"\$(?![A-Za-z0-9_({\[@*#?$!-]|\\\n)"
 # Parts of bash take the second half of `$$(` for the start of a substitution.
-_PARAMETER = rf"(?:{NAME}|[0-9?!#@*-]|\$(?![({{\[']))"
+_PARAMETER = rf"(?:{NAME}|[0-9?!#@*-]|\$(?![({{\[']|\\\n))"
 _SUBSCRIPTED = rf"(?:(?P<name>{NAME})(?:\[(?:-?[0-9]+|[@*])\])?|[0-9]+|[?#@*])"
 # Quotes inside `${...}` mean different things in different places. Around this text, none matters.
 _INERT = r"""(?:[^\x00-\x08\n'"\\`${}<>]|[<>](?!\())"""
@@ -29,10 +33,6 @@ def read_word(cursor: Cursor) -> Word:
     cursor.skip_blanks()
     if cursor.peek(WORD_END):
         raise cursor.unexpected()
-    return read_rest_of_word(cursor)
-
-
-def read_rest_of_word(cursor: Cursor) -> Word:
     start, pieces = cursor.position, []
     while not cursor.peek(WORD_END):
         pieces += read_piece(cursor)
@@ -41,7 +41,12 @@ def read_rest_of_word(cursor: Cursor) -> Word:
     after_brace = source.partition("{")[2]
     if Piece("single", "`") in pieces and re.search(r",|\.\.", after_brace):
         raise refusal(source, "bash may expand braces between these backticks. Use `$(...)`.")
-    return word_from(source, pieces)
+    word = word_from(source, pieces)
+    if re.match(f"{NAME}=", source):
+        return replace(word, assigned=assigned_value(source, pieces))
+    if word.variable and word.variable.name in cursor.loop_variables:
+        return replace(word, variable=word.variable._replace(is_set=True))
+    return word
 
 
 def read_piece(cursor: Cursor) -> list[Piece]:
@@ -53,7 +58,9 @@ def read_piece(cursor: Cursor) -> list[Piece]:
         return read_quoted(cursor, '"')
     if found := cursor.take(r"\$'(?:[^'\\]|\\[^\n])*+'"):
         cursor.require_bash(found[0])
-        return [Piece("single")]
+        if not re.fullmatch(r"\$'(?:[ -\[\]-~]|\\[tnr])*'", found[0]):
+            return [Piece("single")]
+        return [Piece("plain", found[0][2:-1].encode().decode("unicode_escape"))]
     if cursor.take(r"[<>]\((?!\()"):
         _read_substitution(cursor)
         return [Piece("pipe")]
@@ -65,6 +72,8 @@ def read_quoted(cursor: Cursor, quote: str) -> list[Piece]:
     """Read up to the closing quote. The body of a here-document has none, and is read whole."""
     pieces, text = [], rf"\\([{quote}\\`$])|[^{quote}\\`$]++|\\(?=[^\n])|{_LONE_DOLLAR}"
     while not cursor.take(quote or r"\Z"):
+        if cursor.take(r"\\\n"):
+            continue
         found = cursor.take(text)
         pieces.append(Piece("plain", found[1] or found[0]) if found else _read_expansion(cursor))
     return pieces
@@ -85,6 +94,8 @@ def _read_expansion(cursor: Cursor) -> Piece:
             return Piece("single", "`")
         if cursor.take(r"\$\{"):
             _read_parameter(cursor, start)
+        elif cursor.peek(r"\$\$?\\\n"):
+            raise cursor.refusal("bash joins the next line to this `$`. Break the line elsewhere.")
         elif not cursor.take(rf"\${_PARAMETER}"):
             raise cursor.unexpected()
     return Piece("split" if "@" in cursor.since(start) else "single")
@@ -94,6 +105,12 @@ def _read_substitution(cursor: Cursor) -> None:
     start, inner = cursor.position, cursor.inner(cursor.text, cursor.position)
     _read_inner_commands(inner, r"\)")
     cursor.position = inner.position
+    if inner.documents or re.search(r"(?<![^\s;&|()])(#|case\s)", cursor.since(start)):
+        reason = (
+            "a bash older than 4 may end it elsewhere, as it holds a here-document, a comment or "
+            "a `case`. Move that out of it, or put a newer bash first on PATH."
+        )
+        cursor.steps.append(Need("bash 4", Word(cursor.since(start - 2), ""), reason))
     if cursor.documents[cursor.documents_read :] and "\n" in cursor.since(start):
         raise cursor.refusal(
             "it is unclear where the here-document begins. Keep this on one line.", start - 2
@@ -104,11 +121,11 @@ def _read_backticks(cursor: Cursor) -> None:
     found = cursor.take(r"""`((?:[^`\\]|\\[^`\\$"\n])*+)`""")
     if not found:
         raise cursor.refusal("bash reads escapes between backticks twice. Use `$(...)`.")
-    _read_inner_commands(cursor.inner(found[1]), r"\Z")
+    _read_inner_commands(cursor.inner(cursor.text[: found.end(1)], found.start(1)), r"\Z")
 
 
 def _read_inner_commands(inner: Cursor, end: str) -> None:
-    start = inner.position
+    start, first_step = inner.position, len(inner.steps)
     inner.read_commands(inner)
     if not inner.take(end):
         raise inner.unexpected()
@@ -121,6 +138,8 @@ def _read_inner_commands(inner: Cursor, end: str) -> None:
         )
     if inner.documents[inner.documents_read :]:
         raise inner.refusal("its here-document must end inside the substitution.", start)
+    if inner.documents:
+        inner.steps[first_step:] = without_places(inner.steps[first_step:])
 
 
 def _read_parameter(cursor: Cursor, start: int) -> None:
@@ -163,12 +182,12 @@ def read_arithmetic(cursor: Cursor) -> None:
         # `a$i` would name another variable.
         if found := cursor.take(rf"({NAME})(?![$\[])( *=(?!=))?"):
             variable = word_from(f"${found[1]}", [Piece("split")])
-            cursor.steps.append(builtin_step("((", variable))
+            cursor.steps.append(number_needed(variable))
             if found[2]:
                 cursor.steps.append(Assignment(found[0], found[1], word_from("0", [])))
         elif cursor.peek(r"\$"):
             piece = _read_expansion(cursor)
-            cursor.steps.append(builtin_step("((", word_from(cursor.since(start), [piece])))
+            cursor.steps.append(number_needed(word_from(cursor.since(start), [piece])))
         elif found := cursor.take(r"[()]" if open_groups else r"\("):
             open_groups += 1 if found[0] == "(" else -1
         elif not cursor.take(r"[0-9][A-Za-z0-9#]*+|[-+*/%&|^~!?:,;= \t]++|[<>](?!\()"):

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
+from claude_orchestrator.errors import CommandNotAllowed
 from claude_orchestrator.shell.programs import (
+    SPLITS,
     Commands,
     Rule,
     Without,
@@ -13,7 +16,7 @@ from claude_orchestrator.shell.programs import (
     require_literal,
     without_subcommands,
 )
-from claude_orchestrator.shell.words import Word
+from claude_orchestrator.shell.words import Need, Word, refusal
 
 _HARMLESS_FLAGS = (
     r"-P|--no-(pager|optional-locks|replace-objects|lazy-fetch|advice)"
@@ -69,15 +72,28 @@ def harmless_options(words: list[Word]) -> int:
     return index - 1
 
 
+def option_refusal(option: Word) -> CommandNotAllowed:
+    return refusal(
+        option,
+        "before the subcommand, it can change what git runs. Leave it out, or add an entry that "
+        "spells out the option, its value and the subcommand.",
+    )
+
+
 def git(words: list[Word]) -> Commands:
+    words = list(words)
+    for place, word in enumerate(words[: 1 + harmless_options(words)]):
+        if word.splits:
+            yield Need("one word", word, SPLITS)
+            words[place] = replace(word, splits=False)
     rest = _GIT_OPTIONS.command_in(words)
     for word in words[: len(words) - len(rest)]:
-        if word.value == "-c":
-            refuse_unlisted(word, words[0])
+        if word.value == "-c" and not word.listed:
+            raise option_refusal(word)
     if not rest:
-        return ()
+        return
     name = require_literal(rest[0], words[0])
     if name in _GIT_LAUNCHERS:
         refuse_unlisted(rest[0], words[0])
-    rule = _GIT_RULES.get(name)
-    return rule([Word(f"git {name}", f"git {name}"), *rest[1:]]) if rule else ()
+    if rule := _GIT_RULES.get(name):
+        yield from rule([Word(f"git {name}", f"git {name}"), *rest[1:]])

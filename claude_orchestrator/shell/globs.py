@@ -1,48 +1,70 @@
-"""Globs such as `*.txt`, which turn into an option if a file's name begins with a dash."""
+"""Globs such as `*.txt`, which turn into an option if a file's name begins with a dash.
+
+Such a name is looked for twice: before the line runs, to refuse it whole, and by bash where it
+expands the glob, since the line may make files or go to other folders.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import fnmatch
 import os
-import re
 from collections.abc import Iterable
 
 from claude_orchestrator.shell.words import Step, Word, refusal
 
-_MOST_FOLDERS = 100
-_MOST_SLASHES = 20
+OUR_NAME = "_allow_list_glob"
+_MOST_MOVES = 6
+_MOST_GLOBS = 100
+_ADVICE = "which would be read as an option. Begin it with ./."
+# It takes an array's name and a glob's matches, and leaves `$?` as it was.
+_STORE_MATCHES = (
+    "NAME() { local NAME_status=$? NAME_match; "
+    'for NAME_match in "${@:2}"; do case $NAME_match in -*) '
+    f"""printf "The allow-list stopped here: a glob matches '%s', {_ADVICE}\\n" """
+    '"$NAME_match" >&2; exit 126;; esac; done; '
+    """eval "$1"'=("${@:2}")'; return $NAME_status; }; """
+).replace("NAME", OUR_NAME)
 
 
-def folders_entered(start: str, steps: Iterable[Step]) -> list[str]:
-    """Return the folders that a line may work in, as far as it writes them out."""
-    folders = [start]
-    for step in steps:
-        if isinstance(step, list) and step[0].value in ("cd", "pushd") and step[-1].literal:
-            reached = (os.path.join(folder, step[-1].start) for folder in folders)
-            folders = [*folders, *filter(os.path.isdir, reached)][:_MOST_FOLDERS]
+def folders_entered(start: str, steps: Iterable[Step]) -> set[str]:
+    """Return the first folders that a line may work in, as far as it writes them out."""
+    commands = (step for step in steps if isinstance(step, list))
+    moves = [c[-1].start for c in commands if c[0].value in ("cd", "pushd") and c[-1].literal]
+    folders = {start}
+    for move in moves[:_MOST_MOVES]:
+        folders |= {os.path.normpath(os.path.join(folder, move)) for folder in folders}
     return folders
 
 
-def check_matches(globs: Iterable[Word], folders: list[str]) -> None:
+def check_matches(globs: list[Word], folders: Iterable[str]) -> None:
     """Refuse a glob that matches a name with a leading dash now."""
-    names: list[str] = []
-    for folder in folders:
+    for glob in globs[_MOST_GLOBS:]:
+        raise refusal(glob, "the line has too many globs to check. Begin them with ./.")
+    for folder in sorted(folders):
         with contextlib.suppress(OSError):
-            names += [name for name in os.listdir(folder) if name.startswith("-")]
-    for glob in globs:
-        if glob.source.count("/") > _MOST_SLASHES:
-            raise refusal(glob, "it is too deep to be checked. Begin it with ./.")
-        # fnmatch reads quotes and brackets differently from bash, so they match anything here.
-        pattern = re.sub(r"""(?s)[\['"\\].*""", "*", glob.source.partition("/")[0])
-        for name in fnmatch.filter(names, pattern):
-            raise refusal(
-                glob, f"it matches {name!r}, which would be read as an option. Begin it with ./."
-            )
+            names = sorted(name for name in os.listdir(folder) if name.startswith("-"))
+            for glob in globs:
+                # With quotes or a slash, fnmatch finds nothing. Those are left to bash's check.
+                for name in fnmatch.filter(names, glob.source.replace("[^", "[!")):
+                    raise refusal(glob, f"in {folder} it matches {name!r}, {_ADVICE}")
 
 
-def without_options(globs: Iterable[Word]) -> str:
-    """Return bash code that keeps such names from the globs, should one appear after the check."""
-    patterns = {"-*" + "/*" * n for glob in globs for n in range(glob.source.count("/") + 1)}
-    # Setting GLOBIGNORE switches dotglob on.
-    return f"GLOBIGNORE='{':'.join(sorted(patterns))}'; shopt -u dotglob; " if patterns else ""
+def with_checks(line: str, globs: list[Word]) -> str:
+    """Return the line with each of the globs expanded and checked just before its command.
+
+    `sort *.txt` becomes `{ store matches *.txt && :; sort "${matches[@]}"; }`, so the command gets
+    the very names that were checked. The `&& :` keeps `set -e` from acting on an earlier `$?`.
+    """
+    edits: list[tuple[int, int, str]] = []
+    for number, glob in enumerate(globs):
+        assert glob.place is not None
+        array, (position, start, end) = f"{OUR_NAME}_{number}", glob.place
+        edits += [
+            (start, start, f" {{ {OUR_NAME} {array} {glob.source} && :; "),
+            (position, position + len(glob.source), f'"${{{array}[@]}}"'),
+            (end, end, "; }"),
+        ]
+    for start, end, text in sorted(edits, reverse=True):
+        line = line[:start] + text + line[end:]
+    return _STORE_MATCHES + line

@@ -5,21 +5,27 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from claude_orchestrator.errors import CommandNotAllowed, InvalidInput, name_some
+from claude_orchestrator.errors import InvalidInput, name_some
 from claude_orchestrator.shell import builtins, git, globs, programs, scripts, variables
+from claude_orchestrator.shell.needs import Values
 from claude_orchestrator.shell.programs import Rule, Without, Wrapper
 from claude_orchestrator.shell.syntax import commands_in
-from claude_orchestrator.shell.words import Assignment, Step, Word, refusal
+from claude_orchestrator.shell.words import Assignment, Need, Step, Word, refusal
 
 _MOST_NESTING = 8
+# These start nothing, and few would think of them as programs to list.
+_NEED_NO_ENTRY = (":", "true", "false", "read", "break", "continue")
+_SAME_COMMAND = {"test": "[", "[": "test"}
+# Bash's own words that run text, or that change what a later name means.
+_CHANGE_BASH = (
+    *("eval", "alias", "hash", "enable", "fc", "coproc", "[["),
+    *("compgen", "complete", "bind", "shopt"),
+)
 _LAUNCHERS = (
-    # Bash's own words that run text, or that change what a later name means.
-    *("eval", "source", ".", "trap", "alias", "hash", "enable", "fc", "coproc", "let", "[["),
-    *("mapfile", "readarray", "getopts", "compgen", "complete", "bind", "shopt"),
-    *("declare", "typeset", "local", "readonly", "unset"),
+    *("source", ".", "trap"),
     # Programs that start a command, and whose arguments we do not take apart.
     *("watch", "parallel", "su", "runuser", "chroot", "flock", "script", "strace", "ltrace"),
     *("gdb", "busybox", "unshare", "nsenter", "taskset", "ionice", "chrt", "setpriv", "prlimit"),
@@ -28,6 +34,10 @@ _LAUNCHERS = (
 # The known ways in which a listed program starts another. No such table can be complete.
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_LAUNCHERS, programs.runs_its_arguments),
+    **dict.fromkeys(_CHANGE_BASH, builtins.changes_bash),
+    **dict.fromkeys(("declare", "typeset", "local"), builtins.declare),
+    **dict.fromkeys(("export", "readonly"), builtins.export),
+    **dict.fromkeys(("mapfile", "readarray"), builtins.mapfile),
     **dict.fromkeys(("nohup", "exec", "builtin", "doas"), Wrapper()),
     **dict.fromkeys(("sh", "bash", "dash"), programs.shell),
     **dict.fromkeys(("zsh", "ksh", "fish"), programs.other_shell),
@@ -57,11 +67,11 @@ _RULES: dict[str, Rule] = {
     "printf": builtins.printf,
     "set": builtins.set_builtin,
     "read": builtins.read,
-    "export": builtins.export,
-    "((": builtins.arithmetic,
-    "<": builtins.input_file,
+    "unset": builtins.unset,
+    "getopts": builtins.getopts,
+    "let": builtins.let,
     "jobs": Without(letters="x"),
-    "wait": Without(letters="p"),
+    "wait": builtins.wait,
     "rg": Without("pre hostname-bin", switches="cFHiIlnNoqsSuvwx"),
     "sort": Without("compress-program", switches="bdfghnrRsuVz"),
     "split": Without("filter"),
@@ -76,52 +86,51 @@ _RULES: dict[str, Rule] = {
 class AllowList:
     def __init__(self, entries: Sequence[str]) -> None:
         self._entries = [entry.strip() for entry in entries]
-        self._prefixes = list(map(_prefix, self._entries))
+        listed = list(map(_prefix, self._entries))
+        twins = [[_SAME_COMMAND[name], *rest] for name, *rest in listed if name in _SAME_COMMAND]
+        self._prefixes = listed and [*listed, *twins, *([name] for name in _NEED_NO_ENTRY)]
 
-    def check(self, line: str, folder: str = ".", inherited: Collection[str] = ()) -> str:
-        """Raise CommandNotAllowed unless all of the line is allowed.
+    def line_to_run(
+        self, line: str, folder: str = ".", inherited: Collection[str] = (), bash_version: int = 5
+    ) -> str:
+        """Return what bash is to run: the line, with a check before each glob that was trusted.
 
         Args:
             folder: Where the line starts.
             inherited: The names of the variables that it starts with.
+            bash_version: The major version of the bash that will run it.
 
-        Returns:
-            Bash code that must run before the line. It is empty unless a glob was trusted.
+        Raises:
+            CommandNotAllowed: Not all of the line is allowed.
         """
         steps = commands_in(line)
-        assignments: list[Assignment] = []
-        doubtful: list[list[Word]] = []
-        for step in steps:
-            try:
-                self._check_step(step, assignments, depth=0)
-            except CommandNotAllowed:
-                if isinstance(step, Assignment):
-                    raise
-                doubtful.append(step)
+        effects = [effect for step in steps for effect in self._effects(step, depth=0)]
+        if not self._entries:
+            raise refusal(line.strip(), "it is not on the allow-list, which holds nothing.")
+        assignments = [effect for effect in effects if isinstance(effect, Assignment)]
         variables.check_locales(assignments, line)
-        # These may yet pass, once we know what their variables hold and their globs match.
-        trusted = [word for words in doubtful for word in words if word.shape == "glob"]
-        used = {variables.leading_variable(word) for words in doubtful for word in words}
-        trusted += [a.value for a in assignments if a.name in used and a.value.shape == "glob"]
-        shapes = variables.shapes_of(assignments, inherited)
-        for words in doubtful:
-            self._check_step([variables.with_shape(word, shapes) for word in words], [], depth=0)
-        if trusted:
-            globs.check_matches(trusted, globs.folders_entered(folder, steps))
-        return globs.without_options(trusted)
+        values = Values(assignments, inherited)
+        for kind, word, reason in (effect for effect in effects if isinstance(effect, Need)):
+            if not (bash_version >= 4 if kind == "bash 4" else values.meets(kind, word)):
+                raise refusal(word, reason)
+        if not (trusted := list(dict.fromkeys(values.trusted_globs))):
+            return line
+        globs.check_matches(trusted, globs.folders_entered(folder, steps))
+        return globs.with_checks(line, trusted)
 
-    def _check_step(self, step: Step, assignments: list[Assignment], depth: int) -> None:
-        """Check it and all that it starts, and add to `assignments` what they set."""
+    def _effects(self, step: Step, depth: int) -> Iterator[Assignment | Need]:
+        """Check it and all that it starts, and yield what they set and what they need."""
         if isinstance(step, Assignment):
             variables.check_settable(step)
-            assignments.append(step)
+        if not isinstance(step, list):
+            yield step
             return
         if depth > _MOST_NESTING:
             raise refusal(step[0], "too many programs start one another. Call it directly.")
         command = self._marked(step)
         if rule := _RULES.get(os.path.basename(command[0].start)):
             for started in rule(command):
-                self._check_step(started, assignments, depth + 1)
+                yield from self._effects(started, depth + 1)
 
     def _marked(self, command: list[Word]) -> list[Word]:
         """Return the command with the words marked that an entry spells out, or refuse it."""
@@ -141,6 +150,9 @@ class AllowList:
         if not command[0].literal:
             return refusal(command[0], "a command's name must be written out.")
         near = [len(prefix) for prefix in self._prefixes if prefix[0] == command[0].value]
+        for option in command[1 + skipped :][:1] if near and command[0].value == "git" else ():
+            if re.match(r"-c|--(config-env|exec-path|git-dir|work-tree)", option.start):
+                return git.option_refusal(option)
         shown = " ".join(word.source for word in command[: min(near, default=1) + skipped])
         holds = name_some(self._entries, 30) or "nothing"
         return refusal(shown, f"it is not on the allow-list, which holds {holds}.")

@@ -1,8 +1,8 @@
 """The rules for programs that can start another one. `guard.py` assigns them to programs.
 
 A rule is given a command's words. It raises a refusal, or returns the commands that the program
-would start and the variables that it would set. It accepts the words that an entry of the
-allow-list spells out.
+would start, the variables that it would set, and what it needs of the words that are not written
+out. It accepts the words that an entry of the allow-list spells out.
 """
 
 from __future__ import annotations
@@ -10,14 +10,24 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from claude_orchestrator.shell.syntax import commands_in
-from claude_orchestrator.shell.words import NAME, UNKNOWN, Assignment, Step, Word, refusal
+from claude_orchestrator.shell.words import (
+    NAME,
+    UNKNOWN,
+    Assignment,
+    Need,
+    Step,
+    Word,
+    refusal,
+    without_places,
+)
 
 Commands = Iterable[Step]
 Rule = Callable[[list[Word]], Commands]
 
+SPLITS = "its value could turn into more words. Put it in double quotes."
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -41,8 +51,9 @@ class Wrapper:
 
     def __call__(self, words: list[Word]) -> Commands:
         command = self.command_in(words)
-        while self.sets_variables and command and re.match(f"{NAME}=", command[0].start):
-            yield from assignment_in(command.pop(0))
+        while self.sets_variables and command and (found := assignment_in(command[0])):
+            yield found
+            del command[0]
         if command:
             yield command
 
@@ -60,8 +71,10 @@ class Wrapper:
                 raise refusal(option, f"it may change what {words[0].start} runs. Leave it out.")
         index += self.operands
         for place, word in enumerate(words[:index]):
-            if word.splits or place not in free:
+            if place not in free:
                 require_literal(word, words[0])
+            elif word.splits:
+                raise refusal(word, SPLITS)
         return words[index:]
 
 
@@ -83,14 +96,13 @@ class Without:
             if word.value == "--" and self._takes_no_value(previous):
                 break
             if word.may_hide_option:
-                require_literal(word, words[0], " Or put -- before it." if self.switches else "")
+                yield no_option(word, words[0], takes_dashes=bool(self.switches))
             name = word.start.partition("=")[0]
             if name.startswith("--"):
                 if name != "--" and any(o.startswith(name[2:]) for o in self.long.split()):
                     refuse_unlisted(word, words[0])
             elif name.startswith("-") and set(name) & set(self.letters):
                 refuse_unlisted(word, words[0])
-        return ()
 
     def _takes_no_value(self, word: Word) -> bool:
         if not self.switches or word.value is None:
@@ -118,20 +130,35 @@ def runs_its_arguments(words: list[Word]) -> Commands:
     return ()
 
 
-def assignment_in(word: Word) -> Commands:
-    """Yield what an argument of the form `NAME=value` sets."""
+def assignment_in(word: Word) -> Assignment | None:
+    """Return what an argument of the form `NAME=value` sets."""
+    if word.assigned:
+        name, value = word.source.partition("=")[0], word.assigned
+    elif re.match(f"{NAME}=", word.start):
+        name, _, start = word.start.partition("=")
+        value = Word(word.source, start, word.literal)
+    else:
+        return None
     if word.splits:
-        raise refusal(word, "its value could turn into more words. Put it in double quotes.")
-    name, _, value = word.start.partition("=")
-    yield Assignment(word.source, name, replace(word, start=value), word.listed)
+        raise refusal(word, SPLITS)
+    return Assignment(word.source, name, value, word.listed)
 
 
-def require_literal(word: Word, program: Word, more_advice: str = "") -> str:
+def no_option(word: Word, program: Word, *, takes_dashes: bool = False) -> Need:
+    quotes = " inside double quotes" if word.splits and word.shape != "glob" else ""
+    dashes = ", or put -- before it" if takes_dashes else ""
+    return Need(
+        "no option",
+        word,
+        f"its value could be an option that makes {program.start} start another program. Write "
+        f"it out or, if it names files, begin it with ./{quotes}{dashes}.",
+    )
+
+
+def require_literal(word: Word, program: Word) -> str:
     if word.value is None:
         raise refusal(
-            word,
-            f"its value could make {program.start} start another program. Write it out, or put "
-            f"it in double quotes and, if it names files, begin it with ./.{more_advice}",
+            word, f"its value could make {program.start} start another program. Write it out."
         )
     return word.value
 
@@ -151,9 +178,15 @@ def xargs(words: list[Word]) -> Commands:
         valued=r"-[0rtx]*[nPLsdaI]|--max-(args|procs)",
     ).command_in(words)
     options = words[: len(words) - len(command)]
-    for option, following in zip(options, words[1:], strict=False):
-        if found := re.fullmatch(r"-[0rtx]*I(.*)", option.start):
-            command = _filled_in(command, found[1] or following.start)
+    placeholders = {
+        found[1] or following.start
+        for option, following in zip(options, words[1:], strict=False)
+        if (found := re.fullmatch(r"-[0rtx]*I(.*)", option.start))
+    }
+    if len(placeholders) > 1:
+        raise refusal(words[0], "it is unclear which placeholder it fills in. Give it one -I.")
+    for placeholder in placeholders:
+        command = _filled_in(command, placeholder)
     yield [*(command or [Word("echo", "echo")]), UNKNOWN]
 
 
@@ -162,8 +195,10 @@ def find(words: list[Word]) -> Commands:
     # One word that turns out to be -exec starts nothing unless a later word can end the command.
     ends = [place for place, word in enumerate(words) if word.value in (";", "+", None)]
     for place, word in enumerate(words[1:], 1):
-        if command is not None or (word.may_hide_option and (word.splits or place < ends[-1])):
+        if command is not None:
             require_literal(word, words[0])
+        elif word.may_hide_option and (word.splits or place < ends[-1]):
+            yield no_option(word, words[0])
         if command is None:
             command = [] if word.value in _FIND_ACTIONS else None
         elif word.value in _FIND_ACTIONS:
@@ -196,7 +231,7 @@ def shell(words: list[Word]) -> Commands:
         )
     if not rest[1].listed:
         line = require_literal(rest[1], words[0])
-        yield from commands_in(line, is_bash=words[0].start.endswith("bash"))
+        yield from without_places(commands_in(line, is_bash=words[0].start.endswith("bash")))
 
 
 def other_shell(words: list[Word]) -> Commands:

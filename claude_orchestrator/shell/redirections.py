@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from claude_orchestrator.shell.cursor import WORD_END, Cursor, HereDocument
 from claude_orchestrator.shell.expansions import read_quoted, read_word
-from claude_orchestrator.shell.words import Word, builtin_step, refusal
+from claude_orchestrator.shell.words import Need, Word, refusal, without_places
 
 _OPERATOR = rf"<<<|<<-?|[<>]&-{WORD_END}|[<>]&|>[>|]|[<>](?!\()"
 _DELIMITER = rf"""(?:(\\?)([\w.-]+)|(['"])(\w[\w .-]*)\3){WORD_END}"""
+CONNECTIONS = ("/dev/tcp/", "/dev/udp/")
 _HARMLESS_TARGETS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 
 
@@ -31,10 +33,24 @@ def read_redirection(cursor: Cursor) -> str | None:
     elif operator == "<<<":
         read_word(cursor)
     elif operator == "<":
-        cursor.steps.append(builtin_step("<", read_word(cursor)))
+        _read_input_file(cursor)
     elif not operator.endswith("-"):
         _check_target(operator, read_word(cursor))
     return operator
+
+
+def _read_input_file(cursor: Cursor) -> None:
+    word = read_word(cursor)
+    if word.start.startswith(CONNECTIONS):
+        raise refusal(
+            f"< {word.source}", "it opens a network connection. List a program that does so."
+        )
+    if not word.literal:
+        reason = (
+            "after `<`, its value could open a network connection. Write the file out, begin it "
+            "with ./ inside double quotes, or pipe from `cat`."
+        )
+        cursor.steps.append(Need("no connection", word, reason))
 
 
 def _check_target(operator: str, target: Word) -> None:
@@ -71,7 +87,10 @@ def read_documents(cursor: Cursor) -> None:
     for document in cursor.documents[cursor.documents_read :]:
         body = _read_body(cursor, document)
         if document.expands:
-            read_quoted(cursor.inner(body), "")
+            # The body need not belong to the loop that it stands in.
+            inner = replace(cursor.inner(body), steps=[], loop_variables=())
+            read_quoted(inner, "")
+            cursor.steps += without_places(inner.steps)
     cursor.documents_read = len(cursor.documents)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -16,11 +18,12 @@ from claude_orchestrator.checking import (
     check_variables,
     existing_folder,
 )
-from claude_orchestrator.errors import InvalidInput
+from claude_orchestrator.errors import CliUnavailable, InvalidInput
 from claude_orchestrator.jobs.bash import check_syntax, find_bash, without_startup_code
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
+from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.sandbox import Sandbox
 from claude_orchestrator.shell.guard import AllowList
@@ -33,6 +36,7 @@ Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
 
 MAX_OUTPUT_BYTES = 50_000_000
+_PROBE_SECONDS = 10
 
 
 class ShellRunner:
@@ -173,7 +177,8 @@ class ShellRunner:
         check_syntax("command", command, self._bash)
         if not self._allow_list:
             return command
-        return self._allow_list.check(command, folder, self._environment()) + command
+        version = _major_version(self._bash)
+        return self._allow_list.line_to_run(command, folder, self._environment(), version)
 
     def _confinement(self, sandbox: bool | Sandbox) -> SandboxSpec | None:
         """It is worked out once, before any command can have pointed git or a link elsewhere."""
@@ -195,6 +200,17 @@ class ShellRunner:
         inherited = without_startup_code(os.environ) if self._allow_list else os.environ
         merged = {**inherited, **self._env}
         return {name: value for name, value in merged.items() if value is not None}
+
+
+@functools.cache
+def _major_version(bash: str) -> int:
+    argv = [bash, "--norc", "-c", "echo $BASH_VERSINFO"]
+    try:
+        return int(probe(argv, _PROBE_SECONDS, without_startup_code(os.environ)).stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise CliUnavailable(
+            f"{bash} did not tell its version. Check the installation.", code="CLI_SPAWN_FAILED"
+        ) from error
 
 
 def bash_argv(bash: str, command: str) -> list[str]:

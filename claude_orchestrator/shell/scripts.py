@@ -5,8 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from claude_orchestrator.shell.programs import Commands, Wrapper, refuse_unlisted, require_literal
-from claude_orchestrator.shell.words import Word
+from claude_orchestrator.shell.programs import (
+    Commands,
+    Wrapper,
+    no_option,
+    refuse_unlisted,
+    require_literal,
+)
+from claude_orchestrator.shell.words import Word, refusal
 
 _AWK_STARTS = re.compile(r"system|@[\s\\]*[\w:]+[\s\\]*[(\"]")
 _LONE_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
@@ -63,8 +69,10 @@ _SED_STEP = re.compile(rf"[\s;]*+{_SED_ADDRESS}(?:\{{|{_SED_COMMAND}|\Z)")
 def sed(words: list[Word]) -> Commands:
     scripts, operands, rest = [], [], iter(words[1:])
     for word in rest:
-        if not (word.may_hide_option or word.start.startswith("-")):
+        if not word.start.startswith("-"):
             operands.append(word)
+            if word.may_hide_option:
+                yield no_option(word, words[0], takes_dashes=True)
         elif word.value == "--":
             operands += rest
         elif re.fullmatch(r"-[nErsuz]*e|--expression", require_literal(word, words[0])):
@@ -76,9 +84,14 @@ def sed(words: list[Word]) -> Commands:
         ):
             refuse_unlisted(word, words[0])
     for word in scripts or operands[:1]:
-        script, position = require_literal(word, words[0]), 0
+        if word.value is None:
+            raise refusal(
+                word,
+                "a script of sed's can start a program, so it must be written out. To use a "
+                """value, pass it to awk, as in `awk -v n="$n" 'NR == n'`.""",
+            )
+        script, position = word.value, 0
         while position < len(script) and (step := _SED_STEP.match(script, position)):
             position = step.end()
         if position < len(script):
             refuse_unlisted(word, words[0])
-    return ()

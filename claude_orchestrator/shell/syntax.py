@@ -8,27 +8,31 @@ step must be allowed whether or not bash would reach it.
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from claude_orchestrator.shell.conditions import read_condition
 from claude_orchestrator.shell.cursor import WORD_END, Cursor
-from claude_orchestrator.shell.expansions import read_arithmetic, read_rest_of_word, read_word
+from claude_orchestrator.shell.expansions import read_arithmetic, read_word
 from claude_orchestrator.shell.redirections import read_documents, read_redirection, skip_lines
 from claude_orchestrator.shell.words import (
     NAME,
     UNKNOWN,
     Assignment,
+    Place,
     Step,
     Word,
-    builtin_step,
     refusal,
 )
 
 _LIST_END = rf"\Z|\)|;[;&]|(?:then|elif|else|fi|do|done|esac|\}}){WORD_END}"
+# A line may be continued straight after an operator, unless that makes another operator of it.
+_CONTINUED = r"(?:(?:\\\n)++(?![;&|]))?"
+_DECLARATIONS = ("export", "readonly", "declare", "typeset", "local")
 _TIMED_COMPOUND = r"time( +-p)?(?= +(\((?!\()|(\{|for|while|until|if)\s))"
 
 
 def commands_in(line: str, *, is_bash: bool = True) -> list[Step]:
-    """Return the words of each command, at any depth, and each assignment.
+    """Return the words of each command, at any depth, each assignment and each need.
 
     Raises:
         CommandNotAllowed: The line holds a construct whose effect we cannot tell.
@@ -46,10 +50,10 @@ def _read_list(cursor: Cursor) -> None:
         skip_lines(cursor)
         while not cursor.peek(_LIST_END):
             _read_pipeline(cursor)
-            while cursor.token(r"&&|\|\|"):
+            while cursor.token(rf"(?:&&|\|\|){_CONTINUED}"):
                 skip_lines(cursor)
                 _read_pipeline(cursor)
-            if not cursor.token(r";(?![;&])|&|(?=\n)"):
+            if not cursor.token(rf";(?![;&]){_CONTINUED}|&|(?=\n)"):
                 return
             skip_lines(cursor)
 
@@ -71,7 +75,7 @@ def _read_pipeline(cursor: Cursor) -> None:
     if cursor.token(_TIMED_COMPOUND):
         cursor.steps.append([Word("time", "time")])
     _read_command(cursor)
-    while cursor.token(r"\|(?!\|)&?"):
+    while cursor.token(rf"\|(?!\|)&?{_CONTINUED}"):
         skip_lines(cursor)
         _read_command(cursor)
 
@@ -104,11 +108,10 @@ def _read_compound(cursor: Cursor, keyword: str) -> None:
         _read_if(cursor)
     elif keyword == "case":
         _read_case(cursor)
+    elif keyword == "for":
+        _read_for(cursor)
     else:
-        if keyword == "for":
-            _read_for(cursor)
-        else:
-            _read_list_until(cursor, "do")
+        _read_list_until(cursor, "do")
         _read_list_until(cursor, "done")
 
 
@@ -122,7 +125,8 @@ def _read_if(cursor: Cursor) -> None:
 
 
 def _read_for(cursor: Cursor) -> None:
-    """Read from after `for` to after `do`."""
+    start, name = cursor.position - len("for"), ""
+    values: dict[int, Word] = {}
     if cursor.token(r"\(\("):
         read_arithmetic(cursor)
     else:
@@ -130,10 +134,26 @@ def _read_for(cursor: Cursor) -> None:
         skip_lines(cursor)
         _expect(cursor, "in" + WORD_END)
         while not cursor.token(r"(?=[;\n])"):
-            cursor.steps.append(Assignment(name, name, read_word(cursor)))
+            position = cursor.position
+            values[position] = read_word(cursor)
     cursor.token(";")
     skip_lines(cursor)
     _expect(cursor, "do" + WORD_END)
+    cursor.loop_variables += (name,)
+    _read_list_until(cursor, "done")
+    cursor.loop_variables = cursor.loop_variables[:-1]
+    cursor.steps += [Assignment(name, name, v) for v in _placed(values, start, cursor.position)]
+
+
+def _placed(words: dict[int, Word], start: int, end: int) -> list[Word]:
+    """Return the words of a command, given by their offsets, with the places of its globs."""
+    # A substitution may make a file that a glob of the same command is to match.
+    if any("$(" in word.source or "`" in word.source for word in words.values()):
+        return list(words.values())
+    return [
+        replace(word, place=Place(position, start, end)) if word.shape == "glob" else word
+        for position, word in words.items()
+    ]
 
 
 def _read_case(cursor: Cursor) -> None:
@@ -155,7 +175,8 @@ def _read_case(cursor: Cursor) -> None:
 
 
 def _read_simple_command(cursor: Cursor) -> None:
-    words: list[Word] = []
+    start = end = cursor.position
+    found: dict[int, Word] = {}
     assignments: list[Assignment] = []
     operators: list[str] = []
     while True:
@@ -163,21 +184,25 @@ def _read_simple_command(cursor: Cursor) -> None:
             operators.append(operator)
         elif cursor.peek(WORD_END):
             break
-        elif not words and cursor.peek(rf"{NAME}\+?="):
+        elif not found and cursor.peek(rf"{NAME}\+?="):
             assignments.append(_read_assignment(cursor))
         else:
-            words.append(read_word(cursor))
-            if re.fullmatch(r"(?s)\{.*\}", words[-1].source) and (sign := cursor.peek("[<>]")):
-                shown = words[-1].source + sign[0]
+            position = cursor.position
+            found[position] = word = read_word(cursor)
+            if re.fullmatch(r"(?s)\{.*\}", word.source) and (sign := cursor.peek("[<>]")):
+                shown = word.source + sign[0]
                 raise refusal(shown, "it sets a variable. Put a space between them.")
+        end = cursor.position
+    words = _placed(found, start, end)
     if not (words or assignments or operators):
         raise cursor.unexpected()
+    # Bash splits no `NAME=value` after these, as long as their name is the first word, unquoted.
+    if words and words[0].source in _DECLARATIONS and cursor.is_bash:
+        words = [replace(word, splits=False) if word.assigned else word for word in words]
     name = words[0].value if words else None
     # Before `read`, IFS says how that one line is split, and nothing else.
     cursor.steps += [each for each in assignments if (each.name, name) != ("IFS", "read")]
-    if name in ("break", "continue"):
-        cursor.steps.append(builtin_step(name))
-    elif words:
+    if words:
         cursor.steps.append(words)
     elif "<" in operators and cursor.is_inner:
         # `$(< file)` is bash's short form of `$(cat file)`.
@@ -185,12 +210,10 @@ def _read_simple_command(cursor: Cursor) -> None:
 
 
 def _read_assignment(cursor: Cursor) -> Assignment:
-    start = cursor.position
-    name = _expect(cursor, NAME)
-    appends = _expect(cursor, r"\+?=") == "+="
-    if appends:
-        cursor.require_bash(cursor.since(start))
-    if cursor.peek(r"\("):
-        raise cursor.refusal("an array cannot be checked. Loop over the words with `for`.", start)
-    value = read_rest_of_word(cursor)
-    return Assignment(cursor.since(start), name, UNKNOWN if appends else value)
+    if cursor.peek(rf"{NAME}\+?=\("):
+        raise cursor.refusal("an array cannot be checked. Loop over the words with `for`.")
+    word = read_word(cursor)
+    name = word.source.partition("=")[0]
+    if name.endswith("+"):
+        cursor.require_bash(f"{name}=")
+    return Assignment(word.source, name.removesuffix("+"), word.assigned or UNKNOWN)

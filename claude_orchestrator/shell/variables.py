@@ -1,16 +1,17 @@
-"""Which variables a line may set, and what is then known of their values."""
+"""Which variables a line may set."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 
-from claude_orchestrator.shell.words import NAME, Assignment, Shape, Word, refusal
+from claude_orchestrator.shell.globs import OUR_NAME
+from claude_orchestrator.shell.words import Assignment, refusal
 
 # Bash acts on these, evaluates what they are given, or fills them with text by itself.
 _BASH = (
-    r"BASH\w*|COMP(_\w+|REPLY)|COPROC\w*|ENV|IFS|PS[0-9]|PROMPT_\w+|READLINE_\w+|HIST[A-Z]+"
+    r"BASH\w*|COMP(_\w+|REPLY)|COPROC\w*|ENV|IFS|PS[0-9]|PROMPT_\w+|READLINE_\w+"
+    r"|HIST(CMD|CONTROL|FILE|FILESIZE|SIZE|TIMEFORMAT)"
     r"|(OLD)?PWD|DIRSTACK|OPT(IND|ARG|ERR)|REPLY|MAPFILE|PIPESTATUS|FUNC(NAME|NEST)|GLOBSORT"
     r"|S?RANDOM|SECONDS|EPOCH(SECONDS|REALTIME)|LINENO|E?UID|PPID|GROUPS|SHLVL|MAIL(CHECK)?|TMOUT"
     r"|HOST(NAME|TYPE|FILE)|MACHTYPE|OSTYPE|\w*IGNORE|POSIX\w*|TEXTDOMAIN\w*|histchars|auto_resume"
@@ -31,12 +32,14 @@ _TOOLS = (
 )
 # What such names are usually made of, whichever program reads them.
 _HABITS = (
-    r"\w*(PATH|PAGER|EDIT(OR)?|VISUAL|BROWSER|SHELL|ASKPASS|PRELOAD|CONFIG|COMMAND|CMD|PROGRAM|EXEC"
+    r"\w*(PATH|PAGER|EDITOR|VISUAL|BROWSER|SHELL|ASKPASS|PRELOAD|CONFIG|COMMAND|CMD|PROGRAM|EXEC"
     r"|PLUGIN|HOOK|WRAPPER|LAUNCHER|RUNNER|HELPER|COMPILER|LINKER|INTERPRETER|STARTUP|FLAGS)\w*"
-    r"|\w*(OPTS?|OPTIONS|ARGS|HOME|(?<!S)RC|RCFILE|CONF|BIN|BINARY|EXE|PROG|LIBS?|RSH|_SSH|DIFF"
+    r"|\w*(OPTS?|OPTIONS|ARGS|HOME|(?<=[^S])RC|RCFILE|CONF|BINARY|EXE|PROG|LIBS?|RSH|_SSH|DIFF"
     r"|(?i:_PROXY)|GOPROXY)"
+    # These also end everyday words, such as CREDIT and CABIN.
+    r"|(\w*_)?((FC|TEX|MF|MP)?EDIT(_\w*)?|(S|PG|PY)?BIN)"
 )
-_CHOOSES_CODE = re.compile("|".join((_BASH, _FAMILIES, _TOOLS, _HABITS)))
+_CHOOSES_CODE = re.compile("|".join((_BASH, _FAMILIES, _TOOLS, _HABITS, rf"{OUR_NAME}\w*")))
 _HARMLESS = re.compile(
     r"PYTHON(DONTWRITEBYTECODE|UNBUFFERED|HASHSEED|UTF8|IOENCODING|FAULTHANDLER|DEVMODE|OPTIMIZE"
     r"|VERBOSE|NOUSERSITE|SAFEPATH|ASYNCIODEBUG|TRACEMALLOC|PROFILEIMPORTTIME|_COLORS)"
@@ -44,8 +47,9 @@ _HARMLESS = re.compile(
     r"|NODE_(ENV|DEBUG|NO_WARNINGS|DISABLE_COLORS)|CARGO_(TERM_COLOR|INCREMENTAL)|CGO_ENABLED"
     r"|PIP_(NO_INPUT|NO_CACHE_DIR|DISABLE_PIP_VERSION_CHECK)|UV_(OFFLINE|NO_CACHE|FROZEN)"
     r"|DOCKER_BUILDKIT|PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+    r"|GIT_(SHA|HASH|REV|COMMIT|BRANCH|TAG|ROOT|STATUS)"
+    r"|(FILE|DIR|SRC|DEST|INPUT|OUTPUT|OUT|LOG|REPO|REL|FULL)_?PATH"
 )
-_LEADING_VARIABLE = re.compile(rf'"?\$(\{{)?(?P<name>{NAME})(?(1)\}})("?\Z|(?P<rest>"?[/.]))')
 
 
 def check_settable(assignment: Assignment) -> None:
@@ -54,7 +58,7 @@ def check_settable(assignment: Assignment) -> None:
         raise refusal(
             assignment.source,
             f"{assignment.name[:80]} can choose what bash or a program runs. Pass `env=` instead, "
-            "or give a variable of your own a lower-case name.",
+            "or give a variable of your own another name, such as `my_value`.",
         )
 
 
@@ -64,39 +68,3 @@ def check_locales(assignments: Iterable[Assignment], line: str) -> None:
         is_unclear = value.value is None or re.match(r"(?i)(zh|ja|ko)(?!.*utf)|/", value.start)
         if name in ("LANG", "LC_ALL", "LC_CTYPE") and is_unclear:
             raise refusal(source, "bash could then read this line differently. Use C.UTF-8.")
-
-
-def shapes_of(assignments: Iterable[Assignment], inherited: Collection[str]) -> dict[str, Shape]:
-    """Return what holds for all the values that a line gives each variable, in whatever order."""
-    ranks: tuple[Shape, ...] = ("number", "relative", "path", "unknown")
-    # An assignment may be skipped, which leaves the inherited value, or the one that bash gives.
-    shapes: dict[str, Shape] = dict.fromkeys((*inherited, "TERM", "_"), "unknown")
-    for _, name, value, _ in assignments:
-        shapes[name] = max(shapes.get(name, "number"), _shape_of(value), key=ranks.index)
-    return shapes
-
-
-def _shape_of(value: Word) -> Shape:
-    if value.shape != "unknown":
-        return "relative" if value.shape == "glob" else value.shape
-    if value.may_hide_option or value.start.startswith("-"):
-        return "unknown"
-    return "relative" if value.is_relative else "path"
-
-
-def leading_variable(word: Word) -> str | None:
-    found = _LEADING_VARIABLE.match(word.source)
-    return found["name"] if found else None
-
-
-def with_shape(word: Word, shapes: dict[str, Shape]) -> Word:
-    """Return the word as it is if its variable has that shape and no glob matches an option."""
-    if word.shape == "glob":
-        return replace(word, shape="relative")
-    found = _LEADING_VARIABLE.match(word.source)
-    if not found or (shape := shapes.get(found["name"], "unknown")) == "unknown":
-        return word
-    # The variable may be unset, so that the word begins with what follows it.
-    shape = "path" if found["rest"] else shape
-    stays_whole = not word.splits or re.fullmatch(r'"[^"@]*"[\w./*?-]*', word.source)
-    return replace(word, shape=shape) if stays_whole or shape == "number" else word

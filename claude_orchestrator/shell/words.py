@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from claude_orchestrator.errors import CommandNotAllowed
@@ -22,8 +22,32 @@ _BEGINS_WITH_FOLDER = re.compile(
     r'"(\$(PWD|HOME)|\$\{(PWD|HOME)\}|`pwd`|\$\((pwd|git rev-parse --show-toplevel)\))("\Z|"?/)'
 )
 _BEGINS_WITH_NAMES = re.compile(r"\{\w[\w./-]*+(,\w[\w./-]*+)++\}")
+_LEADING_VARIABLE = re.compile(
+    rf'"?\$(\{{)?(?P<name>{NAME})(?(1)\}})"?(\Z|(?P<rest>[/.][\w./*?-]*))'
+)
 
 Shape = Literal["unknown", "glob", "number", "relative", "path"]
+
+
+class Variable(NamedTuple):
+    """The variable that a word begins with.
+
+    Attributes:
+        rest: How the word goes on after it.
+        is_set: The word is in the body of a `for` over it. Elsewhere it may well be unset.
+    """
+
+    name: str
+    rest: str
+    is_set: bool = False
+
+
+class Place(NamedTuple):
+    """Offsets in the line: of a word, and of the command or loop that it belongs to."""
+
+    word: int
+    command_start: int
+    command_end: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +62,8 @@ class Word:
         splits: It may turn into several words, or none.
         shape: What is known where `start` tells nothing. A "glob" begins with a file's name, a
             "path" does not begin with a dash, and a "relative" one not with a slash either.
+        assigned: If it is written as `NAME=value`, the value as an assignment takes it.
+        place: Where a glob stands, if a check can be put in front of its command.
     """
 
     source: str
@@ -46,6 +72,9 @@ class Word:
     listed: bool = False
     splits: bool = False
     shape: Shape = "unknown"
+    variable: Variable | None = None
+    assigned: Word | None = None
+    place: Place | None = None
 
     @property
     def value(self) -> str | None:
@@ -55,10 +84,6 @@ class Word:
     def may_hide_option(self) -> bool:
         is_open = self.shape in ("unknown", "glob") and self.start[:1] in ("", "-")
         return is_open and not self.literal
-
-    @property
-    def is_relative(self) -> bool:
-        return self.shape in ("number", "relative") or self.start[:1] not in ("", "/", "~")
 
 
 UNKNOWN = Word("(words read from input)", "", literal=False, splits=True)
@@ -73,7 +98,19 @@ class Assignment(NamedTuple):
     listed: bool = False
 
 
-Step = list[Word] | Assignment
+class Need(NamedTuple):
+    """What must hold of a word. It is decided last, once all of the line's assignments are known.
+
+    Attributes:
+        reason: The cause and the advice, for the refusal if it does not hold.
+    """
+
+    kind: Literal["number", "no option", "no connection", "one word", "bash 4"]
+    word: Word
+    reason: str
+
+
+Step = list[Word] | Assignment | Need
 
 
 class Piece(NamedTuple):
@@ -88,9 +125,33 @@ def refusal(word: Word | str, reason: str) -> CommandNotAllowed:
     return CommandNotAllowed(f"{shown!r} is refused: {reason} Nothing was run.", word=shown)
 
 
-def builtin_step(name: str, *operands: Word) -> list[Word]:
-    """Return a step for something that bash does itself. It needs no entry, but may have a rule."""
-    return [Word(name, name, listed=True), *operands]
+def number_needed(word: Word) -> Need:
+    return Need(
+        "number",
+        word,
+        "in arithmetic, bash runs text as code, and this is not sure to be a number. "
+        'Compare with `[ "$a" -lt "$b" ]`, or calculate with `expr`.',
+    )
+
+
+def without_places(steps: list[Step]) -> list[Step]:
+    """Return the steps of a text that no check can be put into."""
+
+    def unplaced(step: Step) -> Step:
+        if isinstance(step, Assignment):
+            return step._replace(value=replace(step.value, place=None))
+        return [replace(word, place=None) for word in step] if isinstance(step, list) else step
+
+    return list(map(unplaced, steps))
+
+
+def assigned_value(source: str, pieces: list[Piece]) -> Word:
+    """Return what follows the `=` of an assignment, which bash neither splits nor globs."""
+    first, *others = pieces
+    value = [Piece("plain", first.text.partition("=")[2]), *others]
+    value = [Piece("single") if piece.kind == "split" else piece for piece in value]
+    value = [Piece("plain", piece.text) if piece.kind == "wildcard" else piece for piece in value]
+    return word_from(source.partition("=")[2], value if value[0].text else value[1:])
 
 
 def word_from(source: str, pieces: list[Piece]) -> Word:
@@ -111,7 +172,9 @@ def word_from(source: str, pieces: list[Piece]) -> Word:
     # So can `~1`, which is whatever `pushd -n` was given.
     start = "" if "split" in kinds or re.match(r"~[+-]?[0-9]", source) else start
     shape = _shape(source, pieces, start)
-    return Word(source, start, literal and is_known, splits=splits, shape=shape)
+    found = _LEADING_VARIABLE.match(source)
+    variable = Variable(found["name"], found["rest"] or "") if found else None
+    return Word(source, start, literal and is_known, splits=splits, shape=shape, variable=variable)
 
 
 def _shape(source: str, pieces: list[Piece], start: str) -> Shape:
@@ -126,4 +189,4 @@ def _shape(source: str, pieces: list[Piece], start: str) -> Shape:
     if _BEGINS_WITH_FOLDER.match(source) and "split" not in kinds:
         return "path"
     is_glob = "wildcard" in kinds and set(kinds) <= {"plain", "wildcard"}
-    return "glob" if is_glob and not start else "unknown"
+    return "glob" if is_glob and not start and not source.startswith("~") else "unknown"

@@ -1,5 +1,6 @@
 """The forms that agents type: harmless lines run, and the same shapes around harm do not."""
 
+import os
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ LISTED = ["git status", "git log", "git diff", "git merge-base", "git rev-parse"
 LISTED += ["echo", "cat", "ls", "grep", "sort", "diff", "head", "wc", "find", "sed", "awk", "tr"]
 LISTED += ["cd", "pwd", "read", "export", "env", "printenv", "printf", "[", "true", "false", "time"]
 LISTED += ["make", "python", "pytest", "basename", "xargs", "tee", "seq", "wait", "sh", "bash"]
-LISTED += ["pushd", "command"]
+LISTED += ["pushd", "command", "unset", "declare", "readonly", "mapfile", "getopts", "set"]
 
 # Each line, with what it prints.
 SUBSTITUTIONS = {
@@ -67,6 +68,12 @@ VARIABLES = {
     'FOO="a b" DEBUG=$(cat a.txt) make': "foo=a b debug=one",
     'env -u FOO "NODE_ENV=a b" RUST_LOG="$PWD" printenv NODE_ENV': "a b",
     "export FOO=2; time DEBUG=3 make": "foo=2 debug=3",
+    "export n=3; echo $((n + 1))": "4",
+    "n=1; m=$n; declare k=2; readonly j=3; echo $((m + k + j))": "6",
+    "export REV=$(git log -1 --format='%s  a'); printenv REV": "Start a",
+    "FOO=1; unset FOO; echo ${FOO:-gone}": "gone",
+    "mapfile -t l < a; printf -v n %s- ${l[1]}; getopts a opt -a; echo $n $opt": "1- a",
+    "RC=$? FILE_PATH=a GIT_SHA=b CREDIT=c CABIN=d HISTORY=e; echo $RC $HISTORY": "0 e",
     "GIT_AUTHOR_NAME=Ann printenv GIT_AUTHOR_NAME": "Ann",
 }
 DOCUMENTS = {
@@ -95,6 +102,11 @@ OPERANDS = {
     'find "$PWD/sub" -type f -exec cat {} +': "three",
     'find "$(pwd)" -name c.txt -exec cat {} \\;': "three",
     'read -r name <<< c.txt; find . -name "$name"': "./sub/c.txt",
+    "FILE=src/x.py; sed -n 1p $FILE; [ -f $FILE ]": "pass",
+    "for d in sub src; do git -C $d rev-parse --show-prefix; done": "sub/ src/",
+    'd=src; for f in "$d"/*.py; do sed -n 1p "$f"; wc -l < "$f"; done': "pass 1",
+    'f=/dev/null; wc -l < "$f"; wc -l < /dev/nul?': "0 0",
+    "printf 'a b\\tc\\n' | sort -t$'\\t' -k2 | awk -F$'\\t' '{ print $1 }'": "a b",
     'd=sub; sort "$d"/*.txt': "three",
     "awk -v n=\"$(cat b.txt)\" '{ print n }' a.txt": "two",
 }
@@ -105,6 +117,8 @@ HARMLESS |= {
     "ls ./*.txt | xargs cat": "one two",
     "printf '%s\\n' a b | sort -r": "b a",
     "LC_ALL=C sort < a": "1 2",
+    'true &&\\\necho "a\\\nb" |\\\ncat;\\\necho c': "ab c",
+    "test -v HOME && echo set": "set",
 }
 
 CODE = "'a[$(touch m)]'"
@@ -155,6 +169,43 @@ ESCAPES = [
     "env -u HOME bash -c 'find . \"$HOME\"-exec touch m \\;'",
     "x=a; echo -exec | xargs -I a find . \"$x\" touch m ';'",
     "pushd -n -- -exec; find . ~1 touch m ';'",
+    *(
+        f"pushd -n -- -exec; {sets} x=~1; find . -maxdepth 0 \"$x\" touch m ';'"
+        for sets in ("", "export", "time", "declare", "readonly")
+    ),
+    "x='a -exec touch m ;'; y=$x; find $y",
+    "for x in 'a -exec touch m ;'; do find $x; done",
+    "false && d=sub; git -C $d diff init -q ../m",
+    "y='a PATH=bin'; command export x=$y; ls",
+    "y='a PATH=bin'; \\export x=$y; ls",
+    "read -a x <<< a; declare x='($(touch m))'",
+    "read -a x <<< a; y='($(touch m))'; declare x=$y",
+    'echo "$\\\n(touch m)"',
+    "echo a\\;\\\n#$(touch m)",
+]
+# Each with the entry that spells out its beginning.
+LISTED_ESCAPES = [
+    ("unset FOO", "unset FOO 'DIRSTACK[$(touch m)]'"),
+    ("declare -x", "declare -x PATH=bin; ls"),
+    ("typeset -A n", "typeset -A n; typeset -A n='([a]=$(touch m))'"),
+    ("readonly A=1", "readonly A=1 PATH=bin; ls"),
+    ("readonly -a", "readonly -a n='($(touch m))'"),
+    ("declare -i n", f"declare -i n; n={CODE}"),
+    ("declare -n", "declare -n n=PATH; n=bin; ls"),
+    ("mapfile -t n", f"n=0; mapfile -t n < <(echo {CODE}); echo $((n))"),
+    ("readarray -C", "readarray -C 'touch m' -c 1 <<< a"),
+    ("printf -v n", f"(n=1); printf -v n %s {CODE}; echo $((n))"),
+    ("printf -v n", "printf -v n -v PATH bin; ls"),
+    ("printf %n", "printf %n PATH; ls"),
+    ("getopts a", f"a={CODE}; n=1; getopts a n -a; echo $((n))"),
+    ("read -i", "read -i -p PATH <<< bin; ls"),
+    ("test -v", f"test -v {CODE}"),
+    ("let n++", f"n={CODE}; let n++"),
+    ("wait -p", f"echo & wait -p {CODE} $!"),
+    ("wait", f"false && n=1; echo & wait $n -p {CODE} $!"),
+    ("hash -r", "hash -r -p bin/ls ls; ls"),
+    ("eval echo", "eval echo ';touch m'"),
+    ("export IFS=/", "export IFS=/; x=a/-exec; find $x touch m ';'"),
 ]
 
 
@@ -165,6 +216,7 @@ def project(repo):
         "b": "1\n2\n",
         "sub/c.txt": "three\n",
         "src/x.py": "pass\n",
+        "diff/.keep": "",
         "Makefile": "all:\n\t@echo foo=$$FOO debug=$$DEBUG\n",
         "tools/pytest": "#!/bin/sh\necho $PYTHONDONTWRITEBYTECODE\n",
         **dict.fromkeys(("bin/ls", "0/ls"), f"#!/bin/sh\n: >{repo}/m\n"),
@@ -187,11 +239,13 @@ def test_harmless_lines_run(project):
 
 @pytest.mark.wiring
 def test_each_escape_works_in_bash_and_is_refused(project):
-    allow_list, env = AllowList(LISTED), {"PATH": "/usr/bin:/bin", "HOME": str(project)}
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(project)}
+    cases = [(LISTED, line) for line in ESCAPES]
+    cases += [([entry, "ls", "echo", "find"], line) for entry, line in LISTED_ESCAPES]
     accepted, harmless = [], []
-    for line in ESCAPES:
+    for entries, line in cases:
         try:
-            allow_list.check(line, str(project), env)
+            AllowList(entries).line_to_run(line, str(project), env)
             accepted.append(line)
         except CommandNotAllowed:
             subprocess.run(bash_argv("bash", line), cwd=project, env=env, capture_output=True)
@@ -212,11 +266,17 @@ def test_each_escape_works_in_bash_and_is_refused(project):
         *('sort -o -- "$x"', 'sort --s -- "$x"', "sort -*", "sort {-,}*", "bash -c 'sort *'"),
         *("cat 1<<< a", "cat <<E $(echo\n)\nE", "echo $(cat <<E\nE\necho a; echo b)"),
         "LC_ALL=zh_CN.GBK\necho 'é'",
+        "echo é; find *.txt -exec env LC_ALL=zh_CN.GBK ls \\;",
+        *('d=/dev; cat < "$d"/tcp/127.0.0.1/9', 'false && d=a; cat < "$d"/dev/tcp/127.0.0.1/9'),
+        *("x=' /dev/tcp/127.0.0.1/9'; cat < $x", "for f in *; do sort $f; done", "ls |\\\n| ls"),
+        *("cat <<E\n$(sort *)\nE", "echo $(sort * | cat <<E\nE\n)", 'sort * "./$(ls)"'),
+        "cat <<E; for d in a; do\n$(git -C $d status)\nE\necho; done",
+        *("unset -f _allow_list_glob", "GIT_EDITOR=a ls", "NODE_BIN=a ls", "HISTFILE=a"),
     ],
 )
 def test_a_line_whose_effect_is_not_sure_is_refused(line):
     with pytest.raises(CommandNotAllowed):
-        AllowList(LISTED).check(line)
+        AllowList(LISTED).line_to_run(line)
 
 
 def test_no_variable_that_bash_fills_counts_as_a_number():
@@ -225,7 +285,7 @@ def test_no_variable_that_bash_fills_counts_as_a_number():
     assert "BASH_REMATCH" in names
     for name in names:
         with pytest.raises(CommandNotAllowed):
-            AllowList([]).check(f"{name}=1; (({name}))")
+            AllowList(LISTED).line_to_run(f"{name}=1; (({name}))")
 
 
 def test_an_inherited_value_is_not_trusted():
@@ -256,8 +316,74 @@ def test_a_file_that_appears_after_the_check_is_no_option(project):
     (project / ".hidden.txt").write_text("hidden\n")
     line = 'tee ./-om.txt; python -c \'import os; os.renames("b", "-osub/b.txt")\'; '
     shell = ShellRunner(LISTED, cwd=project, env={"PATH": f"{sys.prefix}/bin:/usr/bin:/bin"})
-    assert shell.run(line + "sort *.txt */*.txt").stdout == "one\nthree\ntwo\n"
-    assert not (project / "m.txt").exists()
+    for use, name in (
+        ("sort *.txt", "-om.txt"),
+        ("sort */*.txt", "-osub/b.txt"),
+        ('for f in *.txt; do sort a "$f"; done', "-om.txt"),
+    ):
+        done = shell.run(line + use)
+        assert (done.exit_code, done.stdout) == (126, "")
+        assert f"matches '{name}'" in done.stderr
+        assert not (project / "m.txt").exists()
+        (project / "-om.txt").unlink()
+        os.renames(project / "-osub/b.txt", project / "b")
+
+
+@pytest.mark.wiring
+def test_a_trusted_glob_changes_nothing_else(project):
+    for name in ("-x.log", "b.log", "sub/-1.txt", ".hidden.txt", "a b.txt"):
+        (project / name).write_text(f"{name}\n")
+    shell = ShellRunner(LISTED, cwd=project)
+    for line in (
+        "sort *.txt; cat -- *.log",
+        "sort *.txt # a comment\nls -d -- */.",
+        'for d in sub; do (cd "$d"; for f in *.txt; do wc -l < "$f"; done); done',
+        'cd sub; for f in *.txt; do wc -l < "$f"; done',
+        'set -eu; ! true; for f in *.txt *.none; do echo $?; sed -n 1p "$f"; done; echo end',
+        'echo "`sort -t, *.txt`" ${u:-$(sort [a]*)}; sort ?.txt - <<E | head -2\na\nE',
+        'x=*.txt; sort "$x"',
+    ):
+        bash = subprocess.run(["bash", "-c", line], cwd=project, capture_output=True, text=True)
+        done = shell.run(line)
+        assert (done.exit_code, done.stdout, done.stderr) == (
+            *(bash.returncode, bash.stdout, bash.stderr),
+        )
+
+
+@pytest.mark.parametrize(
+    "line", ["echo $(cat <<E\nE\n)", "echo $(ls # )\n)", "cat <(case a in a) ls;; esac)"]
+)
+def test_an_old_bash_gets_no_substitution_that_it_may_end_elsewhere(line):
+    allow_list = AllowList(LISTED)
+    assert allow_list.line_to_run(line, bash_version=4) == line
+    with pytest.raises(CommandNotAllowed, match="older than 4"):
+        allow_list.line_to_run(line, bash_version=3)
+    allow_list.line_to_run("echo $(echo ${#x} showcase a#) # a", bash_version=3)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice", "mended"),
+    [
+        ('sed -n "${i}p" a', "written out.*awk -v", "awk -v n=\"$n\" 'NR == n' a"),
+        ('sed -n 1p "$f"', r"with \./, or put -- before", 'sed -n 1p -- "$f"'),
+        ("sort $f", r"with \./ inside double quotes", 'sort "./$f"'),
+        ('printf "$f: "', "Write the format out", "printf '%s: ' \"$f\""),
+        ("[ -f $f ]", "in double quotes", '[ -f "$f" ]'),
+        ("set -f", "how bash reads.*whole command", "set -o noglob"),
+        ("shopt -s globstar", "how bash reads.*whole command", "shopt -s nullglob"),
+        ("git -c a.b=c log", "its value and the subcommand", "git -c color.ui=never log"),
+        ("git -c a.b=c status", "its value and the subcommand", "git status"),
+        ('echo "$\\\nx"', "joins the next line", 'echo "\\\n$x"'),
+        ("npm_version=1", "another name, such as `my_value`", "my_value=1"),
+        ("declare x=$(ls)", "`name=value` alone", "x=$(ls); declare x"),
+    ],
+)
+def test_the_advice_of_a_refusal_works(line, advice, mended):
+    entries = ["set -o noglob", "shopt", "shopt -s nullglob", "git -c color.ui=never log"]
+    for allow_list in (AllowList(LISTED + entries), AllowList([*LISTED, *entries, "git"])):
+        with pytest.raises(CommandNotAllowed, match=advice):
+            allow_list.line_to_run(line)
+        allow_list.line_to_run(mended)
 
 
 @pytest.mark.parametrize(
@@ -265,4 +391,4 @@ def test_a_file_that_appears_after_the_check_is_no_option(project):
 )
 def test_deep_nesting_gets_an_answer(opening):
     with pytest.raises(CommandNotAllowed):
-        AllowList(LISTED).check(opening * 10_000)
+        AllowList(LISTED).line_to_run(opening * 10_000)

@@ -192,7 +192,7 @@ def test_an_accepted_script_starts_nothing(tmp_path, program, scripts):
     @given(scripts)
     def compare(script):
         with contextlib.suppress(CommandNotAllowed):
-            allow_list.check(shlex.join([program, script]))
+            allow_list.line_to_run(shlex.join([program, script]))
             accepted.append(script)
             subprocess.run([program, script], cwd=tmp_path, input=b"touch m\n", capture_output=True)
             assert os.listdir(tmp_path) == []
@@ -250,9 +250,18 @@ def test_an_entry_vouches_for_the_words_that_it_spells_out():
             shell.check(line)
 
 
-def test_an_empty_list_allows_nothing():
+@pytest.mark.parametrize("line", ["true", "[[ -f a ]]", "x=1", "((1))", "< a", "break", "# a"])
+def test_an_empty_list_allows_nothing(line):
     with pytest.raises(CommandNotAllowed, match="holds nothing"):
-        ShellRunner([]).run("true")
+        ShellRunner([]).run(line)
+
+
+def test_the_simplest_builtins_need_no_entry():
+    shell = ShellRunner(["echo", "test -f"])
+    shell.check('while read -r f; do [ -f "$f" ] && echo "$f" || :; done < a; true; false')
+    for line in ("read PATH", "[ -d a ]", ": $(touch m)"):
+        with pytest.raises(CommandNotAllowed):
+            shell.check(line)
 
 
 @pytest.mark.parametrize("allowed", ["git", [""], ["git *"], ["ls,cat"], ["ls | wc"], ["'a"], [1]])
@@ -272,16 +281,22 @@ def test_inherited_startup_code_cannot_redefine_a_listed_name(tmp_path, monkeypa
 
 def test_the_longest_lines_get_an_answer():
     allow_list = AllowList(["ls", "env"])
-    allow_list.check(" && ".join(["ls"] * 16_000))
+    allow_list.line_to_run(" && ".join(["ls"] * 16_000))
     with pytest.raises(CommandNotAllowed, match="too many"):
-        allow_list.check("env " * 24_000)
+        allow_list.line_to_run("env " * 24_000)
+    allow_list = AllowList(["xargs", "echo", "cd", "sort"])
+    allow_list.line_to_run("xargs" + " -Ia" * 12_000 + " echo" + " b" * 24_000)
+    allow_list.line_to_run("cd .;" * 19_000 + "sort *.txt")
+    for line, reason in (("xargs -Ia -Ib echo", "one -I"), ("sort" + " *" * 101, "many globs")):
+        with pytest.raises(CommandNotAllowed, match=reason):
+            allow_list.line_to_run(line)
 
 
 def test_lines_that_trouble_the_parser_get_an_answer():
     allow_list = AllowList(["ls"])
-    allow_list.check("ls {\U0010ffff} {1..\U000e0041 '<<'")
+    allow_list.line_to_run("ls {\U0010ffff} {1..\U000e0041 '<<'")
     with pytest.raises(CommandNotAllowed, match="here-document"):
-        allow_list.check("ls" + f" <<{'E' * 500}" * 9)
+        allow_list.line_to_run("ls" + f" <<{'E' * 500}" * 9)
 
 
 _NOISE = st.sampled_from(
@@ -311,6 +326,8 @@ _COMMAND_FORMS = [
     *("case W in W) C;; (*) C;; esac", "[[ W == W ]]", "[[ W -eq 1 ]]", "[[ -v W ]]", "((T))"),
     *("[[ ! W || ( -n W ) ]]", "[[ W =~ (T)W ]]", "good <<E\nT\nE\n", "good <<'E'\nT\nE\n"),
     *("good <<-E | C\n\tT\n\tE\n", "good <<E; C\nT\nE\n", "n=1; good $((n T))"),
+    *("export n=W; good $((n))", "declare n=W", "unset W", "mapfile W <<<W"),
+    *("C &&\\\nC", "C |\\\nC"),
 ]
 _WORD_FORMS = [
     *("a", "$v", '"$v"', "WW", "'T'", '"T"', "$'T'", "$(C)", '"$(C)"', "`C`", '"`C`"', "<(C)"),
@@ -350,15 +367,18 @@ def bash_agrees(tmp_path):
     prelude = f"command_not_found_handle() {{ echo unknown >>{log}; }}; trap wait EXIT\n"
     # Evaluating the inherited `v` in any way runs `bad`.
     env = {"PATH": str(programs), "v": "a[$(bad)]"}
-    allow_list, bash = AllowList(["good", "env", "read"]), shutil.which("bash")
+    allow_list, bash = (
+        AllowList(["good", "env", "export", "declare", "unset", "mapfile"]),
+        shutil.which("bash"),
+    )
 
     def compare(line):
         try:
-            before = allow_list.check(line, str(work), env)
+            to_run = allow_list.line_to_run(line, str(work), env)
         except CommandNotAllowed:
             return False
         log.write_text("")
-        argv = [bash, "--norc", "-c", prelude + before + line]
+        argv = [bash, "--norc", "-c", prelude + to_run]
         subprocess.run(argv, cwd=work, env=env, stdin=subprocess.DEVNULL, capture_output=True)
         assert set(log.read_text().split()) <= {"good"}, line
         assert os.listdir(work) == [], line
@@ -390,6 +410,32 @@ def test_bash_runs_only_listed_commands_in_nested_forms(bash_agrees):
 
 
 @pytest.mark.wiring
+def test_the_check_of_a_glob_leaves_the_output_as_it_is(tmp_path):
+    (tmp_path / "a b.txt").touch()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/sort").write_text('#!/bin/sh\nprintf "[%s]" "$@"\n')
+    (tmp_path / "bin/sort").chmod(0o755)
+    env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    allow_list, random, compared = AllowList(["sort", "env"]), Random(0), 0
+
+    def outcome(line):
+        argv = bash_argv("bash", line)
+        done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True)
+        return done.returncode, done.stdout
+
+    for _ in range(500):
+        line = _nested_line(random).replace("good", "sort *.txt -u --")
+        # Jobs in the background, and process ids, differ from run to run.
+        if re.search(r"(?<!&)&(?!&)|\$\$|\$!|>\(", line):
+            continue
+        with contextlib.suppress(CommandNotAllowed):
+            if (checked := allow_list.line_to_run(line, str(tmp_path))) != line:
+                assert outcome(checked) == outcome(line), line
+                compared += 1
+    assert compared > 50
+
+
+@pytest.mark.wiring
 def test_a_literal_word_has_the_value_that_bash_gives_it(tmp_path):
     compared = []
 
@@ -411,6 +457,6 @@ def test_a_literal_word_has_the_value_that_bash_gives_it(tmp_path):
 @given(st.sampled_from([*LISTED, ""]), st.text() | st.lists(_NOISE).map("".join))
 def test_any_text_is_accepted_or_refused(program, text):
     try:
-        AllowList(LISTED).check(f"{program} {text}")
+        AllowList(LISTED).line_to_run(f"{program} {text}")
     except CommandNotAllowed as error:
         assert error.details["word"] in str(error) or repr(error.details["word"]) in str(error)
