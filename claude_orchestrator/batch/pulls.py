@@ -45,9 +45,9 @@ class RepairBudget(Limits):
 
 def check_stands_alone(job_id: str) -> None:
     """Raise if the job is that of a task which started from the work of others."""
-    for folder in BatchFolder.newest_first():
-        if (record := _task_of(folder, job_id)) and record.built_on:
-            raise not_apart([record.name])
+    found = (_task_of(folder, job_id) for folder in BatchFolder.newest_first())
+    if (record := next(filter(None, found), None)) and record.built_on:
+        raise not_apart([record.name])
 
 
 def not_apart(names: Sequence[str]) -> InvalidInput:

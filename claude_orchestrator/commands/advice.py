@@ -12,7 +12,7 @@ NO_LIMIT = "none"
 _PHRASES = {
     r" The id of a request or a batch is only for Job\.attach\(\) and its own class\.": "",
     r"\bfollow_up\(\)": f"`{PROGRAM} follow-up`",
-    r"\b(merge|publish)\(\) takes (?:`env`|--env)\. For any other,[^.]*\.": r"Give `\1` the --env.",
+    r"\b(merge|publish)\(\) takes `env`\. For any other,[^.]*\.": r"Give `\1` the --env.",
     r"\bbatch\.merge\(branch\)\.publish\(\)": "`batch merge` and then `batch publish --branch`",
     r"\bBatch\.load\(\)\.discard\(\)": f"`{PROGRAM} batch discard`",
     r"\bBatch\.list\(\) gives the batches, and [^.]*\.load\(\) takes a name": (

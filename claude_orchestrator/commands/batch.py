@@ -25,7 +25,7 @@ from claude_orchestrator.commands.run import (
     publish_work,
     shows_progress,
 )
-from claude_orchestrator.errors import GitError, InvalidInput, JobNotFound, StoreError, name_some
+from claude_orchestrator.errors import InvalidInput, JobNotFound, StoreError, name_some
 from claude_orchestrator.text import dollars, one_line, printable
 
 
@@ -126,9 +126,11 @@ def list_batches(args: argparse.Namespace) -> None:
         return print_json(list(map(batch_facts, batches)))
     rows = []
     for batch in batches:
-        status = "discarded" if batch_facts(batch)["discarded"] else batch.status
-        counts = counts_text(outcome.status for outcome in batch)
-        rows.append((one_line(batch.name), batch.job_id, status, dollars(batch.cost_usd), counts))
+        facts, counts = batch_facts(batch), counts_text(outcome.status for outcome in batch)
+        status = "discarded" if facts["discarded"] else facts["status"]
+        rows.append(
+            (one_line(batch.name), batch.job_id, status, dollars(facts["cost_usd"]), counts)
+        )
     print_table(rows)
     return None if batches else tell("There are no batches here. --all lists every one.")
 
@@ -180,9 +182,7 @@ def cancel(args: argparse.Namespace) -> None:
 def discard(args: argparse.Namespace) -> None:
     """Delete the tasks' branches, and free the name. Merged branches stay."""
     batch = find_batch(args.name, args.cwd)
-    branches = [outcome.branch for outcome in batch if outcome.branch]
-    with advice_in_flags(args, GitError):
-        batch.discard(force=args.force)
+    branches = batch.discard(force=args.force)
     print_json({"branches": branches}) if args.json else print(f"Discarded {one_line(batch.name)}")
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import claude_orchestrator as co
 from claude_orchestrator.commands.finding import find_link
-from claude_orchestrator.commands.flags import advice_in_flags
 from claude_orchestrator.commands.output import print_diff, print_json, tell
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
 from claude_orchestrator.errors import Busy, GitError, name_some
@@ -60,8 +59,7 @@ def discard(args: argparse.Namespace) -> None:
     if job.is_alive():
         raise Busy(f"{job.job_id} is still running. Cancel it, then discard its work.")
     if branch := archive_of(job.folder).read().branch:
-        with advice_in_flags(args, GitError):
-            discard_branch(root, branch, job.job_id, force=args.force)
+        discard_branch(root, branch, job.job_id, force=args.force)
     if args.json:
         print_json({"branch": branch})
     else:

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from claude_orchestrator.commands.advice import NO_LIMIT, flag_of, in_shell_terms, with_flags
+from claude_orchestrator.commands.parser import Parser
 from claude_orchestrator.commands.plain_options import plain_options
 from claude_orchestrator.commands.reading import read_file
-from claude_orchestrator.errors import InvalidInput, OrchestratorError
+from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.options import docstrings
 from claude_orchestrator.text import brief
 
@@ -33,16 +34,23 @@ _VALUE_FLAGS = {
 _OUTPUT_HELP = "A JSON Schema that the answer must fit. The answer is then printed as JSON."
 
 
-def add_flags(parser: argparse.ArgumentParser, *declared: type) -> None:
+def add_flags(parser: Parser, *declared: type) -> None:
     """Add the flags of the first class. The others are its bases, which have some docstrings."""
-    texts = {name: text for each in declared for name, text in docstrings(each).items()}
     group, plain = parser.add_argument_group("further options", _ABOUT), plain_options(declared[0])
+    actions = {}
     for name, kinds in plain.items():
         flags = [flag_of(name), *(["--output-schema"] if name == "output" else [])]
-        text = _OUTPUT_HELP if name == "output" else with_flags(in_shell_terms(texts[name]), plain)
-        group.add_argument(*flags, help=text.replace("%", "%%"), default=None, **_form(name, kinds))
+        actions[name] = group.add_argument(*flags, default=None, **_form(name, kinds))
         for flag, (metavar, text) in _VALUE_FLAGS.get(name, {}).items():
             group.add_argument(f"--{flag}", action="append", metavar=metavar, help=text)
+
+    def add_help() -> None:
+        texts = {name: text for each in declared for name, text in docstrings(each).items()}
+        texts["output"] = _OUTPUT_HELP
+        for name, action in actions.items():
+            action.help = with_flags(in_shell_terms(texts[name]), plain).replace("%", "%%")
+
+    parser.late_help = add_help
 
 
 def given_flags(args: argparse.Namespace, declared: type) -> dict[str, Any]:
@@ -66,13 +74,11 @@ def given_flags(args: argparse.Namespace, declared: type) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def advice_in_flags(
-    args: argparse.Namespace, kind: type[OrchestratorError] = InvalidInput
-) -> Iterator[None]:
+def advice_in_flags(args: argparse.Namespace) -> Iterator[None]:
     """Have a refusal by the library name the command's flags, in place of Python's options."""
     try:
         yield
-    except kind as error:
+    except InvalidInput as error:
         error.args = (with_flags(in_shell_terms(str(error)), vars(args)),)
         raise
 

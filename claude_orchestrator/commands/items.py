@@ -13,6 +13,7 @@ from claude_orchestrator.commands.output import tell
 from claude_orchestrator.commands.reading import read_stdin
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import brief, printable
+from claude_orchestrator.workspace.stamps import is_within
 
 MOST_ITEMS = 100_000
 
@@ -93,12 +94,12 @@ def _excluded(pattern: str, items: list[str], folder: Path) -> list[str]:
     from wcmatch import glob
 
     bare = _as_glob(os.path.normpath(pattern[1:]), folder)
-    paths = set(map(Path, _on_disk(pattern[1:], folder)))
+    paths = _on_disk(pattern[1:], folder)
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
     named = set(glob.globfilter(items, [bare, f"{bare}/**"], flags=flags))
     if not (named or paths):
         raise _matches_nothing(pattern, folder)
-    return [item for item in items if item in named or _is_in(Path(item), paths)]
+    return [item for item in items if item in named or is_within(item, paths)]
 
 
 def _not_in_worktrees(paths: set[str], folder: Path) -> set[str]:
@@ -107,15 +108,13 @@ def _not_in_worktrees(paths: set[str], folder: Path) -> set[str]:
     if (root := find_root(folder)) is None:
         return set()
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    ignored = {root / path for path in Git(root).fields(*listing)}
+    ignored = {str(root / path) for path in Git(root).fields(*listing)}
     whole = {path: Path(os.path.normpath(folder / path)) for path in paths}
     nested = {at for at in {at.parent for at in whole.values()} if find_root(at) != root}
     inside = {path: at for path, at in whole.items() if root in at.parents}
-    return {path for path, at in inside.items() if at.parent in nested or _is_in(at, ignored)}
-
-
-def _is_in(path: Path, places: set[Path]) -> bool:
-    return not places.isdisjoint([path, *path.parents])
+    return {
+        path for path, at in inside.items() if at.parent in nested or is_within(str(at), ignored)
+    }
 
 
 def _matches_nothing(pattern: str, folder: Path) -> InvalidInput:

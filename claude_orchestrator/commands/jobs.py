@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import json
 from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.checking import check_wait
 from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.answering import asked
 from claude_orchestrator.commands.finding import find_job, find_link, is_batch
@@ -22,8 +20,6 @@ from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
 from claude_orchestrator.commands.results import Ending, as_json, ending_of, report
 from claude_orchestrator.errors import WaitTimeout, name_some
 from claude_orchestrator.text import dollars, one_line, printable
-
-_LOOK_SECONDS = 0.2
 
 
 def register(commands: Commands) -> None:
@@ -68,23 +64,15 @@ def logs(args: argparse.Namespace) -> int:
 
 def wait(args: argparse.Namespace) -> int:
     """Wait for jobs or batches, print what they give, and fail if any did. It stops none."""
-    from claude_orchestrator.jobs.deadline import poll
-
     handles = list({job.job_id: job for job in map(find_job, args.job)}.values())
-    check_wait(args.timeout)
     told: set[str | None] = set()
-
-    def have_ended() -> bool:
-        going = [job for job in handles if not job.ended]
-        for job in itertools.chain.from_iterable(map(_asking_parts, going)):
-            for call in (call for call in job.pending if call.id not in told):
-                told.add(call.id)
-                tell(f"`{PROGRAM} answer {job.job_id}` is awaited: {asked(call)}")
-        return not going
-
-    if not poll(have_ended, args.timeout, step=_LOOK_SECONDS):
+    try:
+        for job in co.as_completed(handles, args.timeout, pending=True):
+            _tell_what_waits(job, told)
+    except WaitTimeout:
         going = name_some(job.job_id for job in handles if not job.ended)
-        raise WaitTimeout(f"These go on after {args.timeout:g} s: {going}. Wait again, or cancel.")
+        advice = "Wait again, or cancel."
+        raise WaitTimeout(f"These go on after {args.timeout:g} s: {going}. {advice}") from None
     endings = list(map(ending_of, handles))
     if len(args.job) == 1:
         report(endings[0], args)
@@ -120,11 +108,12 @@ def prune(args: argparse.Namespace) -> None:
     print_json(deleted) if args.json else print(f"Jobs deleted: {len(deleted)}")
 
 
-def _asking_parts(job: Any) -> list[Any]:
-    """The jobs whose calls may hold this one up."""
-    if is_batch(job.job_id):
-        return list(job.active_runs.values())
-    return [job] if hasattr(job, "pending") else []
+def _tell_what_waits(job: Any, told: set[str | None]) -> None:
+    """`told` has the calls that have been named already."""
+    for part in job.active_runs.values() if is_batch(job.job_id) else [job]:
+        for call in (call for call in getattr(part, "pending", ()) if call.id not in told):
+            told.add(call.id)
+            tell(f"`{PROGRAM} answer {part.job_id}` is awaited: {asked(call)}")
 
 
 def _print_events(job_id: str, args: argparse.Namespace) -> bool:

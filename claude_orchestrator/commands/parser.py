@@ -16,6 +16,8 @@ class Parser(argparse.ArgumentParser):
     """It adds its `late_flags` only once its command is chosen, as they need large imports."""
 
     late_flags: Callable[[Parser], None] | None = None
+    # Their help comes from parsing source files, which only --help should pay for.
+    late_help: Callable[[], None] | None = None
     # Before Python 3.12, a flag ends the words that may be left out, unless this is set.
     has_optional_words = False
 
@@ -30,6 +32,11 @@ class Parser(argparse.ArgumentParser):
             self.has_optional_words = False
             return self.parse_known_intermixed_args(*args, **kwargs)
         return super().parse_known_args(*args, **kwargs)
+
+    def format_help(self) -> str:
+        if self.late_help:
+            self.late_help()
+        return super().format_help()
 
 
 def add_command(

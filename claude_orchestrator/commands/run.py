@@ -132,8 +132,7 @@ def _unmet(earlier: co.LocalRun[Any], flags: dict[str, Any]) -> dict[str, Any]:
     if earlier.status == "done":
         return {}
     spec = earlier._link.folder.read("spec", RunSpec)
-    commands = [check.command for check in spec.checks if check.command]
-    unmet = {"verify": commands, "output": spec.schema and SchemaOfType(spec.schema)}
+    unmet = {"verify": spec.check_commands, "output": spec.schema and SchemaOfType(spec.schema)}
     return {name: value for name, value in unmet.items() if value and name not in flags}
 
 

@@ -24,8 +24,7 @@ def check_run(policy: Policy, job: JobFolder) -> None:
     # What the store lacks cannot be judged, so it counts as a command.
     for name in (*spec.options.withheld, *(["env"] if spec.options.variables else [])):
         policy.check_shell(f"The run's `{name}`")
-    commands = [check.command for check in spec.checks if check.command]
-    check_within(policy, {**given, "verify": commands, "questions": False})
+    check_within(policy, {**given, "verify": spec.check_commands, "questions": False})
 
 
 def check_within(policy: Policy, given: Mapping[str, Any]) -> None:

@@ -77,6 +77,10 @@ class RunSpec(CliSpec):
     compacts: bool = False
     only_if: str | None = None
 
+    @property
+    def check_commands(self) -> list[str]:
+        return [check.command for check in self.checks if check.command]
+
 
 class ConversationSpec(RunSpec):
     """What a conversation's turns have in common, with the defaults of the rest."""

@@ -68,7 +68,7 @@ def check_syntax(name: str, command: str, bash: str) -> None:
     # A line that switches extglob on changes how the later ones are read.
     reader = [bash, "--norc", "-n", *(["-O", "extglob"] if "extglob" in command else [])]
     try:
-        answer = _probe_bash([*reader, "-c", "--", command])
+        answer = probe_bash([*reader, "-c", "--", command])
         is_valid = not answer.returncode and _reads_to_the_end(reader, command)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CliUnavailable(
@@ -87,7 +87,7 @@ def check_syntax(name: str, command: str, bash: str) -> None:
 _check_syntax_once = functools.lru_cache(maxsize=16)(check_syntax)
 
 
-def _probe_bash(argv: list[str]) -> subprocess.CompletedProcess[str]:
+def probe_bash(argv: list[str]) -> subprocess.CompletedProcess[str]:
     return probe(argv, _PROBE_SECONDS, without_startup_code(os.environ))
 
 
@@ -96,7 +96,7 @@ def _reads_to_the_end(reader: list[str], command: str) -> bool:
     if "[[" not in command:
         return True
     last_line = f"# {os.urandom(8).hex()}"
-    return last_line in _probe_bash([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr
+    return last_line in probe_bash([*reader, "-v", "-c", "--", f"{command}\n{last_line}\n"]).stderr
 
 
 def run_step(

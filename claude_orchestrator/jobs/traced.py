@@ -28,7 +28,7 @@ from claude_orchestrator.tracing.facts import OURS, Ending, Report, Trace, code_
 Describe = Callable[[JobFolder], Ending]
 
 
-def _with_total_cost(folder: JobFolder) -> Ending:
+def with_total_cost(folder: JobFolder) -> Ending:
     return Ending(attributes={f"{OURS}total_cost_usd": folder.read_state(State).cost_usd})
 
 
@@ -37,7 +37,7 @@ def traced(
     name: str,
     folder: JobFolder,
     attributes: dict[str, Any] | None = None,
-    describe: Describe = _with_total_cost,
+    describe: Describe = with_total_cost,
     *,
     detach: bool = False,
 ) -> Iterator[Trace | None]:

@@ -19,11 +19,10 @@ from claude_orchestrator.checking import (
     existing_folder,
 )
 from claude_orchestrator.errors import CliUnavailable, InvalidInput
-from claude_orchestrator.jobs.bash import check_syntax, find_bash, without_startup_code
+from claude_orchestrator.jobs.bash import check_syntax, find_bash, probe_bash, without_startup_code
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
-from claude_orchestrator.jobs.programs import probe
 from claude_orchestrator.jobs.state import Private
 from claude_orchestrator.sandbox import Sandbox
 from claude_orchestrator.shell.guard import AllowList
@@ -36,7 +35,6 @@ Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, str], object]
 
 MAX_OUTPUT_BYTES = 50_000_000
-_PROBE_SECONDS = 10
 
 
 class ShellRunner:
@@ -206,7 +204,7 @@ class ShellRunner:
 def _major_version(bash: str) -> int:
     argv = [bash, "--norc", "-c", "echo $BASH_VERSINFO"]
     try:
-        return int(probe(argv, _PROBE_SECONDS, without_startup_code(os.environ)).stdout)
+        return int(probe_bash(argv).stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise CliUnavailable(
             f"{bash} did not tell its version. Check the installation.", code="CLI_SPAWN_FAILED"

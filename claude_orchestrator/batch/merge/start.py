@@ -26,7 +26,7 @@ from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.launch import launch
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import Private, State
-from claude_orchestrator.jobs.traced import traced
+from claude_orchestrator.jobs.traced import traced, with_total_cost
 from claude_orchestrator.options import check_options, parsed
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.tracing.facts import OURS, Ending
@@ -147,7 +147,7 @@ def start_merge(
 
 
 def _describe(job: store.JobFolder) -> Ending:
-    attributes = {f"{OURS}total_cost_usd": job.read_state(State).cost_usd}
+    attributes = with_total_cost(job).attributes or {}
     if job.has("result"):
         fates = Counter(job.read("result", MergeRecord).result.fates.values())
         attributes |= {f"{OURS}tasks.{fate}": count for fate, count in fates.items()}

@@ -35,7 +35,7 @@ def check_approval(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | N
 
 
 def _check_paths(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | None) -> None:
-    roots, checkout = [*filter(None, [worktree]), *policy.roots], worktree or find_root(cwd)
+    roots = [*filter(None, [worktree]), *policy.roots]
     try:
         named = paths_of(call, cwd)
         resolved = [Path(os.path.realpath(path)) for path in named]
@@ -45,15 +45,11 @@ def _check_paths(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | Non
         raise _refused(f"{str(path)!r} is outside the policy's roots")
     if call.name in tools.READING_TOOLS:
         return
+    checkout = worktree or _plain_checkout(cwd, policy)
     # A link may lead into such a folder, and such a folder may be a link.
     for path in (*resolved, *(Path(os.path.normpath(path)) for path in named)):
         # The folders above a checkout, such as the store's, are nothing that Claude chose.
-        is_own = checkout and path.is_relative_to(checkout) and is_below(checkout, roots)
-        tops = (
-            [checkout]
-            if checkout and is_own and (worktree or ".claude" not in checkout.parts)
-            else roots
-        )
+        tops = [checkout] if checkout and path.is_relative_to(checkout) else roots
         inside = (path.relative_to(top) for top in tops if path.is_relative_to(top))
         if any(_STARTS_COMMANDS.fullmatch(part) for rest in inside for part in rest.parts):
             _check_command(
@@ -61,6 +57,12 @@ def _check_paths(policy: Policy, call: ToolCall, cwd: Path, worktree: Path | Non
                 f"Writing {str(path)!r}, whose name is like that of a program's settings,",
                 leaves_sandbox=True,
             )
+
+
+def _plain_checkout(cwd: Path, policy: Policy) -> Path | None:
+    """The checkout that holds `cwd`, if it is within the roots and not among the CLI's settings."""
+    root = find_root(cwd)
+    return root if root and is_below(root, policy.roots) and ".claude" not in root.parts else None
 
 
 def _check_command(policy: Policy, what: str, *, leaves_sandbox: bool) -> None:
