@@ -123,7 +123,7 @@ def _start_keeper(
         theirs.settimeout(None)
         try:
             return ours, subprocess.Popen(
-                [*python_for(BOOT_MODULE), job_id],
+                [*python_for(BOOT_MODULE, "-S"), job_id],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
@@ -140,9 +140,9 @@ def _start_keeper(
             ) from error
 
 
-def python_for(module: str) -> list[str]:
+def python_for(module: str, *flags: str) -> list[str]:
     """The command that runs `main` in a module of ours, and imports nothing from its folder."""
-    return [sys.executable, "-I", "-c", _BOOT.format(module), _PACKAGE_PARENT]
+    return [sys.executable, "-I", *flags, "-c", _BOOT.format(module), _PACKAGE_PARENT]
 
 
 def import_path() -> list[str]:

@@ -9,8 +9,14 @@ from __future__ import annotations
 
 import ctypes
 import os
-import signal
 import sys
+
+TYPE_CHECKING = False  # Not that of `typing`, which is slow to import.
+if TYPE_CHECKING:
+    import signal
+else:
+    # `signal` adds only enums to it, and their import takes half as long as Python's start.
+    import _signal as signal
 
 BOOT_MODULE = "claude_orchestrator.jobs.boot"
 JOB_MARKER = "CLAUDE_ORCHESTRATOR_JOB"
@@ -86,8 +92,10 @@ def prepare_child() -> None:
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
 
 
-def adopt_orphans() -> None:
-    """Become the parent of any descendant that loses its own, so that none slips away."""
+def prepare_keeper() -> None:
+    """Hear every signal, and become the parent of any descendant that loses its own."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _prctl(_SET_CHILD_SUBREAPER, 1)
 
 

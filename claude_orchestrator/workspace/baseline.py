@@ -17,22 +17,25 @@ from typing import Any, NamedTuple
 
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.programs import Background, check_stop
-from claude_orchestrator.workspace.git import Git, SnapshotGit, as_lines, find_root
+from claude_orchestrator.workspace.git import Git, SnapshotGit, as_lines, find_root, nul_joined
 from claude_orchestrator.workspace.history import refs_of
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, store_in
 from claude_orchestrator.workspace.stamps import (
     CACHES,
     CHANGED,
+    NO_LISTINGS,
     SIZE,
+    Listings,
     Stamp,
     is_folder,
     is_repository,
+    read_ahead,
     walk,
 )
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Version
 
-# For a large checkout, marshal is many times quicker than JSON. Every Python reads this version.
-_MARSHAL_VERSION = 2
+# For a large checkout, marshal is many times quicker than JSON. Any Python 3.11+ reads this.
+_MARSHAL_VERSION = 4
 # How far a file's times may trail the clock: a kernel tick, or more where they count seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _MOST_LISTED = 2000
@@ -50,6 +53,7 @@ class Baseline(NamedTuple):
         ignored: What git ignored, with its inode and modification time.
         unseen: Nested repositories and unreadable folders.
         in_ignored: The first files in the ignored folders, to know one that is moved out.
+        listings: What `read_ahead` found. They only save time, and are not stored.
     """
 
     root: str
@@ -63,6 +67,7 @@ class Baseline(NamedTuple):
     cwd: str
     track: bool | Sequence[str]
     in_ignored: Sequence[str] = ()
+    listings: Listings = NO_LISTINGS
 
     @property
     def patterns(self) -> Patterns:
@@ -76,10 +81,22 @@ class Baseline(NamedTuple):
     def is_earlier(self, file_time_ns: int) -> bool:
         return file_time_ns + (0 if file_time_ns % 10**9 else _COARSE_TICK_NS) < self.taken_ns
 
+    def had_folder(self, path: str) -> bool:
+        return path in self.stamps and is_folder(self.stamps[path])
+
+    def walk_again(self) -> tuple[dict[str, Stamp], list[str]]:
+        """Stamp what is now in the folders that were looked into. Also gives the unreadable."""
+        root, unseen = Path(self.root), set(self.unseen)
+        ahead = read_ahead(root, list(self.listings), len(self.stamps), self.listings)
+        return walk(
+            root, [""], self.ignored, lambda f: self.had_folder(f) and f not in unseen, ahead
+        )
+
     def save(self, archive: Archive) -> None:
         """Store it, so that the changes can be found even if this process dies."""
         archive.folder.mkdir(exist_ok=True)
         fields = self._asdict()
+        del fields["listings"]
         fields["copied"] = {path: tuple(version) for path, version in self.copied.items()}
         store.write_atomically(_file(archive), marshal.dumps(fields, _MARSHAL_VERSION))
 
@@ -87,7 +104,7 @@ class Baseline(NamedTuple):
 def touched_ignored(baseline: Baseline) -> list[str]:
     """The ignored files, such as `.env`, that are changed or gone. No folder is looked into."""
     root = Path(baseline.root)
-    changed = (path for path, was in baseline.ignored.items() if _identity(root / path) != was)
+    changed = (path for path, was in baseline.ignored.items() if identity(root / path) != was)
     return [p for p in changed if p not in baseline.stamps and not os.path.isdir(root / p)]
 
 
@@ -119,23 +136,6 @@ def survey(cwd: Path, track: bool | Sequence[str]) -> Baseline:
     return _with_checkout(baseline) if root else baseline
 
 
-def renewed(earlier: Baseline) -> Baseline | None:
-    """The survey as of now, if no file and no ref has changed. git's index must not have either."""
-    root, taken_ns = Path(earlier.root), time.time_ns()
-    refs = Background(lambda: refs_of(SnapshotGit(root)))
-    unseen = set(earlier.unseen)
-    stamps, unreadable = walk(
-        root, [""], earlier.ignored, lambda f: f in earlier.stamps and f not in unseen
-    )
-    if refs.result() != earlier.refs or unreadable or stamps != earlier.stamps:
-        return None
-    return earlier._replace(
-        taken_ns=taken_ns,
-        ignored={path: _identity(root / path) for path in earlier.ignored},
-        in_ignored=_first_files(root, earlier.ignored.keys() - {*store_in(root)}),
-    )
-
-
 def take_baseline(surveyed: Baseline, archive: Archive) -> Baseline:
     """Add what `track` covers, and copy the files whose bytes git does not hold."""
     baseline = surveyed._replace(stamps=dict(surveyed.stamps), copied={}, unseen=[*surveyed.unseen])
@@ -160,6 +160,15 @@ def ignored_paths(git: Git) -> set[str]:
     return _status(git)[1]
 
 
+def ignored_among(git: Git, paths: Sequence[str], *flags: str) -> list[str]:
+    if not paths:
+        return []
+    # "./" keeps a name that starts with ":" from being read as pathspec magic.
+    asked = nul_joined(f"./{path}" for path in paths)
+    said = git.fields("check-ignore", *flags, "--stdin", "-z", stdin=asked, ok=(0, 1))
+    return [path[2:] for path in said]
+
+
 def _with_checkout(baseline: Baseline) -> Baseline:
     root = Path(baseline.root)
     git = SnapshotGit(root)
@@ -174,7 +183,7 @@ def _with_checkout(baseline: Baseline) -> Baseline:
         return folder not in nested[-1:]
 
     # Folders with tracked files can be walked before git has said what it ignores.
-    tracked = {path.rpartition("/")[0] for path in blobs}
+    tracked = {"", *(path.rpartition("/")[0] for path in blobs)}
     tracked |= {str(parent) for folder in tracked for parent in PurePosixPath(folder).parents}
     others: list[str] = []
 
@@ -183,7 +192,8 @@ def _with_checkout(baseline: Baseline) -> Baseline:
             others.append(folder)
         return folder in tracked and is_ours(folder)
 
-    stamps, unreadable = walk(root, [""], (), is_tracked)
+    listings = read_ahead(root, sorted(tracked - {"."}), len(blobs))
+    stamps, unreadable = walk(root, [""], (), is_tracked, listings)
     dirty, ignored = status.result()
     ignored.update(store_in(root))
     for path in ignored:
@@ -193,7 +203,7 @@ def _with_checkout(baseline: Baseline) -> Baseline:
     )
     stamps |= rest
 
-    identities = {path: _identity(root / path) for path in ignored}
+    identities = {path: identity(root / path) for path in ignored}
     unseen = nested + unreadable + also_unreadable
     inside = Path(baseline.cwd).relative_to(root)
     if ignored & set(map(str, (inside, *inside.parents))):
@@ -204,13 +214,13 @@ def _with_checkout(baseline: Baseline) -> Baseline:
         stamp = stamps.get(path)
         if stamp and stamp[SIZE] == size and path not in dirty and not baseline.is_recent(stamp):
             baseline.in_git[path] = blob
-    baseline = baseline._replace(in_ignored=_first_files(root, ignored - {*store_in(root)}))
+    baseline = baseline._replace(in_ignored=first_files(root, ignored), listings=listings)
     return baseline._replace(refs=refs.result(), stamps=stamps, ignored=identities, unseen=unseen)
 
 
-def _first_files(root: Path, tops: Iterable[str]) -> list[str]:
+def first_files(root: Path, tops: Iterable[str]) -> list[str]:
     """Breadth first, and without the caches, since ignored folders may hold millions."""
-    found = sorted(tops)
+    found = sorted({*tops} - {*store_in(root)})
     for path in found:
         if os.path.basename(path) not in CACHES and not os.path.islink(f"{root}/{path}"):
             with contextlib.suppress(OSError), os.scandir(f"{root}/{path}") as entries:
@@ -232,7 +242,7 @@ def _file(archive: Archive) -> Path:
     return archive.folder / "baseline"
 
 
-def _identity(path: Path) -> tuple[int, int]:
+def identity(path: Path) -> tuple[int, int]:
     try:
         status = os.lstat(path)
     except OSError:

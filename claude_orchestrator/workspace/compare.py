@@ -10,8 +10,9 @@ import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from claude_orchestrator.workspace.baseline import Baseline, touched_ignored
-from claude_orchestrator.workspace.git import SnapshotGit, as_lines, nul_joined
+from claude_orchestrator.jobs.programs import Background
+from claude_orchestrator.workspace.baseline import Baseline, ignored_among, touched_ignored
+from claude_orchestrator.workspace.git import SnapshotGit, as_lines
 from claude_orchestrator.workspace.history import made_and_dropped, refs_of
 from claude_orchestrator.workspace.stamps import (
     INODE,
@@ -22,6 +23,7 @@ from claude_orchestrator.workspace.stamps import (
     Stamp,
     birth_ns,
     changed_ns,
+    differing,
     is_folder,
     is_repository,
     is_within,
@@ -37,16 +39,20 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
     """
     root, before = Path(baseline.root), baseline.stamps
     is_moved_in = _moved_in_test(baseline)
+    # git is asked meanwhile, since every run waits for this.
+    git, is_in_git = SnapshotGit(root), baseline.refs is not None and os.path.lexists(root / ".git")
+    listing = Background(lambda: refs_of(git) if is_in_git else {})
     stamps, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
+    changed = {*differing(before, stamps)}
+    changed.update(path for path in baseline.copied if baseline.is_recent(before[path]))
     touched = [
         path
-        for path, stamp in before.items()
-        if (stamps.get(path) != stamp or (path in baseline.copied and baseline.is_recent(stamp)))
-        and not is_within(path.rpartition("/")[0], unreadable)
+        for path in changed
+        if path in before and not is_within(path.rpartition("/")[0], unreadable)
     ]
     earlier = _earlier_versions(baseline, archive, touched)
     edits, moved_in = [], []
-    for path in sorted([*touched, *(stamps.keys() - before.keys())]):
+    for path in sorted([*touched, *(path for path in changed if path not in before)]):
         stamp, was = stamps.get(path), earlier.get(path)
         if path in before and was is None:
             uncovered.add(path)
@@ -70,10 +76,9 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
                 _keep_earlier(archive, path, files.before)
     uncovered.update(touched_ignored(baseline), unreadable)
     manifest = Manifest(baseline.root, edits, [], sorted(uncovered), moved_in=moved_in)
-    refs = {}
-    if baseline.refs is not None and os.path.lexists(root / ".git"):
-        refs = refs_of(git := SnapshotGit(root))
-        made, dropped = made_and_dropped(git, baseline.refs, refs, until)
+    refs = listing.result()
+    if is_in_git:
+        made, dropped = made_and_dropped(git, baseline.refs or {}, refs, until)
         manifest = manifest._replace(commits=made, dropped=dropped)
     ours = (os.geteuid(), os.getegid())
     owners = {edit.path: before[edit.path][USER:] for edit in edits if edit.before}
@@ -135,12 +140,10 @@ def _stamps_now(
         return stamps, set(), {*unreadable, *baseline.unseen}
     unseen, ignored = set(baseline.unseen), set(baseline.ignored)
 
-    def is_known(folder: str) -> bool:
-        return folder in before and is_folder(before[folder]) and folder not in unseen
-
     def sift(stamps: dict[str, Stamp]) -> list[str]:
         """Drop the new paths that are none of our business, and return the new folders left."""
-        new = {path: stamps[path] for path in stamps.keys() - before.keys()}
+        changed = [path for path, stamp in stamps.items() if before.get(path) != stamp]
+        new = {path: stamps[path] for path in changed if path not in before}
         for path in _ignored_at_start(baseline, archive, new):
             ignored.add(path)
             del stamps[path], new[path]
@@ -148,17 +151,18 @@ def _stamps_now(
             if is_folder(stamp) and (is_repository(root, path) or is_moved_in(path, stamp)):
                 unseen.add(path)
                 del stamps[path]
-        folders = (path for path, stamp in stamps.items() if is_folder(stamp))
-        return [path for path in folders if path not in unseen and not is_known(path)]
+        folders = (path for path in changed if path in stamps and is_folder(stamps[path]))
+        return [path for path in folders if path not in unseen and not baseline.had_folder(path)]
 
     # New folders are entered only once they are known not to be ignored, as node_modules is.
-    stamps, unreadable = walk(root, [""], baseline.ignored, is_known)
+    stamps, unreadable = baseline.walk_again()
     inner, also_unreadable = walk(root, sift(stamps), (), lambda f: not is_repository(root, f))
     sift(inner)
     tracked, closed = baseline.patterns.stamps(ignored | unseen)
     # A repository that the job made stays named, since its history is not covered.
     unseen -= tracked.keys() & before.keys()
-    return stamps | inner | tracked, unseen, {*unreadable, *also_unreadable, *closed}
+    stamps |= inner | tracked
+    return stamps, unseen, {*unreadable, *also_unreadable, *closed}
 
 
 def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp]) -> list[str]:
@@ -174,14 +178,11 @@ def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp
             if is_folder(stamp):
                 os.makedirs(f"{shadow}/{path}", exist_ok=True)
         git = SnapshotGit(Path(shadow), GIT_DIR=f"{baseline.root}/.git", GIT_WORK_TREE=shadow)
-        # "./" keeps a name that starts with ":" from being read as pathspec magic.
-        paths = nul_joined(f"./{path}" for path in new)
-        asking = ("check-ignore", "--no-index", "--stdin", "-z")
         if git.attempt("rev-parse", "--git-dir").returncode:
             # The job deleted the repository; an empty one still applies the ignore files.
             git = git.using(GIT_DIR=f"{shadow}/.git")
             git.run("init", "--template=")
-        return [path[2:] for path in git.fields(*asking, stdin=paths, ok=(0, 1))]
+        return ignored_among(git, list(new), "--no-index")
 
 
 def _earlier_versions(

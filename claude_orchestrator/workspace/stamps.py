@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import operator
 import os
 import stat
 import struct
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from types import MappingProxyType
 from typing import Any
+
+from claude_orchestrator.jobs import cores
 
 # A plain tuple, since there are very many. The times are in nanoseconds.
 Stamp = tuple[int, int, int, int, int, int, int]
 MODE, SIZE, INODE, MODIFIED, CHANGED, USER, GROUP = range(7)
+_stamp_of = operator.attrgetter(
+    "st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns", "st_uid", "st_gid"
+)
+# The stamps of what one folder holds, and the paths of the folders among that.
+Listing = tuple[dict[str, Stamp], list[str]]
+Listings = Mapping[str, Listing]
+NO_LISTINGS: Listings = MappingProxyType({})
 # Tools make these folders again by themselves.
 CACHES = ("__pycache__", "node_modules", ".venv")
-_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+# With fewer, a further process costs more time than it saves.
+_FILES_PER_PROCESS = 4000
 # From Linux's statx(2).
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _BTIME_OFFSET = -100, 0x100, 0x800, 80
 
@@ -26,9 +39,16 @@ def is_folder(stamp: Stamp) -> bool:
 
 
 def walk(
-    root: Path, starts: Iterable[str], skipped: Container[str], enter: Callable[[str], bool]
+    root: Path,
+    starts: Iterable[str],
+    skipped: Collection[str],
+    enter: Callable[[str], bool],
+    ahead: Listings = NO_LISTINGS,
 ) -> tuple[dict[str, Stamp], list[str]]:
     """Stamp the files, links and folders in `starts` ("" is the root), and in those to `enter`.
+
+    Args:
+        ahead: What `read_ahead` has just found.
 
     Returns:
         The stamps by relative path, and the folders that could not be read.
@@ -38,15 +58,45 @@ def walk(
     while waiting:
         folder = waiting.pop()
         try:
-            found = _stamps_in(f"{root}/{folder}", f"{folder}/" if folder else "", skipped)
+            found, folders = ahead.get(folder) or _listing(root, folder)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError:
             unreadable.append(folder)
             continue
         stamps |= found
-        waiting += [path for path, s in found.items() if stat.S_ISDIR(s[MODE]) and enter(path)]
+        waiting += [path for path in folders if path not in skipped and enter(path)]
+    for path in skipped:
+        stamps.pop(path, None)
     return stamps, unreadable
+
+
+def read_ahead(
+    root: Path, folders: Sequence[str], files: int, earlier: Listings = NO_LISTINGS
+) -> Listings:
+    """Read on several cores the folders that a walk is likely to enter, if they have many files."""
+
+    def read(share: Sequence[str]) -> dict[str, Listing | None]:
+        listings = {}
+        for folder in share:
+            with contextlib.suppress(OSError):
+                listing = _listing(root, folder)
+                # To send a listing from one process to another takes a third as long as to read it.
+                listings[folder] = None if listing == earlier.get(folder) else listing
+        return listings
+
+    shares = cores.shared_out(read, folders, files // _FILES_PER_PROCESS)
+    return {folder: new or earlier[folder] for share in shares for folder, new in share.items()}
+
+
+def differing(before: Mapping[str, Stamp], now: Mapping[str, Stamp]) -> list[str]:
+    """The paths that are new, changed or gone."""
+    if before == now:
+        return []
+    paths = [path for path, stamp in now.items() if before.get(path) != stamp]
+    # Counting tells whether any is gone, which is quicker than a search.
+    gone = len(before) + sum(path not in before for path in paths) - len(now)
+    return [*paths, *(before.keys() - now.keys() if gone else ())]
 
 
 def stamps_outside_caches(root: Path) -> dict[str, Stamp]:
@@ -54,14 +104,14 @@ def stamps_outside_caches(root: Path) -> dict[str, Stamp]:
 
 
 def walk_from(
-    root: Path, tops: Iterable[str], skipped: Container[str], enter: Callable[[str], bool]
+    root: Path, tops: Iterable[str], skipped: Collection[str], enter: Callable[[str], bool]
 ) -> tuple[dict[str, Stamp], list[str]]:
     """As `walk`, but `tops` may be files, and are stamped too. No link is followed."""
     tops = set(tops)
     stamps: dict[str, Stamp] = {}
     for path in tops - {""}:
         if path not in skipped and not blocker(root, path) and os.path.lexists(root / path):
-            stamps |= _stamps_in(root, "", (), [path])
+            stamps |= _listing(root, "", [path])[0]
     folders = [path for path, stamp in stamps.items() if is_folder(stamp) and enter(path)]
     below, unreadable = walk(root, [*folders, *(tops & {""})], skipped, enter)
     return stamps | below, unreadable
@@ -112,24 +162,22 @@ def _statx() -> Any:
     return getattr(ctypes.CDLL(None), "statx", None)
 
 
-def _stamps_in(
-    folder: str | Path, prefix: str, skipped: Container[str], names: list[str] | None = None
-) -> dict[str, Stamp]:
-    stamps = {}
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def _listing(root: Path, folder: str, names: list[str] | None = None) -> Listing:
+    stamps, folders, prefix = {}, [], f"{folder}/" if folder else ""
+    descriptor = os.open(f"{root}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in names or os.listdir(descriptor):
-            path = prefix + name
-            if name == ".git" or path in skipped:
+            if name == ".git":
                 continue
             try:
-                s = os.lstat(name, dir_fd=descriptor)
+                stamp = _stamp_of(os.lstat(name, dir_fd=descriptor))
             except FileNotFoundError:
                 continue
-            if stat.S_IFMT(s.st_mode) in _KINDS:
-                stamps[path] = (
-                    s.st_mode, s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns, s.st_uid, s.st_gid
-                )  # fmt: skip
+            if stat.S_ISREG(mode := stamp[MODE]) or stat.S_ISLNK(mode):
+                stamps[prefix + name] = stamp
+            elif stat.S_ISDIR(mode):
+                stamps[prefix + name] = stamp
+                folders.append(prefix + name)
     finally:
         os.close(descriptor)
-    return stamps
+    return stamps, folders

@@ -71,8 +71,6 @@ class TurnWorkspace(InPlace):
                 last = Tip(heads.ref_of_head(self._root), self._last_commit)
                 self.staged = index.changes_since(self._root, earlier_index)
             self.head = None if last == self._first else Move(self._first, last)
-        if self.archive.exists() and self.archive.read().edits:
-            self.surveys.forget()
         self._move_to_checkout()
 
     def _survey(self) -> Baseline:
