@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import threading
@@ -12,7 +13,7 @@ from concurrent.futures import Future
 from typing import Any, Self, TypeVar, get_args, get_type_hints
 
 from mcp import types
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from claude_orchestrator import Cancelled, Job, OrchestratorError, WaitTimeout, as_completed
 from claude_orchestrator_mcp.settings import Settings
@@ -52,7 +53,7 @@ class Arguments(BaseModel):
 
 
 class Output(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     @classmethod
     def of(cls, source: object, /, **fields: Any) -> Self:
@@ -61,10 +62,13 @@ class Output(BaseModel):
         copied = {name: getattr(source, name) for name in cls.model_fields if name in attributes}
         return cls.model_validate(copied | fields)
 
-    @field_validator("*", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _encodable(cls, value: Any) -> Any:
-        return encodable(value)
+    def _encodable(cls, given: Any) -> Any:
+        """One of the library's objects may stand for the model that has its attributes."""
+        if not isinstance(given, dict | Output):
+            given = {n: getattr(given, n) for n in cls.model_fields if hasattr(given, n)}
+        return encodable(given)
 
 
 class Call:
@@ -169,7 +173,7 @@ class Tool:
             title=self._hints.title,
             description="\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs),
             input_schema=_flattened(self.arguments.model_json_schema()),
-            output_schema=_flattened(output.model_json_schema(mode="serialization")),
+            output_schema=_output_schema(output),
             annotations=self._hints,
             _meta={"anthropic/maxResultSizeChars": REPLY_CHARACTERS},
         )
@@ -203,6 +207,11 @@ def encodable(value: Any) -> Any:
     if isinstance(value, dict):
         return {encodable(key): encodable(item) for key, item in value.items()}
     return value
+
+
+@functools.cache
+def _output_schema(output: type[Output]) -> dict[str, Any]:
+    return _flattened(output.model_json_schema(mode="serialization"))
 
 
 def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
