@@ -1,9 +1,12 @@
 """Timing, and the things that several benchmarks set up."""
 
+import functools
 import statistics
 import subprocess
 import time
 from dataclasses import dataclass
+
+import claude_orchestrator as co
 
 
 @dataclass(frozen=True)
@@ -25,18 +28,30 @@ class Figure:
 
 def medians(*works, rounds):
     """The median seconds of each function. They take turns, after one round to warm up."""
-    times = [[] for _ in works]
-    for _ in range(rounds + 1):
-        for work, taken in zip(works, times, strict=True):
-            began = time.perf_counter()
-            work()
-            taken.append(time.perf_counter() - began)
-    return [statistics.median(taken[1:]) for taken in times]
+    return self_timed(*(functools.partial(seconds_of, work) for work in works), rounds=rounds)
+
+
+def self_timed(*works, rounds):
+    """As `medians`, for functions that return their own seconds."""
+    times = [[work() for work in works] for _ in range(rounds + 1)][1:]
+    return [statistics.median(taken) for taken in zip(*times, strict=True)]
+
+
+def seconds_of(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def bare_cli(model, cwd, prompt="hello", *flags):
     argv = [model.claude, "-p", "--output-format=stream-json", "--verbose", *flags]
     subprocess.run(argv, input=prompt.encode(), cwd=cwd, capture_output=True, check=True)
+
+
+def restrictions(cwd):
+    """The flags by which a run offers fewer tools and loads no settings, which saves some time."""
+    argv = co.run("hello", cwd=cwd).argv
+    return [flag for flag in argv if flag.startswith(("--setting-", "--strict", "--tools"))]
 
 
 def git(root, *arguments):
