@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,7 @@ def call(*argv, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_install_outside_the_checkout(tmp_path, source):
+def test_the_demos_run_from_an_install_outside_the_checkout(tmp_path, source):
     if source == "wheel":
         call(sys.executable, "-m", "build", "--outdir", tmp_path, PROJECT, cwd=tmp_path)
         address = next(tmp_path.glob("*.whl")).as_uri()
@@ -43,6 +44,13 @@ def test_the_demo_runs_from_an_install_outside_the_checkout(tmp_path, source):
     assert outcome["tests_pass"]["applied"] and outcome["result"]["argv"][0].startswith(
         str(tmp_path)
     )
+    demo = ("venv/bin/claude-orchestrator", "demo", "--campaign", "--json")
+    campaign = json.loads(call(*demo, cwd=tmp_path))
+    report = Path(campaign["report"])
+    page = report.read_text()
+    shutil.rmtree(report.parent)
+    assert [task["pull_state"] for task in campaign["tasks"]].count("merged") == 3
+    assert "<style>" in page and "acme/billing" in page
 
 
 def test_mypy_sees_the_types_and_flags_the_mistakes():

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import claude_orchestrator as co
 from claude_orchestrator.commands.output import print_diff, print_json
+from claude_orchestrator.commands.parser import Commands, add_command
 from claude_orchestrator.text import dollars
+
+if TYPE_CHECKING:
+    from claude_orchestrator.testing import ScriptedModel
 
 _BUG = "    return values[len(values) // 2]\n"
 _HALF_FIX = "    return sorted(values)[len(values) // 2]\n"
@@ -38,20 +43,41 @@ class Median(unittest.TestCase):
 _CHECK = [sys.executable, "-B", "-m", "unittest"]
 
 
+def register(commands: Commands) -> None:
+    add_command(commands, demo).add_argument(
+        "--campaign",
+        action="store_true",
+        help="go from a batch of tasks to merged pull requests, on a scripted GitHub (needs gh)",
+    )
+
+
 def demo(args: argparse.Namespace) -> None:
     """Watch the real CLI fix a bug against a scripted model. It needs no account."""
+    from claude_orchestrator.commands import demo_campaign
     from claude_orchestrator.testing import ScriptedModel
 
-    with ScriptedModel() as model, tempfile.TemporaryDirectory() as folder:
-        first = model.when("Fix median").read("stats.py").edit("stats.py", _BUG, _HALF_FIX)
-        first.reply("median() did not sort its input. It does now.")
-        second = model.when("test_even_count").edit("stats.py", _HALF_FIX, _FIX)
-        second.reply("An even count needs the mean of the middle two. Fixed.")
-        # With --json, the steps go to stderr and only the outcome to stdout.
-        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-            outcome = _show_steps(_buggy_repository(Path(folder)))
+    if args.campaign:
+        demo_campaign.require_gh()
+    # With --json, the steps go to stderr and only the outcome to stdout.
+    steps = sys.stderr if args.json else sys.stdout
+    with ScriptedModel() as model, contextlib.redirect_stdout(steps):
+        # These would lead to the user's own git settings and collector. The model puts them back.
+        for name in [n for n in os.environ if n.startswith(("GIT_", "OTEL_"))]:
+            if name != "GIT_EXEC_PATH":
+                del os.environ[name]
+        os.environ["GIT_CONFIG_NOSYSTEM"] = "1"
+        outcome = demo_campaign.rehearse(model) if args.campaign else _fix_a_bug(model)
     if args.json:
         print_json(outcome)
+
+
+def _fix_a_bug(model: ScriptedModel) -> dict[str, Any]:
+    first = model.when("Fix median").read("stats.py").edit("stats.py", _BUG, _HALF_FIX)
+    first.reply("median() did not sort its input. It does now.")
+    second = model.when("test_even_count").edit("stats.py", _HALF_FIX, _FIX)
+    second.reply("An even count needs the mean of the middle two. Fixed.")
+    with tempfile.TemporaryDirectory() as folder:
+        return _show_steps(_buggy_repository(Path(folder)))
 
 
 def _buggy_repository(folder: Path) -> Path:

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(PROGRAM, description="Hand work to Claude Code, and stay in control of it.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    add_command(commands, demo.demo)
+    demo.register(commands)
     add_command(commands, doctor.doctor)
     for module in (run, batch, watch, jobs, answering, changes, tmux, rules):
         module.register(commands)
