@@ -37,6 +37,13 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual and the API reference into site/. A warning or a broken link fails it."""
+    install(session)
+    session.run("mkdocs", "build", "--strict", *session.posargs, env={"NO_MKDOCS_2_WARNING": "1"})
+
+
 @nox.session(venv_backend="none")
 def workflow(session: nox.Session) -> None:
     """Check the example of a GitHub Actions workflow. It needs actionlint."""
