@@ -28,46 +28,50 @@ from claude_orchestrator.workspace.git import find_root
 
 
 class BatchOptions(RunOptions, total=False):
-    """A batch's own options, and the run options that its tasks share."""
+    """The options of `run_many`: these, and all of `RunOptions`, which apply to every task."""
 
     name: str | None
-    """The name by which a later call goes on with the batch. It belongs to the repository that
-    holds `cwd`, and one process at a time runs it. By default one is made up."""
+    """The batch's name. A later call with the same name, in the same repository, goes on where this
+    one stopped. Only one process at a time can run it. By default a name is made up."""
 
     concurrency: Annotated[int, Option(default=4, parse=positive)]
     """How many tasks run at once. The default is 4."""
 
     max_total_cost_usd: Annotated[float | None, Option(parse=positive)]
-    """The budget for all tasks, over all calls with this name."""
+    """The budget in dollars for all tasks together. What earlier calls with this name spent counts
+    too. Each running task may go past it by one model call."""
 
     on_usage_limit: Annotated[Literal["stop", "wait"], Option(default="stop")]
-    """`"stop"`, the default, or `"wait"`: sleep until the limit lifts, and go on."""
+    """What to do when your plan's usage limit is reached. `"stop"`, the default, ends the batch.
+    `"wait"` sleeps until the limit lifts, and then goes on."""
 
     retry_failed: Annotated[bool, Option(default=False)]
-    """Also run the tasks that failed in an earlier call."""
+    """Run the tasks that failed in an earlier call again. By default they stay failed."""
 
     limit: Annotated[int | None, Option(parse=positive)]
-    """Run only the first so many tasks, as a trial. The rest stay `"pending"`."""
+    """Run only this many tasks from the start of the list, as a trial. The rest stay
+    `"pending"`."""
 
     only: Annotated[str | Sequence[str] | None, Option(parse=lambda _, n: as_names(n))]
-    """Run just the tasks with these names, even if they have failed, and leave the rest as they
-    are."""
+    """Run just the tasks with these names. They are run even if they failed before, and the others
+    are left as they are."""
 
     max_failures: Annotated[int | None, Option(parse=positive)]
     """Start no further task once this many have failed in a row."""
 
     rebase: Annotated[bool, Option(default=False)]
-    """Start the tasks that still have to run from the checkout, or `base`, as it is now."""
+    """Take a new starting point for the tasks that still have to run. It is the checkout, or
+    `base`, as it is now. By default all tasks start from where the first call did."""
 
     on_outcome: Callable[[Outcome], object] | None
-    """A function that is given each outcome, reused ones too, one at a time, in a thread. If it
-    raises, the batch stops."""
+    """A function that is called with each task's `Outcome` as the task ends. It gets the reused
+    ones too, one at a time, in another thread. If it raises, the batch stops."""
 
     cluster: Any
     """A `dask.distributed.Client` on whose workers the tasks run."""
 
     output: Any
-    """The type of each task's `output`, as for `run`."""
+    """The type of the value that each task is to give, as for `run`."""
 
 
 class Request(NamedTuple):

@@ -35,42 +35,49 @@ from claude_orchestrator.workspace.git import Git
 
 
 class CloudOptions(TypedDict, total=False):
-    """Every option of `CloudSession.start`."""
+    """The options of `CloudSession.start`."""
 
     repo: StrPath | None
-    """`"owner/name"`, a GitHub address, or a local checkout, by default the current folder. Give a
-    relative folder as `"./a/b"` or as a `Path`."""
+    """The repository to work on. Give `"owner/name"`, a GitHub address or a local checkout. The
+    default is the current folder. Write a relative folder as `"./a/b"` or as a `Path`, so that it
+    is not taken for a name on GitHub."""
 
     base_branch: Annotated[str | None, Option(parse=lambda _, b: checked_branch(b))]
-    """The branch of a GitHub repository to start from, if not its default one. A checkout starts
-    from its current branch, as pushed."""
+    """The branch of a GitHub repository to start from. By default it is the repository's default
+    branch. A local checkout always starts from its current branch, as that was pushed."""
 
     environment: Annotated[str | None, Option(parse=lambda _, e: names.checked_environment(e))]
     """The id of a self-hosted environment, such as `"ccpool_..."`."""
 
     trust: Annotated[bool, Option(default=False)]
-    """Accept the CLI's trust dialog, for this folder alone. Our clone needs that once too."""
+    """Answer yes if the CLI asks whether you trust the folder. The library's own clone of a GitHub
+    repository needs this once too."""
 
     load_settings: Annotated[bool, Option(default=False, runs_commands=True)]
-    """Load the repository's settings, and all MCP servers. Its hooks then run on this machine."""
+    """Load the repository's settings, and all MCP servers. The repository's hooks then run on this
+    machine."""
 
     timeout: Annotated[float | None, Option(default=DEFAULT_TIMEOUT, parse=positive)]
-    """Seconds that the creation may take. The default is 300."""
+    """The seconds that creating the session may take. The default is 300. It does not limit the
+    session's own work."""
 
     idle_timeout: Annotated[float | None, Option(parse=positive)]
-    """Seconds that the CLI may be silent."""
+    """The seconds of silence from the CLI after which the creation is stopped."""
 
     detach: Annotated[bool, Option(default=False)]
-    """Let the creation outlive this process. A session that exists always does."""
+    """Let the creation go on after this process has ended. Once a session exists, it goes on in any
+    case."""
 
     policy: Policy | None
-    """A checkout must be one of its `repos`, and its `trust`, `shell` and usage stop apply."""
+    """A limit on what this call may do. A local checkout must be one of its `repos`, and its
+    `trust`, `shell` and `usage_stop_percent` apply."""
 
     cache: StrPath | None
-    """The folder of the clone cache. The default is `repos` in the job store."""
+    """The folder in which clones of GitHub repositories are kept. The default is `repos` in the
+    store."""
 
     claude: Annotated[StrPath | None, Option(runs_commands=True)]
-    """The CLI to run, if it is not to be searched for."""
+    """The path of the Claude Code program. By default it is looked for, as for a run."""
 
 
 class CloudConfig(Record):

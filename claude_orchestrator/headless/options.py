@@ -63,12 +63,12 @@ def _skill(option: str, name: str) -> str:
 
 
 class RunOptions(ClaudeOptions, total=False):
-    """Every option of `run` but `output`."""
+    """The options of `run`, apart from `output`."""
 
     # It decides `cwd`, which is what tells one task's work from another's.
     repo: Annotated[str | None, Option(decides="nothing")]
-    """A GitHub repository to work in, in place of `cwd`, as `"owner/name"` or an address. The run
-    is isolated, and starts from the default branch as it now is on GitHub."""
+    """A GitHub repository to work in, in place of `cwd`. Give `"owner/name"` or an address. The run
+    gets a worktree, which starts from the default branch as it now is on GitHub."""
 
     images: Annotated[
         Sequence[StrPath | bytes] | None, Option(default=(), parse=image_list, inherited=False)
@@ -76,74 +76,108 @@ class RunOptions(ClaudeOptions, total=False):
     """PNG, JPEG, GIF or WebP images to send with the prompt, as paths or bytes."""
 
     skill: Annotated[str | None, Option(parse=_skill, inherited=False)]
-    """The name of a skill to run, with the prompt as its arguments. It implies the part `"skills"`
-    of `load_settings`."""
+    """The name of a skill to run, with the prompt as its arguments. Skills are then loaded, even if
+    `load_settings` does not name them."""
 
     timeout: Annotated[float | None, _LIMIT.replace(default=3600)]
-    """Seconds for the whole run, with git, `setup` and `verify`: 3600, or `None` for no limit."""
+    """The seconds after which the run is stopped. The time for git, `setup` and `verify` counts
+    too. The default is 3600; give `None` for no limit."""
 
     idle_timeout: Annotated[float | None, _LIMIT]
-    """Seconds that the CLI may be silent. A long tool call is a silence, and a callback is not."""
+    """The seconds of silence from the CLI after which the run is stopped. A long tool call counts
+    as silence, but a wait for your own callback does not. By default there is no limit."""
 
     max_turns: Annotated[int | None, _LIMIT]
-    """Stop after this many turns of the model."""
+    """Stop the run, as a failure, if the model needs more turns than this."""
 
     max_cost_usd: Annotated[float | None, _LIMIT]
-    """Stop at this cost. It is checked after each model call, so one call may go past it."""
+    """Stop the run, as a failure, at this cost in dollars. It is checked after each model call, so
+    one call may go past it."""
 
     on_event: Annotated[
         Callable[[Event], object] | None,
         Option(stored="nothing", decides="nothing"),
     ]
-    """A function that is given each event, in a thread. If it raises, the run stops."""
+    """A function that is called with each `Event`, in another thread. If it raises, the run
+    stops."""
 
     functions: Annotated[
         Sequence[Callable[..., Any]] | None, Option(default=(), parse=as_tuple, stored="name")
     ]
-    """Python functions that Claude may call as tools."""
+    """Python functions that Claude may call as tools. Claude sees each one's name, docstring and
+    parameters, all of which need type annotations."""
 
     hooks: Annotated[Hooks | None, Option(default={}, stored="name")]
-    """Python functions that the CLI calls at events such as `"PreToolUse"`."""
+    """Python functions to call at the CLI's events. Each key is an event, such as `"PreToolUse"`,
+    and its value is a function, a `Hook`, or a list of those."""
 
     verify: Annotated[
         Check | Sequence[Check] | None, Option(default=(), parse=_checks, inherited=False)
     ]
-    """A bash command or a function, or a list of them, that must pass for the run to be done."""
+    """The checks that must pass for the run to be done. Give a bash command, a function, or a list
+    of those. A command passes with exit code 0. A function is given the result so far, and fails by
+    returning `False` or a message."""
 
     attempts: Annotated[int, _LIMIT.replace(default=1)]
-    """How often Claude may try to make `verify` pass and to give a valid `output`: by default 1."""
+    """How many tries Claude gets to pass `verify` and to give a valid `output`. After a failed try,
+    Claude is told what went wrong. The default is 1."""
 
     detach: Annotated[bool, Option(default=False, inherited=False)]
-    """Let the run outlive this process. It cannot be used with any Python function."""
+    """Let the run go on after this process has ended. No option may then be a Python function."""
 
     progress: Annotated[bool, Option(default=False, stored="nothing", decides="nothing")]
     """Show progress on stderr, or in a notebook's cell."""
 
 
 class ConversationOptions(RunOptions, total=False):
-    """A conversation's own options, and the run options for its turns."""
+    """The options of `Conversation.start`: these, and all of `RunOptions`."""
 
     max_total_cost_usd: Annotated[float | None, _LIMIT]
-    """The budget for all turns. It is checked after each model call, so one call may go past it."""
+    """The budget in dollars for all turns together. It is checked after each model call, so one
+    call may go past it."""
 
     keep_warm: Annotated[float | None, _LIMIT]
-    """Seconds that the CLI is kept with no turn. The next turn then resumes with a new one. The
-    default is 600 with `detach=True`, and otherwise `None`, for no limit."""
+    """The seconds for which an idle CLI is kept running. After that, the next turn starts a new CLI
+    and resumes the conversation. The default is 600 with `detach=True`, and otherwise `None` for no
+    limit."""
 
 
 class TurnOptions(TypedDict, total=False):
-    """The run options that one turn of a conversation may set, apart from `output`."""
+    """The options that one turn of a conversation may set, apart from `output`.
+
+    Each means what it does in `RunOptions`, and holds for that turn only. One that is left out has
+    the value that was given to `Conversation.start`.
+    """
 
     verify: Check | Sequence[Check] | None
+    """The checks that must pass for the turn to be done."""
+
     attempts: int
+    """How many tries Claude gets to pass `verify` and to give a valid `output`."""
+
     model: str | None
+    """The model's name or alias."""
+
     effort: Effort | None
+    """How hard the model thinks."""
+
     permission_mode: PermissionMode | None
+    """What Claude may do without asking."""
+
     images: Sequence[StrPath | bytes] | None
+    """Images to send with the prompt, as paths or bytes."""
+
     timeout: float | None
+    """The seconds after which the turn is stopped. The conversation stays usable."""
+
     max_turns: int | None
+    """The most turns that the model may take to answer this prompt."""
+
     max_cost_usd: float | None
+    """The cost in dollars at which the turn is stopped."""
+
     metadata: Mapping[str, Any] | None
+    """JSON data of your own to store with the turn's job."""
 
 
 class RunConfig(ClaudeConfig):

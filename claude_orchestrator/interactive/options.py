@@ -42,20 +42,21 @@ def _between(least: int, most: int) -> Callable[[str, int], int]:
 
 
 class SessionOptions(ClaudeOptions, total=False):
-    """Every option of `Session.start`."""
+    """The options of `Session.start`. Many are the same as those of a run."""
 
     trust: Annotated[bool, Option(default=False)]
-    """Accept the CLI's trust dialog. The CLI remembers that for the folder, or with a worktree for
-    its repository."""
+    """Answer yes if the CLI asks whether you trust the folder. The CLI remembers the answer for
+    that folder, or with a worktree for its repository."""
 
     name: Annotated[str | None, Option(parse=_title)]
-    """The title in job lists and in the CLI."""
+    """The session's title, in job lists and in the CLI."""
 
     session_id: Annotated[str | None, Option(parse=_conversation_id)]
     """The UUID for a new conversation. By default one is made up."""
 
     tmux: Annotated[bool | str, Option(default=False)]
-    """Run in a new tmux session, which a string names. It needs tmux 3.2 or later."""
+    """Run the CLI in a new tmux session, where a person can watch and take over. Give `True`, or a
+    name for the tmux session. It needs tmux 3.2 or later."""
 
     tmux_socket: Annotated[StrPath | None, Option(runs_commands=True)]
     """The path of the tmux server's socket. The default is tmux's own."""
@@ -67,16 +68,18 @@ class SessionOptions(ClaudeOptions, total=False):
     """The terminal's width, from 40 to 1000. The default is 120."""
 
     detach: Annotated[bool, Option(default=False)]
-    """Let a session on a pty outlive this process. `approve` cannot be a function then."""
+    """Let the session go on after this process has ended, as one in tmux always does. `approve`
+    cannot be a function then."""
 
     wait: Annotated[bool, Option(default=True)]
-    """With `False`, `start` does not wait for the CLI to be ready, and the first request does."""
+    """Whether `start` waits until the CLI is ready, as it does by default. With `False`, the first
+    request waits for that."""
 
     start_timeout: Annotated[float | None, Option(default=60, parse=positive)]
-    """Seconds that the CLI may take to get ready. The default is 60."""
+    """The seconds that the CLI may take to get ready. The default is 60."""
 
     timeout: Annotated[float | None, Option(parse=positive)]
-    """Seconds after which the whole session is stopped. By default there is no limit."""
+    """The seconds after which the whole session is stopped. By default there is no limit."""
 
 
 class SessionConfig(ClaudeConfig):

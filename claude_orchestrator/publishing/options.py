@@ -62,47 +62,52 @@ def _rounds(name: str, count: int) -> int:
 
 
 class PublishOptions(TypedDict, total=False):
-    """Every option of `publish` but `wait`."""
+    """The options of every `publish` method, apart from `wait`."""
 
     title: Annotated[str | None, Option(parse=lambda name, text: _line(name, text, MAX_TITLE))]
-    """The title, which is used as it is. The default is the commit message or the prompt."""
+    """The pull request's title. The default is the commit message, or else the prompt."""
 
     body: Annotated[str | None, Option(parse=lambda name, text: _text(name, text, MAX_BODY))]
-    """The description, which is used as it is. The default says what was asked, what changed,
-    which checks passed and what it cost, above the repository's template."""
+    """The pull request's description. The default says what was asked, what changed, which checks
+    passed and what it cost, followed by the repository's template."""
 
     base: Annotated[str | None, Option(parse=lambda name, branch: checked_branch(branch, name))]
     """The branch on GitHub to merge into. The default is the run's own `base`, if GitHub has a
     branch of that name, and otherwise the repository's default branch."""
 
     draft: Annotated[bool, Option(default=False)]
-    """Open it as a draft, which is never merged."""
+    """Open the pull request as a draft. A draft is never merged."""
 
     labels: Annotated[str | Sequence[str] | None, Option(default=(), parse=_labels)]
-    """Labels to add."""
+    """Labels to add to the pull request."""
 
     reviewers: Annotated[str | Sequence[str] | None, Option(default=(), parse=_reviewers)]
     """Whom to ask for a review, each as a login or as `"organization/team"`."""
 
     repair: Annotated[int, Option(default=0, parse=_rounds)]
-    """How often, in the pull request's whole life, Claude may be asked to mend a failed check, a
-    request for changes or a conflict. The default is 0."""
+    """How many times Claude may be asked to repair the pull request. A repair answers a failed
+    check, a request for changes or a conflict. Repairs by earlier calls count too. The default is
+    0."""
 
     merge: Annotated[bool, Option(default=False)]
-    """Merge it once its checks have passed."""
+    """Wait for the checks, and merge the pull request if they pass. It does not wait for a person's
+    approval."""
 
     timeout: Annotated[float | None, Option(default=21_600, parse=positive)]
-    """Seconds for the whole call, with its repairs: 21600, or `None` for no limit."""
+    """The seconds that the whole call may take, with its repairs. The default is 21600, which is
+    six hours; give `None` for no limit."""
 
     env: Mapping[str, str | None] | None
-    """The variables for repairs, in place of the run's. Work from another process needs them."""
+    """Environment variables for repairs, in place of the run's. Their values are never stored, so
+    give them again if another process started the work."""
 
     policy: Policy | None
-    """The policy of whoever asks for it, beside the one that the work ran under. It must allow
-    publishing, and cover the work and its repairs."""
+    """A limit on what this call may do. It applies as well as the policy that the work ran under.
+    It must allow publishing, the work itself and its repairs."""
 
     progress: bool | None
-    """Show progress. The default is to do so only for a batch."""
+    """Show progress on stderr, or in a notebook's cell. The default is to do so only for a
+    batch."""
 
 
 class PublishConfig(Record):

@@ -94,21 +94,24 @@ class ClaudeOptions(TypedDict, total=False):
     """The options that runs and sessions share."""
 
     cwd: Annotated[StrPath | None, Option(parse=existing_folder)]
-    """Where Claude works. The default is the current folder."""
+    """The folder that Claude works in. The default is the current folder."""
 
     env: Annotated[
         Mapping[str, str | None] | None, Option(default={}, parse=_variables, runs_commands=True)
     ]
-    """Variables to add to the caller's, for `setup` and `verify` too. `None` removes one."""
+    """Environment variables to add to your own. They reach Claude Code, `setup` and `verify`. A
+    value of `None` removes that variable."""
 
     model: Annotated[str | None, Option(parse=_word)]
-    """A model's name or alias; by default the user's. One that fails is not swapped unasked."""
+    """The model's name or alias, such as `"opus"`. The default is the one in your Claude Code
+    settings. If it fails, no other is tried unless you give `fallback_model`."""
 
     fallback_model: Annotated[str | None, Option(parse=_word)]
-    """The model that takes over if `model` fails, or several with commas between them."""
+    """The model that takes over if `model` fails. To name several, put commas between them."""
 
     effort: Effort | None
-    """How hard the model thinks, from `"low"` to `"max"`. The default is the user's."""
+    """How hard the model thinks, from `"low"` to `"max"`. The default is the one in your Claude
+    Code settings."""
 
     system_prompt: Annotated[str | None, Option(parse=_long_text)]
     """Text to use in place of Claude Code's system prompt."""
@@ -117,97 +120,112 @@ class ClaudeOptions(TypedDict, total=False):
     """Text to add to Claude Code's system prompt."""
 
     project_instructions: Annotated[bool, Option(default=True)]
-    """Whether the user's and the project's `CLAUDE.md` files and rules are sent, as by default."""
+    """Whether Claude gets your own and the project's `CLAUDE.md` files and rules. By default it
+    does."""
 
     role: Annotated[str | Role | None, Option(parse=_role)]
-    """A part for Claude to play, such as `"reviewer"`, which also limits what it may do."""
+    """A part for Claude to play, such as `"reviewer"`. A role gives Claude instructions, and limits
+    what it may do."""
 
     resume: Annotated[str | None, Option(parse=_word, inherited=False)]
-    """The `session_id` of a conversation to go on with."""
+    """The `session_id` of an earlier conversation to continue."""
 
     fork: Annotated[bool, Option(default=False, inherited=False)]
-    """With `resume`, go on with a copy of that conversation."""
+    """With `resume`, continue in a copy of that conversation, and leave the original as it is."""
 
     worktree: Annotated[bool, Option(default=False)]
-    """Work on a branch of its own, and leave the checkout alone. With `resume`, the default is to
-    go on where that conversation last worked."""
+    """Work in a separate folder, and commit the work to a new branch. Your checkout is left alone.
+    With `resume`, the default is to go on where that conversation last worked."""
 
     base: Annotated[str | None, Option(needs_worktree=True)]
-    """The ref that the worktree starts from. The default is the checkout as it is. With `repo`, it
-    names a branch there."""
+    """The branch, tag or commit that the worktree starts from. The default is your checkout as it
+    is, with its uncommitted changes. With `repo`, it must name a branch on GitHub."""
 
     setup: Annotated[
         str | None, Option(parse=step_command, runs_commands=True, needs_worktree=True)
     ]
-    """A bash command that prepares the worktree before Claude starts."""
+    """A bash command that prepares the worktree before Claude starts, such as `"uv sync"`."""
 
     commit_message: Annotated[str | None, Option(needs_worktree=True)]
-    """The message of the worktree's commit. The default is the start of the prompt."""
+    """The message of the commit that holds a worktree's work. The default is the start of the
+    prompt."""
 
     track: Annotated[bool | Sequence[str] | None, Option(default=False, parse=pattern_lines)]
-    """Ignored files to cover in `changes` too, as lines of a `.gitignore`. `True` covers all of
-    `cwd`, also outside git. They are copied into the store, and never committed."""
+    """Files that git ignores, but whose changes are to be recorded too. Give patterns as in a
+    `.gitignore`, or `True` for everything in `cwd`. Both also work outside git. The files are
+    copied into the store, and are never committed."""
 
     permission_mode: PermissionMode | None
-    """`"dontAsk"`, the default, only reads. `"acceptEdits"` also edits files in `cwd`. The others
-    are `"plan"`, `"auto"` and `"manual"`."""
+    """What Claude may do without asking. `"dontAsk"`, the default, only reads. `"acceptEdits"` also
+    edits files in `cwd`. `"plan"` makes a plan first, `"auto"` lets the CLI judge each call, and
+    `"manual"` asks, which is the default with `approve`."""
 
     tools: Annotated[Sequence[str] | None, Option(parse=as_tuple)]
-    """Offer only these of the built-in tools that the other options call for."""
+    """Offer Claude only these built-in tools. It narrows what the other options offer, and cannot
+    add to it."""
 
     allowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.tool_rules)]
-    """Rules for what needs no approval, such as `"Edit"` or `"Bash(git log:*)"`, one to an item."""
+    """Rules for the tool calls that need no approval. Each item is one rule, such as `"Edit"` or
+    `"Bash(git log:*)"`."""
 
     disallowed_tools: Annotated[Sequence[str] | None, Option(default=(), parse=tools.denying_rules)]
-    """Rules for what is always denied, in the form of `allowed_tools`."""
+    """Rules for the tool calls that are always denied. They have the same form as in
+    `allowed_tools`."""
 
     shell: Annotated[bool, Option(default=False, runs_commands=True)]
-    """Offer Bash, which only `sandbox` confines."""
+    """Give Claude the Bash tool. Its commands run with all your rights, unless you also set
+    `sandbox`."""
 
     sandbox: Annotated[bool | Sandbox | None, Option(parse=chosen_sandbox)]
-    """Confine Bash, `setup` and `verify` with a `Sandbox`. `True` stands for `Sandbox()`."""
+    """Run Bash, `setup` and `verify` in a sandbox. By default it has no network, and can write only
+    in `cwd` and a temporary folder. `True` stands for `Sandbox()`."""
 
     protect: Annotated[Sequence[str] | None, Option(default=(), parse=pattern_lines)]
-    """What Claude may not change, add or delete, as lines of a `.gitignore`. Whatever changes it
-    all the same is saved with the job and put back."""
+    """Files that Claude may not change, add or delete. Give patterns as in a `.gitignore`. If a
+    command changes one all the same, the file is put back, and the changed version is saved with
+    the job."""
 
     load_settings: Annotated[bool | Sequence[str], Option(default=False, parse=_parts)]
-    """Load all of the user's and the repository's settings, or these parts of them: `"skills"`,
+    """Load your own and the repository's Claude Code settings. By default only what restricts or
+    informs Claude is loaded. Give `True` for everything, or a list of these parts: `"skills"`,
     `"agents"`, `"mcp_servers"`, `"hooks"` and `"permissions"`."""
 
     plugins: Annotated[
         Sequence[StrPath] | None, Option(default=(), parse=_plugins, runs_commands=True)
     ]
-    """Plugins to load, each a folder or a `.zip`. Their hooks run."""
+    """Claude Code plugins to load, each a folder or a `.zip` file. Their hooks will run."""
 
     add_dirs: Annotated[Sequence[StrPath] | None, Option(default=(), parse=_folders)]
-    """Further folders that Claude may use as it does `cwd`."""
+    """More folders in which Claude may do what it may do in `cwd`."""
 
     mcp_servers: Annotated[
         Mapping[str, Mapping[str, Any]] | None, Option(default={}, parse=server_entries)
     ]
-    """MCP servers to offer, by name, each as in `.mcp.json`."""
+    """MCP servers whose tools Claude may use. Each key is a server's name, and its value is an
+    entry as in `.mcp.json`."""
 
     agents: Annotated[Mapping[str, Agent] | None, Option(default={}, parse=lambda _, a: dict(a))]
     """Subagents that Claude may hand work to, by name."""
 
     policy: Annotated[Policy | None, Option(decides="nothing")]
-    """A ceiling on what the other options may ask for."""
+    """A limit on what the other options may ask for. A call that asks for more is refused."""
 
     approve: Annotated[Approver | Literal["wait"] | None, Option(stored="name")]
-    """A function that decides each tool call which would ask a person. With `"wait"`, the call
-    stays in the job's `pending` until someone answers it."""
+    """Who decides on the tool calls that need approval. A function is given each `ToolCall`, and
+    returns a bool, `Allow` or `Deny`. With `"wait"`, the call stays in the job's `pending` until
+    someone answers it."""
 
     questions: Annotated[bool, Option(default=False)]
-    """Let Claude ask questions and present a plan, which `approve` answers."""
+    """Let Claude ask questions and present a plan. Both go to `approve` for an answer."""
 
     metadata: Annotated[
         Mapping[str, Any] | None, Option(default={}, parse=_metadata, decides="nothing")
     ]
-    """JSON data to keep with the job."""
+    """JSON data of your own to store with the job. Claude does not see it."""
 
     claude: Annotated[StrPath | None, Option(runs_commands=True, decides="nothing")]
-    """The CLI to run, if it is not to be searched for."""
+    """The path of the Claude Code program. By default it is looked for in `CLAUDE_BIN`, on `PATH`,
+    in its usual folders, and last in this library's extra."""
 
     claude_args: Annotated[
         Sequence[str] | None, Option(default=(), parse=lambda _, words: harmless_flags(words))
