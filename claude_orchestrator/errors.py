@@ -8,12 +8,13 @@ from typing import Any
 
 
 class OrchestratorError(Exception):
-    """The root of the tree.
+    """The base class of every error that the library raises.
 
     Attributes:
-        code: A stable name for the cause.
-        result: What the job did and spent before it failed, or None if nothing started.
-        details: Further facts, as JSON data.
+        code: A stable name for the cause, such as "CLI_TIMEOUT". One class may have several.
+        result: What the job did and spent before it failed, such as a `RunResult`. It is None if
+            nothing was started.
+        details: A dict of further facts, as JSON data.
     """
 
     code = "INTERNAL_ERROR"
@@ -45,13 +46,13 @@ class PolicyRefused(OrchestratorError):
 
 
 class CommandNotAllowed(PolicyRefused):
-    """A shell line holds something that the allow-list does not cover."""
+    """A `ShellRunner`'s allow-list does not cover all of a command line. None of it was run."""
 
     code = "COMMAND_NOT_ALLOWED"
 
 
 class Busy(OrchestratorError):
-    """Another job holds the checkout, conversation, session or batch name."""
+    """Another job is using the checkout, the conversation, the session or the batch's name."""
 
     code = "BUSY"
 
@@ -81,7 +82,7 @@ class NotTrusted(OrchestratorError):
 
 
 class SessionNotFound(OrchestratorError):
-    """There is no such conversation."""
+    """The conversation that was to be continued does not exist on this machine or account."""
 
     code = "SESSION_NOT_FOUND"
 
@@ -93,7 +94,7 @@ class ApiError(OrchestratorError):
 
     @property
     def status(self) -> int | None:
-        """The HTTP status, if there was an answer."""
+        """The HTTP status, or None if the API did not answer."""
         return self.details.get("status")
 
 
@@ -116,25 +117,25 @@ class RateLimited(ApiError):
 
 
 class UsageLimit(ApiError):
-    """A usage window of the subscription is spent, or past the policy's stop percentage."""
+    """The subscription's usage limit is reached, or the policy's `usage_stop_percent` is."""
 
     code = "USAGE_LIMIT"
 
     @property
     def resets_at(self) -> datetime | None:
-        """When the window starts afresh, if the CLI said."""
+        """When the limit starts afresh, or None if the CLI did not say."""
         seconds = self.details.get("resets_at")
         return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 class BudgetExceeded(OrchestratorError):
-    """The work reached its cost limit."""
+    """The work reached `max_cost_usd` or `max_total_cost_usd`, and was stopped."""
 
     code = "BUDGET_EXCEEDED"
 
 
 class TurnLimit(OrchestratorError):
-    """The run reached `max_turns`."""
+    """The run reached `max_turns`, and was stopped."""
 
     code = "MAX_TURNS"
 
@@ -146,25 +147,28 @@ class DeadlineExceeded(OrchestratorError):
 
 
 class Cancelled(OrchestratorError):
-    """The work was cancelled or interrupted, or its caller went away."""
+    """The work was cancelled or interrupted, or the process that started it ended."""
 
     code = "CANCELLED"
 
 
 class WaitTimeout(OrchestratorError, TimeoutError):
-    """A wait gave up. The work goes on."""
+    """The `timeout` of a wait passed. The work itself goes on, so you can wait again."""
 
     code = "WAIT_TIMEOUT"
 
 
 class SetupFailed(OrchestratorError):
-    """The `setup` command failed, so Claude was not started."""
+    """The `setup` command or a task's `only_if` failed, so Claude was not started."""
 
     code = "SETUP_FAILED"
 
 
 class VerifyFailed(OrchestratorError):
-    """`verify` still failed after the last attempt, or with the code VERIFY_BROKEN cannot run."""
+    """A check of `verify` still failed after the last attempt.
+
+    If the code is VERIFY_BROKEN, the check could not run at all, because its program is missing.
+    """
 
     code = "VERIFY_FAILED"
 
@@ -176,7 +180,7 @@ class OutputInvalid(OrchestratorError):
 
 
 class CallbackFailed(OrchestratorError):
-    """A callback broke in a way that cannot go back to Claude, so the work was stopped."""
+    """One of your callbacks, such as `on_event`, raised an error, so the work was stopped."""
 
     code = "CALLBACK_FAILED"
 
@@ -206,7 +210,7 @@ class GitHubError(OrchestratorError):
 
     @property
     def status(self) -> int | None:
-        """The HTTP status, if GitHub refused a call."""
+        """The HTTP status if GitHub refused a call, and otherwise None."""
         return self.details.get("status")
 
 
@@ -229,13 +233,17 @@ class GitError(OrchestratorError):
 
 
 class Conflict(OrchestratorError):
-    """`revert()` or `apply()` would overwrite other work, so it changed nothing."""
+    """Two sets of changes clash, so nothing was changed.
+
+    `revert`, `apply` and `rewind` raise it when they would overwrite other work. `publish` raises
+    it when the work builds on changes that GitHub does not have.
+    """
 
     code = "CONFLICT"
 
     @property
     def paths(self) -> list[str]:
-        """The files in the way, relative to the repository's root."""
+        """The files that clash, relative to the repository's root."""
         return list(self.details.get("paths", ()))
 
 
@@ -246,7 +254,7 @@ class JobNotFound(OrchestratorError):
 
 
 class JobLost(OrchestratorError):
-    """The job's keeper died before the job ended."""
+    """The process that supervised the job died, as by `kill -9`, before the job had ended."""
 
     code = "JOB_LOST"
 

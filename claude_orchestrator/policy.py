@@ -20,17 +20,22 @@ _SANDBOX_VARIABLES = ("CLAUDE_MCP_SANDBOX", "CLAUDE_MCP_LOCAL_SANDBOX")
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """What a call may ask for. It grants nothing by itself.
+    """A limit on what a call may ask for, for use when someone else chooses the options.
+
+    A server that starts runs for its clients passes one as `policy`, and a call that asks for more
+    raises `PolicyRefused`. A policy grants nothing: a run still needs `shell=True` to get a shell.
 
     Attributes:
-        roots: Folders that local work may use, with all below them. With none, it is refused.
+        roots: The folders that work on this machine may use, with everything below them. If there
+            are none, all such work is refused.
         shell: Whether a call may ask for Bash, or for anything else that runs a command.
         repos: The GitHub repositories that a run's `repo` may name, each as "owner/name" or an
             address, and the local checkouts that a cloud session may start from.
-        trust: Whether a call may accept the CLI's trust dialog.
-        usage_stop_percent: Refuse new work once a usage window of the plan is this full.
-        sandbox: A sandbox that every run and session gets. A call may pass a narrower one.
-        publish: Whether a result may be pushed and made a pull request.
+        trust: Whether a call may pass `trust=True`.
+        usage_stop_percent: Refuse new work once this percentage of the plan's session limit or
+            weekly limit is used.
+        sandbox: A sandbox that every run and session gets. A call may pass a stricter one.
+        publish: Whether work may be pushed and made a pull request.
     """
 
     roots: Sequence[StrPath] = ()
@@ -62,7 +67,14 @@ class Policy:
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str] | None = None) -> Policy:
-        """Read the `CLAUDE_MCP_*` variables. A bad value raises InvalidInput and is named."""
+        """Return the policy that the MCP server's `CLAUDE_MCP_*` variables describe.
+
+        Args:
+            environ: The variables to read. The default is this process's environment.
+
+        Raises:
+            InvalidInput: A variable has a bad value. The message names it.
+        """
         environ = os.environ if environ is None else environ
         roots = _folders("CLAUDE_MCP_LOCAL_ROOTS", _entries(environ, "CLAUDE_MCP_LOCAL_ROOTS"))
         if Path("/") in roots:
@@ -85,11 +97,11 @@ class Policy:
         return asdict(self)
 
     def covers(self, path: StrPath) -> bool:
-        """Tell whether the path, with its links resolved, lies in one of the roots."""
+        """Return whether the path lies in one of the roots, once its links are resolved."""
         return is_below(os.path.realpath(os.path.expanduser(path)), self.roots)
 
     def check_folder(self, path: StrPath) -> None:
-        """Raise PolicyRefused unless local work may use this folder."""
+        """Raise `PolicyRefused` unless this folder lies in one of the roots."""
         if not self.roots:
             raise PolicyRefused(
                 "The policy has no roots, so local work is off. "
@@ -103,7 +115,11 @@ class Policy:
             )
 
     def check_shell(self, wanted: str) -> None:
-        """Raise PolicyRefused unless commands may run. `wanted` names what would run one."""
+        """Raise `PolicyRefused` unless commands may run.
+
+        Args:
+            wanted: What would run a command, such as an option's name, for the error's message.
+        """
         if not self.shell:
             raise PolicyRefused(
                 f"{wanted} can run commands, and the policy does not allow that. Leave it out, "
@@ -112,7 +128,11 @@ class Policy:
             )
 
     def sandbox_for(self, asked: bool | Sandbox | None) -> Sandbox | None:
-        """Return the sandbox that a call gets. Raises PolicyRefused if it asks for a wider one."""
+        """Return the sandbox that a call gets if it passes `asked`, or None if it gets none.
+
+        Raises:
+            PolicyRefused: `asked` opens a folder or a host that the policy's sandbox does not.
+        """
         forced = chosen_sandbox("sandbox", self.sandbox or False)
         if not (forced and isinstance(asked, Sandbox)):
             return forced or chosen_sandbox("sandbox", asked or False)
@@ -127,7 +147,7 @@ class Policy:
         return replace(asked, hidden=list(dict.fromkeys([*forced.hidden, *asked.hidden])))
 
     def check_sandbox(self, given: Sandbox | None) -> None:
-        """Raise PolicyRefused unless work that already has this sandbox is confined enough."""
+        """Raise `PolicyRefused` unless work that was started with this sandbox meets the policy."""
         required = self.sandbox_for(given)
         if required and not (given and set(required.hidden) <= set(given.hidden)):
             raise PolicyRefused(
@@ -137,7 +157,7 @@ class Policy:
             )
 
     def check_trust(self) -> None:
-        """Raise PolicyRefused unless a call may accept the trust dialog."""
+        """Raise `PolicyRefused` unless a call may pass `trust=True`."""
         if not self.trust:
             raise PolicyRefused(
                 "The policy does not allow trust=True. Trust the folder by running `claude` in "
@@ -146,7 +166,7 @@ class Policy:
             )
 
     def check_publish(self) -> None:
-        """Raise PolicyRefused unless a result may be published."""
+        """Raise `PolicyRefused` unless work may be published."""
         if not self.publish:
             raise PolicyRefused(
                 "The policy does not allow publishing. Set Policy(publish=True) or "

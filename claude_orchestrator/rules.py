@@ -25,10 +25,17 @@ _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Rules:
-    """One rules folder. Each name is a Markdown file in it, and each rule an item of its list.
+    """A folder of standing instructions, which Claude Code reads when it starts.
+
+    Get one from `user` or `project`. Rules are grouped by name: each name is a Markdown file in the
+    folder, and each rule is an item of that file's list.
+
+    Args:
+        folder: The folder that holds the files.
+        confined_to: A folder out of which no link is followed.
 
     Attributes:
-        folder: Where the files are.
+        folder: The folder that holds the files.
     """
 
     def __init__(self, folder: Path, *, confined_to: Path | None = None) -> None:
@@ -37,17 +44,23 @@ class Rules:
 
     @classmethod
     def user(cls) -> Rules:
-        """Return the rules for all of this user's projects."""
+        """Return your own rules, which apply to all your projects."""
         return cls(config_folder(os.environ) / "rules")
 
     @classmethod
     def project(cls, cwd: StrPath | None = None) -> Rules:
-        """Return the rules of the project in this folder. No link is followed out of it."""
+        """Return the rules of the project in `cwd`, which are in its `.claude/rules`.
+
+        The default is the current folder. No link is followed out of the project.
+        """
         root = existing_folder("cwd", cwd)
         return cls(root / ".claude" / "rules", confined_to=root)
 
     def add(self, name: str, text: str) -> Path:
-        """Add a rule to the named file, unless it is already there. Returns the file."""
+        """Add the rule `text` to the file `name`, and return the file's path.
+
+        The file is made if it is missing. A rule that is there already is not added again.
+        """
         path = self._path(name)
         check_text("rule", text, MAX_RULE_BYTES)
         lines = text.strip().removeprefix("- ").splitlines()
@@ -63,7 +76,7 @@ class Rules:
         return path
 
     def show(self) -> dict[str, str]:
-        """Return each file's text by name, sorted. A file in a subfolder is "folder/name"."""
+        """Return each file's text by its name, sorted. A file in a subfolder is "folder/name"."""
         with _file_errors(self.folder):
             return {
                 str(path.relative_to(self.folder).with_suffix("")): _text(path.read_bytes())
@@ -72,7 +85,11 @@ class Rules:
             }
 
     def delete(self, name: str) -> None:
-        """Delete the named file, with all its rules."""
+        """Delete the file `name`, with all its rules.
+
+        Raises:
+            InvalidInput: There is no such file.
+        """
         path = self._path(name)
         if not os.path.lexists(path):
             names = self.show()

@@ -17,18 +17,18 @@ _MOST_ENTRIES = 200
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox:
-    """Limits on the commands of a run, a session or a `ShellRunner`. It needs Linux.
+    """Limits on the commands of a run, a session or a `ShellRunner`, for the `sandbox` option.
 
-    Commands write only in `cwd` and in a temporary folder of their own, and never git's config or
-    hooks. They have no network, and no key or token of Claude or GitHub in their environment.
-    A relative path starts at `cwd`.
+    Commands can write only in `cwd` and in a temporary folder of their own, and never to git's
+    config or hooks. They have no network, and their environment has no key or token of Claude or
+    GitHub. It needs Linux and bubblewrap. Relative paths start at `cwd`.
 
     Attributes:
-        writable: Further folders in which commands may write. One that is missing is made.
+        writable: More folders in which commands may write. One that is missing is made.
         hidden: Files and folders that neither commands nor Claude's file tools may read. The usual
-            homes of keys, such as `~/.ssh`, are always hidden.
-        domains: The hosts that Claude's Bash may reach, such as "pypi.org" or "*.example.com".
-            `setup`, `verify` and a `ShellRunner` get no network even so.
+            places for keys, such as `~/.ssh`, are always hidden.
+        domains: The hosts that Claude's Bash tool may reach, such as "pypi.org" or "*.example.com".
+            `setup`, `verify` and a `ShellRunner` never have a network.
     """
 
     writable: Sequence[StrPath] = ()

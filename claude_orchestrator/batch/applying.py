@@ -19,13 +19,15 @@ from claude_orchestrator.workspace.versions import Archive, overlaid
 
 @dataclass(frozen=True)
 class Merged:
-    """What `Batch.apply` did, by task name.
+    """What `Batch.apply` did with each task. `Batch.merge` returns a `MergeResult` instead.
 
     Attributes:
-        files: The files in the way of each conflict.
-        discarded: Done tasks that were left out, because their branch has been deleted.
-        damaged: Tasks that were left out because their record cannot be read, and why.
-        blocked: Done tasks that were left out, because they come after one that conflicts.
+        applied: The names of the tasks whose work is now in the checkout's files.
+        conflicts: The tasks that were left out because they conflict with the checkout.
+        files: For each task in `conflicts`, the files that conflict.
+        discarded: The done tasks that were left out because their branch has been deleted.
+        damaged: For each task that was left out because its record cannot be read, the reason.
+        blocked: The done tasks that were left out because they come after one that conflicts.
     """
 
     applied: list[str] = field(default_factory=list)

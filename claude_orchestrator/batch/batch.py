@@ -69,20 +69,34 @@ BatchStatus = Literal["running", "done", "failed", "cancelled"]
 
 
 def run_many(tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Batch:
-    """Run the tasks, some at a time, and wait. One task's failure never raises.
+    """Run many tasks, several at a time, and return the batch when they have ended.
 
-    Ctrl-C cancels what runs and keeps what is done; the same call with the same `name` goes on.
+    Each task that may write gets a worktree and a branch of its own. A task that fails raises
+    nothing, so look at each `Outcome`, or at the batch's `status`. Ctrl-C cancels the running tasks
+    and keeps the finished ones. A later call with the same `name` goes on from there.
+
+    Args:
+        tasks: Each is a `Task`, or just a prompt.
+
+    Raises:
+        InvalidInput: An option or a task is wrong. All are checked before any is started.
+        Busy: A batch with this name is running already.
     """
     with Batch._start(tasks, options, blocks=True) as batch:
         return batch.wait()
 
 
 class Batch(Job):
-    """A view of a batch in the store. Iterating gives each task's Outcome, in the order given.
+    """Many tasks that are run together, and the ways to merge, publish or discard their work.
 
-    The `status` and `error` of a handle from `start` are those of its own call, and leaving its
-    `with` block cancels that call. Any other handle follows the latest call, and only `cancel`
-    stops that. A handle from `start(detach=True)` follows the latest call too, and does cancel it.
+    Get one from `run_many`, `start` or `load`. Iterating gives each task's `Outcome`, in the order
+    in which the tasks were given. `batch[name]` or `batch[index]` gives one, and `len(batch)`
+    counts them.
+
+    A named batch can be run by several calls, one after another. The `status` and `error` of a
+    handle from `start` describe its own call, and leaving its `with` block cancels that call. A
+    handle from `load`, `attach` or `list` describes the latest call, and leaving its block cancels
+    nothing. One from `start(detach=True)` describes the latest call, and does cancel it.
     """
 
     def __init__(self, folder: BatchFolder, given: Given) -> None:
@@ -93,7 +107,7 @@ class Batch(Job):
 
     @classmethod
     def start(cls, tasks: Iterable[str | Task], **options: Unpack[BatchOptions]) -> Self:
-        """Check every task, start the batch as `run_many` does, and return without waiting."""
+        """Start a batch as `run_many` does, and return its handle without waiting."""
         return cls._start(tasks, options, blocks=False)
 
     @classmethod
@@ -125,7 +139,16 @@ class Batch(Job):
 
     @classmethod
     def load(cls, name: str, cwd: StrPath | None = None, *, output: Any = None) -> Self:
-        """Read a batch that any process started. It runs nothing. `output` types its values."""
+        """Return the handle of the batch with this name, running or not. Nothing is started.
+
+        Args:
+            name: The batch's name.
+            cwd: A folder of the repository that it belongs to. The default is the current one.
+            output: The type to convert the tasks' stored outputs to. Without it you get JSON data.
+
+        Raises:
+            JobNotFound: The repository has no batch with this name.
+        """
         check_type("name", name, str)
         folder = BatchFolder.named(name, existing_folder("cwd", cwd))
         if not (folder.exists() and folder.read().order is not None):
@@ -137,7 +160,11 @@ class Batch(Job):
 
     @classmethod
     def attach(cls, job_id: str) -> Self:
-        """Read a batch as `load` does, given its `job_id`."""
+        """Return the handle of the batch with this `job_id`. To find one by name, use `load`.
+
+        Raises:
+            JobNotFound: The store holds no such batch.
+        """
         check_type("job_id", job_id, str)
         folder = BatchFolder.find(job_id.strip().removeprefix("batch_"))
         if folder is None:
@@ -156,6 +183,7 @@ class Batch(Job):
 
     @property
     def name(self) -> str:
+        """The name that the batch was given, or the one that was made up for it."""
         return self._folder.name
 
     @property
@@ -165,6 +193,7 @@ class Batch(Job):
 
     @property
     def running(self) -> bool:
+        """Whether this or another process is running the batch now."""
         return self._folder.is_running()
 
     @property
@@ -173,38 +202,51 @@ class Batch(Job):
 
     @property
     def status(self) -> BatchStatus:
-        """It is "done" only if each task that the call was to run is done, or was not needed."""
+        """How the call that runs the batch stands.
+
+        It is "done" only if every task that the call was to run is done, or was skipped by its
+        `only_if`.
+        """
         return self._verdict()[0]
 
     @property
     def error(self) -> OrchestratorError | None:
-        """Why it stopped early, or else the error of a task that is not done.
+        """Why the batch stopped early, or else the error of a task that is not done.
 
-        Unlike the `wait` of other jobs, a batch's raises only if a callback or the store broke.
+        It is None while the batch runs, and if it is "done". `wait` does not raise this error.
         """
         return self._verdict()[1]
 
     @property
     def stopped_by(self) -> OrchestratorError | None:
-        """Why the latest call ended before all its tasks had run."""
+        """The error that stopped the latest call before all its tasks had run, or None.
+
+        It may be a spent budget, a usage limit, `max_failures` or a cancel, for example.
+        """
         stored = self._folder.read().stopped
         return stored.rebuilt() if stored else None
 
     @property
     def cost_usd(self) -> float:
-        """What its tasks are known to have cost, with earlier calls, follow-ups and redos."""
+        """The known cost of the tasks in dollars.
+
+        It includes earlier calls, follow-ups, a merge's redos and the repairs of pull requests.
+        """
         return self._cost(self._records())
 
     @property
     def active_runs(self) -> dict[str, LocalRun[Any]]:
-        """The run of each task that is at work on this machine now, to steer, answer or cancel."""
+        """The handle of each task that is running on this machine now, by the task's name.
+
+        Use it to steer, answer or cancel a single task.
+        """
         running = (r for r in map(self._folder.record, self._order()) if r.status == "running")
         jobs = {record.name: record.runs[-1].job() for record in running if record.runs}
         return {name: job for name, job in jobs.items() if job and not job.ended}
 
     @property
     def info(self) -> JobInfo:
-        """The batch as a line of a job list, with the kind "batch" and its name as the title."""
+        """A summary of the batch. Its kind is "batch", and its title is the batch's name."""
         (status, error), stored, records = self._verdict(), self._folder.read(), self._records()
         written = (self._folder.path / "batch.json").stat().st_mtime
         began = min((run.started_at for record in records for run in record.runs), default=written)
@@ -224,11 +266,20 @@ class Batch(Job):
 
     @property
     def forecast(self) -> Forecast | None:
-        """The cost, time and pass rate to expect of all tasks. None until one has ended."""
+        """An estimate of the whole batch's cost, time and pass rate.
+
+        It is None until one task is done or has failed.
+        """
         return self._forecast(self._records())
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Return the batch once it has ended. Raises WaitTimeout if `timeout` passes first."""
+        """Wait until the batch has ended, and return it, even if tasks have failed.
+
+        Apart from a timeout, it raises only if one of your callbacks or the store broke.
+
+        Raises:
+            WaitTimeout: `timeout` seconds passed first. The batch goes on.
+        """
         check_wait(timeout)
         self._check_may_block(timeout)
         pause = self._runner.ended.wait if self._runner else time.sleep
@@ -239,14 +290,18 @@ class Batch(Job):
         return self
 
     def cancel(self) -> None:
-        """Stop what runs, keep what is done, and return once the processes are gone."""
+        """Stop the running tasks, and return when their processes are gone. Done ones are kept."""
         self._ask_to_stop()
         poll(
             lambda: self.ended, None, pause=self._runner.ended.wait if self._runner else time.sleep
         )
 
     def apply(self) -> Merged:
-        """Merge the done tasks' branches into the checkout's files, with no check. See `merge`."""
+        """Merge the work of the done tasks into your checkout's files, and say what was merged.
+
+        Nothing is checked or committed, so `merge` is usually the better choice. A task that
+        conflicts is left out whole, and raises nothing.
+        """
         records = {record.name: record for record in self._records()}
         return apply_done(self._outcomes(records[name] for name in graph_of(records).order))
 
@@ -285,22 +340,35 @@ class Batch(Job):
         wait: bool = True,
         **options: Unpack[MergeOptions],
     ) -> MergeResult | MergeJob:
-        """Make one branch that passes the checks, with a commit for each done task that fits.
+        """Combine the work of the done tasks on one branch that passes your checks.
 
-        The checkout is not touched. Called again with the same `branch`, it adds the tasks that
-        have been done since. Ctrl-C stops it, and the next call repeats no check.
+        Each task becomes one commit. A task that conflicts with the others, or breaks a check
+        beside them, is left out and named in the result. Your checkout is not touched.
+
+        A later call with the same `branch` adds the tasks that have been done since. After Ctrl-C,
+        it repeats no check that had ended.
 
         Args:
+            branch: The name of a new branch, or of one that this batch's `merge` made.
             onto: The commit that the branch starts from. The default is HEAD.
-            verify: What the branch must pass. The default is the checks of the tasks in it.
-            redo: Send each task that conflicts or breaks a check back to Claude.
-            only: Add just these tasks, and those that they come after.
-            wait: With False, return a job at once, whose `wait` gives the result.
+            verify: The checks that the branch must pass. The default is those of the tasks on it,
+                and an empty list checks nothing.
+            redo: Send each task that conflicts or breaks a check back to Claude, once.
+            only: Add just the tasks with these names, and those that they come after.
+            wait: With False, return a `MergeJob` at once, whose `wait` gives the result.
+
+        Keyword Args:
+            env (Mapping[str, str | None]): Environment variables for checks and redos, in place of
+                the batch's. Their values are never stored, so a loaded batch needs them again.
+            timeout (float | None): The seconds for each check with its `setup`, and for each redo.
+                The default is the batch's.
+            policy (Policy): A limit on what the checks and redos may do.
+            progress (bool): Whether to show progress. By default it is shown.
 
         Raises:
             InvalidInput: An argument is wrong, such as a name that no branch can have.
             GitError: The branch is checked out, or is not as this batch's merge left it.
-            VerifyFailed: A check fails on `onto` too, so no task can be blamed.
+            VerifyFailed: A check already fails on `onto`, so no task can be blamed for it.
         """
         check_type("wait", wait, bool)
         request = merge_request(branch, onto, verify, redo, only, options)
@@ -325,14 +393,19 @@ class Batch(Job):
     def publish(
         self, *, wait: bool = True, **options: Unpack[PublishOptions]
     ) -> builtins.list[PullRequest] | PublishJob[builtins.list[PullRequest]]:
-        """Make a pull request for each done task, as `RunResult.publish` does, and watch them all.
+        """Make a pull request for each done task, and return the list of them.
 
-        One pull request's failure never raises, nor does `timeout`: each is in its `error`. Call
-        it again to go on, as after Ctrl-C.
+        Each is handled as by `RunResult.publish`, and all are watched together. If one fails, or
+        `timeout` passes, nothing is raised: look at each pull request's `error`. Call it again to
+        go on, as after Ctrl-C. For one pull request with all the work, use
+        `batch.merge(branch).publish()`.
+
+        Args:
+            wait: With False, return a `PublishJob` at once, whose `wait` gives the list.
 
         Raises:
-            InvalidInput: An argument is wrong, no task is done, or one has `after`. Use `merge`
-                for those.
+            InvalidInput: An argument is wrong, or no task is done. Or a task has `after`, in which
+                case the batch must be merged first.
             GitHubError: `gh` is missing, or is not signed in.
         """
         publishing = Publishing(self._folder, self._given, wait, options)
@@ -340,14 +413,21 @@ class Batch(Job):
         return pulls
 
     def discard(self, *, force: bool = False, policy: Policy | None = None) -> builtins.list[str]:
-        """Delete the tasks' branches, and free the name. The branches of `merge` stay.
+        """Delete the tasks' branches, and free the batch's name for a fresh start.
 
-        The batch can still be read until the name is used again. It returns the deleted branches,
-        also those of tasks that only an earlier call had. With `policy`, each must be in its roots.
+        Branches that `merge` made stay. You can still read the batch until its name is used again.
+
+        Args:
+            force: Delete a branch even if someone else has committed to it.
+            policy: If it is given, each branch's repository must lie in its roots.
+
+        Returns:
+            The names of the deleted branches, with those of tasks that only an earlier call had.
 
         Raises:
             GitError: Someone else has committed to one of the branches, and `force` is not set.
                 Nothing was deleted.
+            Busy: The batch, or a merge of it, is running.
         """
         check_type("force", force, bool)
         check_type("policy", policy, Policy | None)
@@ -384,7 +464,11 @@ class Batch(Job):
         return [outcome._row(forecast) for outcome in self._outcomes(records)]
 
     def report(self, path: StrPath | None = None) -> Path:
-        """Write one self-contained HTML page, by default `batch-report.html`. Returns its path."""
+        """Write the batch's report as one HTML file, and return the file's path.
+
+        It shows the totals, and each task's cost, diff, checks and transcript. The default path is
+        `batch-report.html`.
+        """
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
         return write_report(target, self._summary(self._records()))

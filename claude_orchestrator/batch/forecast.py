@@ -13,16 +13,16 @@ from claude_orchestrator.text import dollars, duration_text
 
 @dataclass(frozen=True, repr=False)
 class Forecast:
-    """An estimate for all of a batch, if the tasks that remain go like those that have ended.
+    """An estimate for a whole batch, which assumes that the other tasks go like the ended ones.
 
     Attributes:
-        cost_usd: What has been spent, plus `task_cost_usd` for each task that remains. It is None
-            if the cost of no ended task is known.
-        duration: The seconds that all tasks take at the batch's `concurrency`, given `after`.
-        pass_rate: The share of tasks that are done, among those that are done or have failed.
-        task_cost_usd: The mean cost of a task that has ended. One that `only_if` skipped is free.
-        ended: How many tasks the estimate rests on.
-        remaining: How many have yet to end.
+        cost_usd: The expected total in dollars: what has been spent, plus `task_cost_usd` for each
+            task that remains. It is None if the cost of no ended task is known.
+        duration: The expected seconds for all tasks, allowing for `concurrency` and `after`.
+        pass_rate: The share that passed, from 0 to 1, of the tasks that are done or have failed.
+        task_cost_usd: The mean cost of an ended task. One that `only_if` skipped counts as free.
+        ended: How many tasks the estimate is based on.
+        remaining: How many tasks have yet to end.
     """
 
     cost_usd: float | None

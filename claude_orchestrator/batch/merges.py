@@ -41,29 +41,32 @@ _MOST_COMPARED = 5
 
 @dataclass(frozen=True, repr=False)
 class MergeResult:
-    """What `Batch.merge` made. The lists have names, in the order given, dependencies first.
+    """The branch that `Batch.merge` made, and what became of each task.
+
+    The lists hold the tasks' names in the order given, with each task's dependencies before it.
 
     Attributes:
-        commit: The tip of `branch`, which has passed the checks.
-        onto: The commit that the branch starts from.
-        applied: The tasks that have a commit on the branch, those in `redone` included.
-        conflicts: The tasks that do not merge with those before them.
-        broken: The tasks that merge, and then a check fails.
-        redone: The tasks that are on the branch as Claude made them again.
-        flaky: The tasks at whose commit a check failed and then passed. They are not blamed.
-        blocked: The tasks that come after one that was left out, or whose own check fails on
-            `onto` both with their work and without.
-        unchanged: The tasks with nothing to add: they changed no file of git's, `only_if` skipped
-            them, or the branch has their work already.
-        missing: The done tasks whose branch was deleted, or whose run cannot be read.
+        branch: The branch's name.
+        commit: The id of the branch's newest commit, which has passed the checks.
+        onto: The id of the commit that the branch starts from.
+        applied: The tasks that have a commit on the branch, including those in `redone`.
+        conflicts: The tasks that were left out because they conflict with those before them.
+        broken: The tasks that were left out because a check fails once they are merged.
+        redone: The tasks that Claude did again, with `redo=True`, and that are now on the branch.
+        flaky: The tasks at whose commit a check failed once and then passed. They are kept.
+        blocked: The tasks that were left out because they come after one that was, or because their
+            own check fails on `onto` both with their work and without it.
+        unchanged: The tasks that have nothing to add. They changed no file that git tracks, or
+            `only_if` skipped them, or the branch has their work already.
+        missing: The done tasks whose branch was deleted, or whose record cannot be read.
         unfinished: The tasks that are not done.
-        reasons: Why each task was left out, with the output of the check if it broke one.
-        files: The files in which each task of `conflicts` conflicts.
-        flaky_checks: The checks that failed and then passed on one commit.
-        checks: The checks that the tip has passed. If there is none, nothing was checked.
-        checks_run: How often this call ran a check.
-        cost_usd: What this call spent on redos.
-        job_id: That of the merge, for `MergeJob.attach`.
+        reasons: For each task that was left out, why. If it broke a check, this has the output.
+        files: For each task in `conflicts`, the files that conflict.
+        flaky_checks: The checks that failed and then passed on the same commit.
+        checks: The checks that `commit` has passed. If the list is empty, nothing was checked.
+        checks_run: How many times this call ran a check.
+        cost_usd: What this call spent on redos, in dollars.
+        job_id: The id of the merge, for `MergeJob.attach`.
     """
 
     branch: str
@@ -98,14 +101,17 @@ class MergeResult:
     def publish(
         self, *, wait: bool = True, **options: Unpack[PublishOptions]
     ) -> PullRequest | PublishJob[PullRequest]:
-        """Make one pull request of the branch, as `RunResult.publish` does of a run's work."""
+        """Make one pull request of the whole branch, and return it.
+
+        It works as `RunResult.publish` does, and raises the same errors.
+        """
         # A batch is made of its merges, so this module cannot import it.
         published: PullRequest = handle_without_keeper("batch")._publish_merge(self, wait, options)
         return published
 
     @property
     def fates(self) -> dict[str, Fate]:
-        """What became of each task, in one word."""
+        """For each task's name, one word for what became of it, such as "applied" or "conflict"."""
         return {name: fate for fate, attr in LISTS.items() for name in getattr(self, attr)}
 
     def to_dict(self) -> dict[str, Any]:

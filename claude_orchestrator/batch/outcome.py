@@ -30,20 +30,27 @@ _VARYING = re.compile(r"job_[0-9a-f]{24}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{1
 
 
 class Outcome:
-    """A task as it stood when this was made. Its result is read from the store when asked for.
+    """How one task of a batch stands. Iterate over a `Batch` to get these.
+
+    It does not follow a task that is still running, so ask the batch again for a newer one.
 
     Attributes:
-        branch: The branch that holds its work, if there is any.
-        cost_usd: What all its runs cost; None before it has run, or if a cost is unknown.
-        reused: Whether it had ended in an earlier call, and was not run in the latest.
-        job_ids: Every job that it has had.
-        worker_deaths: How often a cluster's worker died while running it.
-        after: The tasks that it comes after.
-        skipped_because: For a skipped task, "only_if" if it was not needed, "after" if one that it
-            comes after is not done, and "stopped" if the batch stopped first.
-        merge: Its fate in the batch's latest merge, such as "applied" or "conflict". None if that
-            did not have the task's present work.
-        merge_reason: Why that merge left it out.
+        name: The task's name.
+        prompt: The task's prompt.
+        metadata: The task's `metadata`, together with the batch's.
+        status: Where the task stands. If it failed or was skipped, `error` says why.
+        branch: The name of the branch that holds its work, or None if there is none.
+        cost_usd: The cost of all its runs in dollars. It is None before the task has run, and if
+            the cost of one run is not known.
+        reused: True if it had ended in an earlier call, so that the latest did not run it.
+        job_ids: The id of every job that it has had, for `LocalRun.attach`.
+        worker_deaths: How many times a Dask worker died while running it.
+        after: The names of the tasks that must be done before it.
+        skipped_because: Why it was skipped, or None. It is "only_if" if the task was not needed,
+            "after" if a task before it is not done, and "stopped" if the batch stopped first.
+        merge: What the batch's latest merge did with it, such as "applied" or "conflict". It is
+            None if there was no merge, or the task has newer work than that merge saw.
+        merge_reason: Why that merge left it out, or None.
     """
 
     def __init__(self, record: TaskRecord, output: Any = None) -> None:
@@ -67,14 +74,18 @@ class Outcome:
 
     @functools.cached_property
     def pull_request(self) -> PullRequest | None:
-        """Its pull request as last seen, or that of the merged branch which has its work."""
+        """The task's pull request as it was last seen, or None if it has not been published.
+
+        If its work was published as part of a merged branch, this is that branch's pull request.
+        """
         return pull_request_of(keys_of_task(self._record)) or self._of_merge
 
     @property
     def result(self) -> RunResult[Any] | None:
-        """What it did. If limits paused it, the figures are the sums over its runs.
+        """What the task's run did. It is None while pending or running, and for a skipped task.
 
-        After a follow-up it is that one's result, with the latest `output` that any run gave.
+        If a budget or a usage limit split the task into several runs, the figures are their sums.
+        After a follow-up, it is the follow-up's result, with the latest `output` that any run gave.
         """
         if self.status in ("pending", "running", "skipped"):
             return None
@@ -98,12 +109,19 @@ class Outcome:
 
     @property
     def error(self) -> OrchestratorError | None:
-        """Why it failed, was skipped or was cancelled, or why its result cannot be read."""
+        """Why the task failed, was skipped or was cancelled, and otherwise None.
+
+        A done task has an error only if its stored result cannot be read.
+        """
         return readable(self)[1]
 
     @property
     def cause(self) -> str | None:
-        """For a task that has failed, a line that is the same for tasks which failed alike."""
+        """One line that says why the task failed, or None if it did not.
+
+        Paths and ids are left out, so tasks that failed alike have the same line and can be
+        grouped.
+        """
         error = self._record.error
         if self.status != "failed" or error is None:
             return None

@@ -23,13 +23,20 @@ from claude_orchestrator.workspace.git import find_root
 
 
 class Task:
-    """One run in a batch. Its options override the batch's, and its metadata adds to the batch's.
+    """One run in a batch: a prompt, and the options in which it differs from the other tasks.
 
-    Args:
-        name: Any text that is unique in the batch. By default, the prompt, shortened.
+    An option that is given here replaces the batch's, but `metadata` is added to the batch's.
+
+    Attributes:
+        prompt: What Claude is to do.
+        name: The task's name, which must be unique in the batch. A later call finds the task's
+            earlier work by it. With None, the batch makes a name from the prompt.
         after: The names of the tasks that must be done first. This one starts from their work.
-        only_if: A bash command that runs in the task's folder before Claude does. If it exits with
-            1, the task is skipped at no cost. If it exits with more, the task fails.
+        only_if: A bash command that says whether the task is needed. It runs in the task's folder
+            before Claude does. With exit code 0 the task runs, with 1 it is skipped at no cost, and
+            with a higher one it fails.
+        output: The type of the value that Claude is to give, as for `run`.
+        options: The run options that were given as keywords.
     """
 
     def __init__(

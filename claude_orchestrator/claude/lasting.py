@@ -25,10 +25,12 @@ class LastingJob(KeeperJob, AskingJob):
     def changes(self) -> Changes | None: ...
 
     def stop(self) -> None:
-        """End the CLI and all that it started, and save a worktree's work. It may be repeated.
+        """End the CLI and every process that it started, and save a worktree's work.
+
+        It returns when they are gone. Calling it again does nothing.
 
         Raises:
-            GitError: The work could not be saved to the branch; the message says where it is.
+            GitError: The work could not be saved to the branch. The message says where it is.
         """
         was_running = self._link.is_alive()
         if was_running and self._post_stop():
@@ -39,13 +41,14 @@ class LastingJob(KeeperJob, AskingJob):
             self._after_stop()
 
     def cancel(self) -> None:
-        """Do what `stop` does."""
+        """Stop the job. This is another name for `stop`."""
         self.stop()
 
     def discard(self, *, force: bool = False) -> None:
-        """Delete the branch, once the job has ended. `changes` stays readable.
+        """Delete the job's branch, if it has one. You can still read `changes` afterwards.
 
         Raises:
+            Busy: The job is still running. Call `stop` first.
             GitError: Someone else has committed to the branch, and `force` is not set.
         """
         if not self.ended:
@@ -54,11 +57,13 @@ class LastingJob(KeeperJob, AskingJob):
             discard_branch(changes.root, branch, self.job_id, force=force)
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Wait until the job has ended, which this does not bring about, and return it.
+        """Wait until something else ends the job, and return this handle.
+
+        To end it yourself, call `stop`.
 
         Raises:
-            WaitTimeout: `timeout` passed. The job goes on.
-            OrchestratorError: It ended otherwise than by `stop()` or a person's /exit.
+            WaitTimeout: `timeout` seconds passed first. The job goes on.
+            OrchestratorError: It was ended by something other than `stop()` or a person's /exit.
         """
         super().wait(timeout)
         return self

@@ -26,20 +26,24 @@ class AskingJob(Job):
 
     @property
     def pending(self) -> builtins.list[ToolCall]:
-        """With `approve="wait"`, the calls that wait for `answer`, oldest first."""
+        """The tool calls that wait for `answer`, oldest first. Only `approve="wait"` has any."""
         return _pending(self._holder())
 
     def answer(self, call_id: str | None, answer: Verdict) -> None:
-        """Answer a call in `pending`, from any process, and return when it has left that list.
+        """Answer a tool call that waits in `pending`. Any process may do so.
+
+        It returns once the call has left `pending`.
 
         Args:
-            answer: What `approve` may return: True, False, `Allow` or `Deny`. A question takes
-                text, or a list of choices. Several questions take a dict of those, by question.
+            call_id: The call's `id`.
+            answer: True or `Allow` lets the call go ahead, and False or `Deny` refuses it. Answer a
+                question with text or a list of choices, and several questions with a dict that has
+                such an answer for each question's text.
 
         Raises:
-            InvalidInput: The answer does not fit the call, which goes on waiting. Or, with the
-                code CALL_NOT_PENDING, another answer came first or the turn has ended.
-            PolicyRefused: The job's policy would not give what the call asks for.
+            InvalidInput: The answer does not fit the call, which goes on waiting. If the code is
+                CALL_NOT_PENDING, another answer came first or the turn has ended.
+            PolicyRefused: The job's policy does not allow the call.
         """
         self._answer(call_id, answer, None)
 

@@ -55,7 +55,13 @@ _LONGEST_PAUSE = 120
 
 @dataclass(frozen=True)
 class SentMessage:
-    """The service has queued the message. Claude has not answered it yet."""
+    """A receipt for a message that the service has queued. Claude has not answered it yet.
+
+    Attributes:
+        session_id: The id of the session that it was sent to.
+        url: The session's page, where the answer will appear.
+        cli: The call of the CLI that sent it.
+    """
 
     session_id: str
     url: str
@@ -63,10 +69,12 @@ class SentMessage:
 
 
 class CloudSession(KeeperJob):
-    """A handle on a cloud session, and on the job that creates it. Threads may share one.
+    """A handle on a Claude Code session that runs in Anthropic's cloud.
 
-    `status`, `wait` and `cancel` are about that job: nothing tells when the session's own work
-    ends. Facts that only the job knows are None for a session that was started elsewhere.
+    `status`, `wait` and `cancel` are about creating the session, since the service does not tell
+    when the session's own work ends. To follow that work, use `inspect` or `wait_for_pull_request`.
+    If the session was started elsewhere, the facts about its creation are None. Threads may share a
+    handle.
     """
 
     _KIND, _STATE = "cloud", CloudState
@@ -86,7 +94,13 @@ class CloudSession(KeeperJob):
 
     @classmethod
     def start(cls, description: str, **options: Unpack[CloudOptions]) -> CloudSession:
-        """Begin to create a session, and return at once. Bad options raise here."""
+        """Begin to create a session, and return its handle at once. `description` is its task.
+
+        Call `wait` to know that the session exists.
+
+        Raises:
+            InvalidInput: An option is unknown or wrong. Nothing was started.
+        """
         config = cloud_config(description, options)
         session = cls(start_session(description, config))
         session._claude = config.claude
@@ -96,9 +110,14 @@ class CloudSession(KeeperJob):
     def attach(
         cls, session: str, *, cache: StrPath | None = None, claude: StrPath | None = None
     ) -> CloudSession:
-        """Return the handle for a session's id, its URL, or the id of the job that started it.
+        """Return the handle of a session that was started here or elsewhere.
 
-        This does not ask the service. If the session does not exist, the next call says so.
+        The service is not asked, so if the session does not exist, only the next call says so.
+
+        Args:
+            session: The session's id, its URL, or the id of the job that started it.
+            cache: The folder in which clones of repositories are kept, if it is not the default.
+            claude: The path of the Claude Code program. By default it is looked for.
         """
         check_type("session", session, str)
         check_type("claude", claude, StrPath | None)
@@ -117,7 +136,7 @@ class CloudSession(KeeperJob):
 
     @property
     def job_id(self) -> str | None:  # type: ignore[override]
-        """The job that created the session. It is None if that was not in this store."""
+        """The id of the job that created the session, or None if it was started elsewhere."""
         return self._creation.job_id if self._creation else None
 
     @property
@@ -132,16 +151,18 @@ class CloudSession(KeeperJob):
 
     @property
     def session_id(self) -> str | None:
-        """None until the CLI has named it."""
+        """The session's id. It is None until the session has been created."""
         return self._session_id or self._state().session_id
 
     @property
     def url(self) -> str | None:
+        """The address of the session's page. It is None until the session has been created."""
         session_id = self.session_id
         return session_id and session_url(session_id)
 
     @property
     def title(self) -> str | None:
+        """The title that the CLI printed for the session, or None."""
         return self._state().session_title
 
     @property
@@ -162,39 +183,40 @@ class CloudSession(KeeperJob):
 
     @property
     def environment(self) -> str | None:
+        """The id of the self-hosted environment that was asked for, or None."""
         return self._state().environment
 
     @property
     def cwd(self) -> Path | None:
-        """Where the CLI ran: the caller's folder, or our clone."""
+        """The local folder in which the CLI ran: your checkout, or the library's clone."""
         return Path(self._state().cwd) if self._creation else None
 
     @property
     def cache_use(self) -> CacheUse | None:
-        """None unless our clone has been prepared for this session."""
+        """How the library's clone was prepared for this session, or None if none was."""
         return self._state().cache_use
 
     @property
     def elapsed(self) -> float | None:
-        """Seconds that the creation has taken."""
+        """The seconds that the creation took, or has taken so far."""
         state = self._state()
         return (state.ended_at or time.time()) - state.created_at if self._creation else None
 
     @property
     def cli(self) -> CliCall | None:
-        """The call that creates the session, once it has printed something."""
+        """The call of the CLI that creates the session. It is None until that has printed."""
         return recorded_call(self._creation.folder) if self._creation else None
 
     @property
     def error(self) -> OrchestratorError | None:
-        """What `wait` would raise. Its `.result` is `cli`."""
+        """The error that `wait` would raise, or None. Its `result` is the same as `cli`."""
         return stored.rebuilt(self.cli) if (stored := self._state().error) else None
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Wait until the session exists.
+        """Wait until the session exists, and return this handle.
 
         Raises:
-            WaitTimeout: `timeout` passed. The creation goes on.
+            WaitTimeout: `timeout` seconds passed first. The creation goes on.
             OrchestratorError: The creation failed or was cancelled.
         """
         if self._creation:
@@ -204,12 +226,22 @@ class CloudSession(KeeperJob):
         return self
 
     def cancel(self) -> None:
-        """Stop the creation, and return when its processes are gone. A session goes on."""
+        """Stop the creation, and return when its processes are gone.
+
+        A session that exists already is not stopped.
+        """
         if self._creation:
             self._creation.cancel()
 
     def send(self, message: str, *, timeout: float | None = DEFAULT_TIMEOUT) -> SentMessage:
-        """Queue a message for the session, once that exists."""
+        """Queue a message for the session, and return without waiting for an answer.
+
+        If the session is still being created, this waits for that first.
+
+        Raises:
+            CloudError: The service refused the message.
+            DeadlineExceeded: `timeout` seconds passed first.
+        """
         check_text("message", message, MAX_PROMPT_BYTES)
         session_id, left = self._created_within(timeout)
         argv = [find_cli(self._claude), "-p", f"--cloud={session_id}", "--output-format=json"]
@@ -220,10 +252,18 @@ class CloudSession(KeeperJob):
     def inspect(
         self, *, repo: str | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> CloudInspection:
-        """Find the session's branch and pull request. No checkout of yours is touched.
+        """Find out which branch and pull request the session has made so far.
+
+        It works in the library's own clone, so no checkout of yours is touched.
 
         Args:
-            repo: Its GitHub repository, for a session that was started elsewhere.
+            repo: The session's repository as "owner/name". Give it for a session that was started
+                elsewhere.
+            timeout: The most seconds that this may take.
+
+        Raises:
+            CloudError: The repository is not known, or the service refused the call.
+            DeadlineExceeded: `timeout` seconds passed first.
         """
         named = None if repo is None else names.github_repository(repo)
         session_id, left = self._created_within(timeout)
@@ -257,11 +297,18 @@ class CloudSession(KeeperJob):
     def wait_for_pull_request(
         self, timeout: float | None = 1800, *, repo: str | None = None, interval: float = 10
     ) -> CloudInspection:
-        """Inspect until there is a pull request, with pauses that grow from `interval` seconds.
+        """Call `inspect` until the session has opened a pull request, and return that inspection.
+
+        Args:
+            timeout: The most seconds to wait. With 0 it looks once, and with None for ever.
+            repo: As for `inspect`.
+            interval: The seconds of the first pause between looks. Later pauses are longer.
 
         Raises:
-            WaitTimeout: There was none in time. `.result` is the last inspection, if any.
-            OrchestratorError: The creation failed, or waiting cannot help.
+            WaitTimeout: There was none in time. The error's `result` is the last inspection, if
+                any.
+            OrchestratorError: The creation failed, or something is wrong that waiting cannot mend,
+                such as a missing `gh`.
         """
         check_wait(timeout)
         check_type("interval", interval, float)

@@ -34,7 +34,12 @@ class CloudSpec(Record):
 
 @dataclass(frozen=True)
 class CacheUse:
-    """Whether the repository had to be cloned, and how many seconds its checkout took."""
+    """How the library's local clone of a repository was prepared for a call.
+
+    Attributes:
+        cloned: True if the repository had to be cloned, and False if an earlier clone was used.
+        duration: The seconds that it took.
+    """
 
     cloned: bool
     duration: float
@@ -42,13 +47,21 @@ class CacheUse:
 
 @dataclass(frozen=True)
 class CloudInspection:
-    """What a session has pushed. Neither a branch nor a pull request shows that it has finished.
+    """What a cloud session has pushed so far.
+
+    Neither a branch nor a pull request shows that the session has finished.
 
     Attributes:
-        base_branch: The one that was given to `start`, or else the repository's default branch.
-        branch: None until the session has pushed one.
-        pr_source: Whether the CLI's output or `gh` named the pull request.
-        pr_error: Why `gh` could not say whether there is one.
+        session_id: The session's id.
+        repo: Its repository, as "owner/name".
+        base_branch: The branch that was given to `start`, or else the repository's default branch.
+        branch: The branch that the session has pushed, or None if it has pushed none.
+        pr_number: The number of its pull request, or None if none was found.
+        pr_url: The address of its pull request, or None if none was found.
+        pr_source: Where the pull request was found: in the CLI's "output", or through "gh".
+        pr_error: Why `gh` could not say whether there is a pull request, or None.
+        cache_use: How the local clone was prepared for this inspection.
+        cli: The call of the CLI that found this out.
     """
 
     session_id: str

@@ -76,7 +76,14 @@ _PLAIN = ("attempts", "model", "effort", "permission_mode", "max_turns", "max_co
 
 @dataclass(frozen=True)
 class ContextUsage:
-    """How full Claude's context is. `categories` has the tokens of each part, by the CLI's name."""
+    """How full Claude's context window is.
+
+    Attributes:
+        total_tokens: The tokens that are in use.
+        max_tokens: The size of the window.
+        percentage: How much of it is in use, from 0 to 100.
+        categories: The tokens of each part, such as the messages, under the CLI's name for it.
+    """
 
     total_tokens: int
     max_tokens: int
@@ -89,10 +96,11 @@ class ContextUsage:
 
 
 class Conversation(LastingJob):
-    """A handle on a headless CLI that takes one turn after another. Threads may share one.
+    """A conversation of many turns, for which one CLI is kept running.
 
-    Each turn is an ordinary run. Dropping the handle stops nothing, and leaving its `with` block
-    stops the conversation.
+    Get one from `start`, and give it prompts with `ask` or `submit`, one at a time. Each turn is an
+    ordinary run, with its own result, cost and changes. Leaving the `with` block stops the
+    conversation, but merely dropping the handle does not. Threads may share a handle.
     """
 
     _KIND, _STATE = "conversation", ConversationState
@@ -108,10 +116,14 @@ class Conversation(LastingJob):
 
     @classmethod
     def start(cls, *, output: Any = None, **options: Unpack[ConversationOptions]) -> Self:
-        """Start the CLI, and return without waiting for it or for `setup`.
+        """Start a conversation, and return it without waiting for the CLI or for `setup`.
 
-        The options that a turn may set are the defaults of each turn. `timeout` is one of those,
-        and also the limit for making a worktree ready.
+        `output` and the options in `TurnOptions` become the defaults of each turn. So `timeout`
+        limits each turn and not the whole conversation; it also limits the time to prepare a
+        worktree.
+
+        Raises:
+            InvalidInput: An option is unknown or wrong. Nothing was started.
         """
         check_options(options, ConversationOptions, "output")
         of_runs = options_of(RunOptions)
@@ -149,7 +161,11 @@ class Conversation(LastingJob):
     def ask(
         self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
     ) -> RunResult[Any]:
-        """Take a turn and wait for its result, as `run` does. Ctrl-C cancels only the turn."""
+        """Give Claude a prompt, wait for the answer, and return this turn's result.
+
+        It raises what `run` and `submit` do. The conversation stays usable after a turn has failed,
+        and Ctrl-C cancels only the turn.
+        """
         config = self._turn_config(prompt, options)
         loops.check_may_block(config.loop, *self._loops())
         with self._submit(prompt, output, config, options) as turn:
@@ -166,7 +182,9 @@ class Conversation(LastingJob):
     def submit(
         self, prompt: str, *, output: Any = ..., **options: Unpack[TurnOptions]
     ) -> LocalRun[Any]:
-        """Start a turn and return at once. What is left out is as it was given to `start`.
+        """Give Claude a prompt, and return the turn's handle without waiting for the answer.
+
+        An option that you leave out has the value that was given to `start`.
 
         Raises:
             Busy: Another turn has not ended, or another job is writing in the checkout.
@@ -178,14 +196,15 @@ class Conversation(LastingJob):
     def rewind(self, to: RunResult[Any] | LocalRun[Any] | str | None) -> Changes | None:
         """Put the files, the branch and Claude's memory back as they were after a turn.
 
-        It does all of that or nothing. The later turns stay in the store, and in `rewound`.
+        Either all of these go back, or none does. The later turns move from `turns` to `rewound`,
+        and still count in `cost_usd`.
 
         Args:
-            to: The turn's result, handle or id. None goes back to before the first turn.
+            to: The last turn to keep, as its result, handle or id. None goes back to the start.
 
         Returns:
-            What was done to the files. Its `uncovered` names what could not be put back. Outside
-            git it is None, unless `track` was given.
+            The changes that the rewind made to the files. Their `uncovered` names what could not be
+            put back. Outside git it is None, unless `track` was given.
 
         Raises:
             Conflict: Someone else has since edited one of the files, or moved the branch.
@@ -198,7 +217,15 @@ class Conversation(LastingJob):
         return Changes(Path(done)) if isinstance(done, str) else None
 
     def compact(self, instructions: str = "", timeout: float | None = 3600) -> bool:
-        """Have the CLI summarize the conversation. Returns False if there was too little of it."""
+        """Replace the conversation so far with a summary, to make room in Claude's context.
+
+        Args:
+            instructions: What the summary should keep or stress.
+            timeout: The seconds after which the compaction is stopped.
+
+        Returns:
+            True, or False if there was too little to summarize.
+        """
         check_type("instructions", instructions, str)
         check_positive("timeout", timeout)
         if instructions.strip():
@@ -221,9 +248,10 @@ class Conversation(LastingJob):
     def publish(
         self, *, wait: bool = True, **options: Unpack[PublishOptions]
     ) -> PullRequest | PublishJob[PullRequest]:
-        """Make a pull request of the turns so far, as `RunResult.publish` does of a run's work.
+        """Make a pull request of the turns so far, and return it.
 
-        Called again, it adds the later turns and takes back those that were rewound.
+        It works as `RunResult.publish` does. A later call updates the same pull request: it adds
+        the newer turns, and takes back those that were rewound.
         """
         from claude_orchestrator.headless.publishing import publish_job
 
@@ -231,7 +259,7 @@ class Conversation(LastingJob):
         return pull
 
     def context_usage(self) -> ContextUsage:
-        """Ask the CLI how full Claude's context is."""
+        """Ask the CLI how full Claude's context is, and return the figures."""
         said = cast(dict[str, Any], self._order(MeasureContext()))
         parts = [part for part in said["categories"] if part.get("kind", "used") == "used"]
         categories = {part["name"]: part["tokens"] for part in parts}
@@ -239,23 +267,27 @@ class Conversation(LastingJob):
 
     @property
     def status(self) -> Status:
-        """The status is "working" during a turn, and "waiting" while a call is `pending`."""
+        """What the conversation is doing.
+
+        After "starting", it is "idle" between turns, "working" during one, and "waiting" while a
+        tool call waits in `pending`. It ends as "stopped" or "failed".
+        """
         status = _status(self._link.state())
         return "waiting" if status == "working" and self.pending else status
 
     @property
     def session_id(self) -> str:
-        """The CLI's name for the conversation, for `resume`."""
+        """The CLI's id for the conversation. Pass it as `resume` to go on after a stop."""
         return str(self._link.state().session_id)
 
     @property
     def cost_usd(self) -> float:
-        """What its turns and compactions are known to have cost, the rewound ones too."""
+        """The known cost in dollars of all turns and compactions, rewound turns included."""
         return self._link.state().cost_usd or 0.0
 
     @property
     def turns(self) -> builtins.list[LocalRun[Any]]:
-        """The turns that have not been rewound, oldest first, the running one too."""
+        """The handle of each turn, oldest first. It has the running turn, but no rewound one."""
         return list(map(self._turn, self._link.state().turns))
 
     @property
@@ -265,23 +297,27 @@ class Conversation(LastingJob):
 
     @property
     def changes(self) -> Changes | None:
-        """What the turns that have ended changed. Outside git it is None, unless `track` is set."""
+        """What all the finished turns changed. Outside git it is None, unless `track` is set."""
         self._link.state()  # If it is lost, this saves its work.
         archive = archive_of(self._link.folder)
         return Changes(archive.folder) if archive.exists() else None
 
     @property
     def branch(self) -> str | None:
-        """The branch that holds a worktree's work, with a commit for each turn, if there is any."""
+        """The branch that holds the work, with a commit for each turn that changed something.
+
+        It is None if the conversation has no worktree, or has changed nothing yet.
+        """
         return self._link.state().branch
 
     @property
     def cwd(self) -> Path:
-        """Where Claude works: in the worktree, if there is one."""
+        """The folder that Claude works in. If there is a worktree, the folder is in that."""
         return Path(self._spec.cwd)
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The data that was given to `start` as `metadata`, or an empty dict."""
         return self._link.state().metadata or {}
 
     def _turn_config(self, prompt: str, options: TurnOptions) -> RunConfig:

@@ -40,7 +40,14 @@ class FollowUp(Protocol):
 
 @dataclass(frozen=True)
 class Usage:
-    """Tokens, over all attempts and subagents."""
+    """The tokens that a run used, summed over all its attempts and subagents.
+
+    Attributes:
+        input_tokens: The input that was neither read from the prompt cache nor written to it.
+        output_tokens: What the model wrote.
+        cache_creation_input_tokens: The input that was written to the prompt cache.
+        cache_read_input_tokens: The input that was read from the prompt cache.
+    """
 
     input_tokens: int
     output_tokens: int
@@ -50,20 +57,37 @@ class Usage:
 
 @dataclass(frozen=True, repr=False)
 class RunResult(Generic[T_co]):
-    """The outcome of a run. A failed run's is the `.result` of its error.
+    """What a run said, changed and cost.
+
+    `run` returns one. If a run fails, you find it in the `result` of the error.
 
     Attributes:
-        text: Claude's last message, whole even if it came in pieces.
-        output: The value that `output=` asked for.
-        cost_usd: What this run cost, or None if the CLI could not report it.
-        duration: Seconds from start to end.
-        session_id: The conversation, or None if none began.
-        cwd: Where Claude worked; with `worktree=True`, a folder that has since been removed.
-        changes: What changed. Outside git it is None, unless `track` was given.
-        branch: The branch that holds a worktree's work, if there is any.
+        text: Claude's last message.
+        output: The value that the `output` argument asked for, or None without that argument.
+        cost_usd: The CLI's estimate of this run's cost in dollars, without earlier turns of its
+            conversation. It is None if the CLI ended before it could say.
+        usage: The tokens that this run used.
+        num_turns: How many turns the model took, over all attempts.
+        duration: The seconds from the run's start to its end.
+        model: The model that answered, or None if that is not known.
+        attempts: How many attempts were made.
+        job_id: The run's id, for `LocalRun.attach`.
+        session_id: The id of the conversation, for `resume`. It is None if none began.
+        cwd: The folder that Claude worked in. A worktree is removed when its run ends, so look for
+            its work on `branch`.
+        permission_denials: The tool calls that were denied. A denial does not fail a run.
+        rate_limit: The CLI's latest report on your subscription's usage limit, if it made one.
+        argv: The command line of the run's last CLI process.
+        exit_code: That process's exit code. It is None while the process lives on, as it does in a
+            conversation.
         stderr: The end of the CLI's error output.
+        changes: The files that changed, with the means to undo or apply that. Outside git it is
+            None, unless `track` was given.
+        branch: The branch that holds the work. It is None if the run had no worktree, or changed
+            nothing.
+        metadata: The data that was given as `metadata`.
         restored: The paths under `protect` that were changed, and have been put back.
-        auth_source: What paid, such as "ANTHROPIC_API_KEY", "apiKeyHelper" or "login".
+        auth_source: Which sign-in paid, such as "ANTHROPIC_API_KEY", "apiKeyHelper" or "login".
     """
 
     text: str
@@ -100,7 +124,11 @@ class RunResult(Generic[T_co]):
     def follow_up(
         self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> RunResult[Any]:
-        """Go on with the conversation and wait, as `run` does. See `LocalRun.follow_up`."""
+        """Continue the run's conversation with another prompt, wait, and return the new result.
+
+        It inherits this run's options, apart from `verify`, `output` and a few more that
+        `LocalRun.follow_up` lists. It raises what `run` does.
+        """
         return self._follow_up(prompt, output, options)
 
     @overload
@@ -114,32 +142,41 @@ class RunResult(Generic[T_co]):
     def publish(
         self, *, wait: bool = True, **options: Unpack[PublishOptions]
     ) -> PullRequest | PublishJob[PullRequest]:
-        """Push the run's own work to GitHub and open a pull request, or update the one it has.
+        """Push the run's work to GitHub, open a pull request, and return it.
 
-        With `repair` or `merge` it then watches the checks until nothing is left to do. If the pull
-        request is open and got no further, as when a check fails, its `error` says why. Ctrl-C
-        stops it, and the next call goes on from there. With `wait=False` it returns a job at once.
+        The run must have had `worktree=True` or `repo`, and `gh` must be signed in. Only the run's
+        own commits are pushed. If the work has a pull request already, that one is updated.
+
+        With `repair` or `merge`, the call then watches the checks until nothing is left to do. If
+        the pull request is open but gets no further, as when a check keeps failing, nothing is
+        raised, and its `error` says why. After Ctrl-C, the next call goes on where this one
+        stopped.
+
+        Args:
+            wait: With False, return a `PublishJob` at once, whose `wait` gives the pull request.
 
         Raises:
-            InvalidInput: The run failed, changed nothing, or was not isolated.
+            InvalidInput: The run failed, changed nothing, or had no worktree.
             GitHubError: `gh` is missing or signed out, or you may not push to the repository.
-            Conflict: The work builds on changes that GitHub does not have.
-            DeadlineExceeded: `timeout` passed. Its `.result` is the pull request.
+            Conflict: The work builds on changes of yours that GitHub does not have.
+            DeadlineExceeded: `timeout` passed. The error's `result` is the pull request.
         """
         return self._follow_up.publish(wait, options)
 
     def discard(self, *, force: bool = False) -> None:
-        """Delete the run's branch, if it has one. `changes` stays readable.
+        """Delete the run's branch, if it has one. You can still read `changes` afterwards.
+
+        Args:
+            force: Delete it even if someone else has committed to it, or it is a conversation's.
 
         Raises:
-            GitError: Someone else has committed to the branch, or it is that of a
-                conversation, and `force` is not set.
+            GitError: One of those is so, and `force` is not set.
         """
         if self.branch and self.changes:
             discard_branch(self.changes.root, self.branch, self.job_id, force=force)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the result as JSON data. `changes` is there without its diff."""
+        """Return the result as JSON data. It lists the changed files, but has no diff."""
         data: dict[str, Any] = as_data(replace(self, output=None))  # type: ignore[arg-type]
         if self.output is not None:
             import pydantic_core

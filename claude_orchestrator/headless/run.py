@@ -68,11 +68,25 @@ def run(prompt: str, *, output: type[U], **options: Unpack[RunOptions]) -> RunRe
 @overload
 def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]: ...
 def run(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
-    """Hand Claude a prompt and wait for the result. Ctrl-C stops the run.
+    """Give Claude Code a prompt, wait until it has finished, and return the result.
+
+    By default Claude may only read the files in `cwd`. Pass `permission_mode="acceptEdits"` to let
+    it edit them. A tool call that is denied does not fail the run, and is listed in the result's
+    `permission_denials`. Ctrl-C stops the run.
+
+    Args:
+        prompt: What Claude is to do. It is sent as plain text, so `/command` and `@path` in it have
+            no special meaning.
+        output: The type of a value for Claude to give, which arrives validated in the result's
+            `output`. It may be a dataclass, any other type that Pydantic knows, or a JSON Schema as
+            a dict.
 
     Raises:
-        OrchestratorError: The run did not start, or did not end as "done". In the second case
-            `.result` holds what it did and spent.
+        InvalidInput: An option is unknown or wrong. Nothing was started.
+        DeadlineExceeded: `timeout` or `idle_timeout` passed, and the run was stopped.
+        VerifyFailed: A check still failed after the last attempt.
+        OrchestratorError: The run failed in another way. If the run had started, the `result` of
+            any of these errors holds what it did and spent.
     """
     config = run_config(prompt, options)
     loops.check_may_block(config.loop)
@@ -87,7 +101,11 @@ async def arun(
     prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
 ) -> RunResult[Any]: ...
 async def arun(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
-    """Do what `run` does, without blocking the event loop. To cancel the task stops the run."""
+    """Run Claude Code as `run` does, without blocking the event loop.
+
+    It takes the same arguments, returns the same result and raises the same errors. If the task
+    that awaits it is cancelled, the run is stopped.
+    """
     from claude_orchestrator.jobs.awaiting import started
 
     def start() -> LocalRun[Any]:
@@ -98,9 +116,11 @@ async def arun(prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
 
 
 class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
-    """A handle on a headless run, from `start`, `attach` or `list`. Threads may share one.
+    """A handle on one run, with which you can follow it, steer it, wait for it or cancel it.
 
-    Dropping it cancels nothing. Leaving its `with` block cancels the run if it still goes on.
+    Get one from `start`, `attach` or `list`. Leaving its `with` block cancels the run if that is
+    still going, but merely dropping the handle does not. In a coroutine, `await job` waits for the
+    result. Threads may share a handle.
     """
 
     _KIND, _STATE = "local", RunState
@@ -134,7 +154,14 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def start(
         cls, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> LocalRun[Any]:
-        """Start a run and return at once. Bad options raise here, before anything starts."""
+        """Start a run, and return its handle without waiting for Claude.
+
+        It takes the same arguments as `run`. The run is stopped when this process ends, unless you
+        pass `detach=True`.
+
+        Raises:
+            InvalidInput: An option is unknown or wrong. Nothing was started.
+        """
         return start_run(prompt, output, run_config(prompt, options))
 
     @overload
@@ -145,33 +172,47 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]: ...
     @classmethod
     def attach(cls, job_id: str, *, output: Any = None) -> LocalRun[Any]:
-        """Return the handle of a run that any process started. `output` types its stored value."""
+        """Return the handle of a run that this or another process started.
+
+        Args:
+            job_id: The run's `job_id`.
+            output: The type to convert the run's stored output to. Without it you get JSON data.
+
+        Raises:
+            JobNotFound: The store holds no such job.
+            InvalidInput: The id is malformed, or is that of another kind of job.
+        """
         if output is not None:
             schema.cli_schema(output)
         return LocalRun(super().attach(job_id)._link.folder, output=output)
 
     @property
     def status(self) -> Status:
-        """The status is "starting" until the workspace is ready. Only "done" is a success."""
+        """How far the run has got. Only "done" is a success.
+
+        It is "starting" until its folder is ready, then "running", and at the end "done", "failed"
+        or "cancelled".
+        """
         return cast(Status, super().status)
 
     @property
     def session_id(self) -> str | None:
-        """The conversation, once the CLI has begun it."""
+        """The id of the run's conversation, for `resume`. It is None until the CLI has begun it."""
         return self._link.state().session_id
 
     @property
     def cost_usd(self) -> float | None:
-        """What the run cost. None until it has ended, and if the CLI could not report it."""
+        """The run's cost in dollars. It is None until the end, and if the CLI could not say."""
         return self._link.state().cost_usd
 
     @property
     def prompt(self) -> str:
+        """The prompt that the run was started with."""
         return self._link.folder.read("spec", RunSpec).prompt
 
     @property
     def cwd(self) -> Path:
-        """The folder that the run was started for; never a worktree."""
+        """The folder that was given as `cwd`, even if Claude works in a worktree."""
         return Path(self._link.state().cwd)
 
     @property
@@ -181,7 +222,7 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
 
     @property
     def permission_mode(self) -> str:
-        """The mode that the run was started in, be it given or implied by other options."""
+        """The permission mode that the run started in, given or implied by other options."""
         spec = self._link.folder.read("spec", RunSpec)
         flags = dict(word.partition("=")[::2] for word in spec.argv)
         # An earlier release stored it only as a flag, and a turn's own mode is no flag.
@@ -190,23 +231,27 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The data that was given as `metadata`, or an empty dict."""
         return self._link.state().metadata or {}
 
     @property
     def result(self) -> RunResult[T_co] | None:
-        """What the run did, whether it succeeded or not. None until it has ended."""
+        """What the run did, whether it succeeded or not.
+
+        It is None until the run has ended, and if the run failed before it had any result.
+        """
         return self._outcome()[0]
 
     @property
     def error(self) -> OrchestratorError | None:
-        """What `wait` would raise. None until the run has ended, and if it succeeded."""
+        """The error that `wait` would raise. It is None until the end, and after a success."""
         return self._outcome()[1]
 
     def changes_so_far(self) -> Changes | None:
-        """Return what the run has changed until now, or once it has ended, `result.changes`.
+        """Return what the run has changed until now, without disturbing it.
 
-        The run is not disturbed. Changes that were read while it ran cannot be applied or
-        reverted, and may include the files of a check that is under way.
+        Changes that are read while it runs cannot be applied or reverted, and may include files
+        that a running check has made. Once the run has ended, this returns `result.changes`.
         """
         from claude_orchestrator.workspace import so_far
 
@@ -219,10 +264,15 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def events(
         self, after: int = 0, timeout: float | None = None, *, follow: bool = True
     ) -> EventStream:
-        """Yield the events whose `seq` is above `after`: the stored ones, then live ones.
+        """Yield the run's events from its start, and then each new one until the run ends.
 
-        It stops at the end of the run, or with `follow=False` after the stored events. In a
-        coroutine, use `async for`.
+        In a coroutine, use `async for`. A run that fails raises nothing here, so call `wait`
+        afterwards.
+
+        Args:
+            after: Skip the events up to the one with this `seq`.
+            timeout: The most seconds to go on for. By default there is no limit.
+            follow: With False, yield only the events so far, and do not wait for more.
 
         Raises:
             WaitTimeout: The run was still going after `timeout` seconds. It goes on.
@@ -233,14 +283,19 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         return EventStream(self._link, after, timeout, follow=follow, check_may_block=blocking)
 
     def steer(self, message: str, *, policy: Policy | None = None) -> None:
-        """Give Claude a message within the running turn. It returns once the run has accepted it.
+        """Send Claude a message while it works, and return once the run has accepted it.
 
-        The run then goes on until Claude has answered, and `verify` runs again. That uses no
-        attempt. If the run fails or is cancelled first, its error names the message.
+        The run does not end until Claude has answered the message. `verify` then runs again, which
+        uses up no attempt. If the run fails or is cancelled first, its error names the message.
+
+        Args:
+            message: What to tell Claude.
+            policy: If you send the message for someone else, the policy that limits them.
 
         Raises:
-            NotRunning: The run has ended or is ending. The message was not sent.
-            PolicyRefused: The run may do more than `policy`, which is that of the message's sender.
+            NotRunning: The run has ended or is ending, so the message was not sent. Use
+                `follow_up`.
+            PolicyRefused: The run may do more than `policy` allows.
         """
         check_text("message", message, MAX_PROMPT_BYTES)
         self._check_within(policy)
@@ -253,29 +308,34 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
         self._link.ask(Steer(text=message), refuse)
 
     def answer(self, call_id: str | None, answer: Verdict, *, policy: Policy | None = None) -> None:
-        """Answer a call in `pending`, from any process, and return when it has left that list.
+        """Answer a tool call that waits in `pending`. Any process may do so.
+
+        It returns once the call has left `pending`.
 
         Args:
-            answer: What `approve` may return: True, False, `Allow` or `Deny`. A question takes
-                text, or a list of choices. Several questions take a dict of those, by question.
-            policy: That of whoever gives the answer. Both the run and the call must be within it,
-                unless the answer is False.
+            call_id: The call's `id`.
+            answer: True or `Allow` lets the call go ahead, and False or `Deny` refuses it. Answer a
+                question with text or a list of choices, and several questions with a dict that has
+                such an answer for each question's text.
+            policy: If you answer for someone else, the policy that limits them. It must allow both
+                the run and the call, unless the answer is False.
 
         Raises:
-            InvalidInput: The answer does not fit the call, which goes on waiting. Or, with the
-                code CALL_NOT_PENDING, another answer came first or the turn has ended.
-            PolicyRefused: The run's own policy, or `policy`, would not give what is approved.
+            InvalidInput: The answer does not fit the call, which goes on waiting. If the code is
+                CALL_NOT_PENDING, another answer came first or the turn has ended.
+            PolicyRefused: The run's own policy, or `policy`, does not allow the call.
         """
         if answer is not False:
             self._check_within(policy)
         self._answer(call_id, answer, policy)
 
     def wait(self, timeout: float | None = None) -> RunResult[T_co]:
-        """Wait until the run has ended, and return its result if it is "done".
+        """Wait until the run has ended, and return its result if it succeeded.
 
         Raises:
-            WaitTimeout: `timeout` passed. The run goes on.
-            OrchestratorError: The run failed or was cancelled; see its `.result`.
+            WaitTimeout: `timeout` seconds passed first. The run goes on.
+            OrchestratorError: The run failed or was cancelled. The error's `result` holds what it
+                did and spent.
         """
         self._check_may_block(timeout)
         deadline = Deadline(timeout)
@@ -309,11 +369,21 @@ class LocalRun(KeeperJob, AskingJob, Generic[T_co]):
     def follow_up(
         self, prompt: str, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> LocalRun[Any]:
-        """Start the conversation's next turn, once this run has ended.
+        """Start a new run that continues this one's conversation, and return its handle.
 
-        It inherits the options, except `resume`, `fork`, `detach`, `output`, `verify`, `skill` and
-        `images`. Limits start afresh. With `fork=True`, work in a worktree gets a new branch.
-        For a turn of a `Conversation` that has not stopped, this is that one's `submit`.
+        The new run has this one's options, apart from those that you pass here. It does not inherit
+        `verify`, `output`, `images`, `skill`, `detach`, `resume` or `fork`, and limits such as
+        `timeout` start afresh. Work in a worktree goes on on the same branch, or with `fork=True`
+        on a new one.
+
+        If this run is a turn of a `Conversation` that has not stopped, the prompt is submitted to
+        that conversation.
+
+        Raises:
+            Busy: This run has not ended.
+            SessionNotFound: The run ended before its conversation began, or ran on a cluster.
+            InvalidInput: An option is wrong. Or this handle is an attached one, and the run had
+                functions or `env` values, which are never stored and must be given again.
         """
         folder = self._link.folder
         if not self._link.state().ended:

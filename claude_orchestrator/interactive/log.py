@@ -23,12 +23,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class LogPiece:
-    """A stretch of a session's output. Offsets count bytes from the session's start.
+    """A piece of a session's terminal output. Offsets count bytes from the session's start.
 
     Attributes:
-        start: Where it begins; later than was asked if that part is no longer kept.
-        end: The offset to ask for next.
-        size: How much the CLI has written in all.
+        text: The output.
+        start: The offset at which it begins. That is later than you asked for if the older output
+            is no longer kept.
+        end: The offset at which it ends, and so the one to ask for next.
+        size: How many bytes the CLI has written in all.
     """
 
     text: str = field(repr=False)

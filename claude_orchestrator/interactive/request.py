@@ -48,15 +48,19 @@ _CUT_SHORT = ("INTERRUPTED", "CLI_TIMEOUT", "CANCELLED", STOPPED)
 
 @dataclass(frozen=True)
 class Reply:
-    """What Claude answered, and what changed meanwhile.
+    """What Claude answered in one turn of a session, and what changed meanwhile.
 
     Attributes:
-        text: The turn's last message, exactly. Empty if the turn was cut short.
-        changes: What changed during this turn, by anyone. None outside git.
-        duration: Seconds from the submission to the turn's end.
+        text: Claude's last message in the turn. It is empty if the turn was cut short.
+        changes: The files that changed during this turn, whoever changed them. Outside git it is
+            None, unless `track` was given.
+        duration: The seconds from when the prompt was submitted to the end of the turn.
+        request_id: The id of the request, for `Request.attach`.
+        job_id: The id of the session's job, for `Session.attach`.
+        session_id: The id of the conversation, for `resume`.
         restored: The paths under `protect` that were changed in this turn, and have been put back.
-        cost_usd: What this turn cost, subagents included, or None if the CLI has not said.
-        permission_denials: The calls that were not allowed in this turn, subagents' included.
+        cost_usd: The turn's cost in dollars, with its subagents, or None if the CLI has not said.
+        permission_denials: The tool calls that were denied in this turn, including subagents'.
     """
 
     text: str
@@ -70,7 +74,7 @@ class Reply:
     permission_denials: list[ToolCall] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the reply as JSON data. `changes` is there without its diff."""
+        """Return the reply as JSON data. It lists the changed files, but has no diff."""
         return dict(as_data(self))
 
     def __str__(self) -> str:
@@ -78,7 +82,11 @@ class Reply:
 
 
 class Request(AskingJob):
-    """A handle on one prompt, from `Session.submit`, or in any process from its `request_id`."""
+    """A handle on one prompt that was given to a session, from `Session.submit` or `attach`.
+
+    Attributes:
+        request_id: The id with which any process can attach to the request.
+    """
 
     def __init__(self, link: JobLink[SessionState], request_id: str) -> None:
         self._link = link
@@ -92,7 +100,11 @@ class Request(AskingJob):
 
     @classmethod
     def attach(cls, job_id: str) -> Self:
-        """Return the handle of a request in any session, given its `request_id`."""
+        """Return the handle of a request in any session. Pass its `request_id` as `job_id`.
+
+        Raises:
+            JobNotFound: No session has such a request.
+        """
         check_type("job_id", job_id, str)
         request_id = job_id.strip()
         for request in cls._matching(request_id) if _REQUEST_ID.fullmatch(request_id) else ():
@@ -106,7 +118,11 @@ class Request(AskingJob):
 
     @property
     def status(self) -> RequestStatus:
-        """The status is "queued" until the CLI has taken the prompt, and "waiting" at a dialog."""
+        """How far the request has got.
+
+        It is "queued" until the CLI has taken the prompt, then "working", or "waiting" while a
+        dialog is open. It ends as "done", "failed" or "interrupted".
+        """
         return self._record().status
 
     @property
@@ -121,30 +137,36 @@ class Request(AskingJob):
 
     @property
     def prompt(self) -> str:
+        """The prompt that was submitted."""
         return self._record().prompt
 
     @property
     def created_at(self) -> datetime:
+        """When the prompt was submitted."""
         return datetime.fromtimestamp(self._record().created_at, UTC)
 
     @property
     def accepted_at(self) -> datetime | None:
-        """When the CLI confirmed that it had the prompt."""
+        """When the CLI confirmed that it had the prompt, or None if it has not."""
         return moment(self._record().accepted_at)
 
     @property
     def ended_at(self) -> datetime | None:
+        """When the request ended, or None if it has not."""
         return moment(self._record().ended_at)
 
     @property
     def log_offsets(self) -> tuple[int, int | None]:
-        """Where its output starts and ends in the session's log."""
+        """Where the turn's output starts and ends, as offsets for `Session.read_log`.
+
+        The end is None until the request has ended.
+        """
         record = self._record()
         return record.log_start, record.log_end
 
     @property
     def reply(self) -> Reply | None:
-        """What Claude answered and changed, even if it failed. It is None until the end."""
+        """What Claude answered and changed, even if the turn failed. It is None until the end."""
         record = self._record()
         if record.ended_at is None:
             return None
@@ -162,16 +184,17 @@ class Request(AskingJob):
 
     @property
     def error(self) -> OrchestratorError | None:
-        """What `wait` would raise. None until the request has ended, and if it succeeded."""
+        """The error that `wait` would raise. It is None until the end, and after a success."""
         stored = self._record().error
         return stored.rebuilt(self.reply) if stored else None
 
     def wait(self, timeout: float | None = None) -> Reply:
-        """Wait until the turn has ended, and return its reply if it is "done".
+        """Wait until the turn has ended, and return its reply if it succeeded.
 
         Raises:
-            WaitTimeout: `timeout` passed. The turn goes on.
-            OrchestratorError: It failed or was interrupted; `.result` has its changes.
+            WaitTimeout: `timeout` seconds passed first. The turn goes on.
+            OrchestratorError: The turn failed or was interrupted. The error's `result` is the
+                reply, with its changes.
         """
         self._check_may_block(timeout)
         try:

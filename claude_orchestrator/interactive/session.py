@@ -47,9 +47,12 @@ _REQUESTS_SHOWN = 5
 
 
 class Session(LastingJob):
-    """A handle on an interactive CLI, from `start`, `attach` or `list`. Threads may share one.
+    """The interactive Claude Code CLI, kept running on a pseudo-terminal or in tmux.
 
-    Dropping it stops nothing. Leaving its `with` block stops the session.
+    Use it when a person is to watch or take over. Otherwise a `Conversation` is simpler, and has
+    `verify` and `output`. Get one from `start`, `attach` or `list`, and give it prompts with `ask`
+    or `submit`. Leaving its `with` block stops the session, but merely dropping the handle does
+    not. Threads may share a handle.
     """
 
     _KIND, _STATE = "session", SessionState
@@ -57,11 +60,13 @@ class Session(LastingJob):
 
     @classmethod
     def start(cls, **options: Unpack[SessionOptions]) -> Self:
-        """Start the CLI, and return when it is ready for a prompt, or at once with `wait=False`.
+        """Start the CLI, and return the session once it is ready for a prompt.
+
+        With `wait=False`, it returns at once.
 
         Raises:
-            NotTrusted: The CLI does not trust the folder, and `trust=True` was not given.
-            SessionError: It opened another dialog, which the message shows.
+            NotTrusted: The CLI asks whether you trust the folder, and `trust=True` was not given.
+            SessionError: The CLI opened some other dialog, which the message shows.
         """
         config = session_config(options)
         session = cls(start_session(config))
@@ -75,7 +80,11 @@ class Session(LastingJob):
         return session
 
     def ask(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Reply:
-        """Submit a prompt and wait for the reply. `timeout` and Ctrl-C interrupt the turn."""
+        """Give Claude a prompt, wait for the turn to end, and return the reply.
+
+        After `timeout` seconds, or at Ctrl-C, the turn is interrupted and the session stays usable.
+        It raises what `submit` and `Request.wait` do.
+        """
         self._check_may_block()
         try:
             return self.submit(prompt, timeout).wait()
@@ -84,11 +93,14 @@ class Session(LastingJob):
             raise
 
     def submit(self, prompt: str, timeout: float | None = DEFAULT_TIMEOUT) -> Request:
-        """Hand over a prompt and return at once. After `timeout` its turn is interrupted.
+        """Give Claude a prompt, and return its `Request` without waiting for the answer.
+
+        The turn is interrupted if it has not ended after `timeout` seconds.
 
         Raises:
             InvalidInput: The prompt is one of the CLI's commands, or has nothing visible in it.
             Busy: Another request has not ended, or another job is writing in the checkout.
+            SessionError: The session has ended.
         """
         check_positive("timeout", timeout)
         text = keys.readable_prompt(prompt)
@@ -99,10 +111,18 @@ class Session(LastingJob):
         return self.request(request_id)
 
     def send(self, text: str, *, enter: bool = True, paste: bool = True) -> None:
-        """Type raw input, as a person would: `/x` and `!x` are run, and Enter answers a dialog.
+        """Type into the terminal as a person would, without waiting for what follows.
 
-        With `paste=False` the text is keystrokes, and may hold control characters. In a session
-        whose policy allows no shell, it must be a plain prompt.
+        Unlike a prompt, the text can run a `/command` or a `!command`, and Enter answers an open
+        dialog.
+
+        Args:
+            text: What to type.
+            enter: Press Enter afterwards.
+            paste: With False, the text is sent as keystrokes, and may hold control characters.
+
+        Raises:
+            PolicyRefused: The session's policy allows no shell, and the text is not a plain prompt.
         """
         check_type("text", text, str)
         check_type("enter", enter, bool)
@@ -123,17 +143,26 @@ class Session(LastingJob):
         self._order(Interrupt())
 
     def compact(self, instructions: str = "", timeout: float | None = DEFAULT_TIMEOUT) -> bool:
-        """Have the CLI summarize the conversation. Returns False if there was too little of it."""
+        """Replace the conversation so far with a summary, to make room in Claude's context.
+
+        Args:
+            instructions: What the summary should keep or stress.
+            timeout: The seconds after which the compaction is stopped.
+
+        Returns:
+            True, or False if there was too little to summarize.
+        """
         check_positive("timeout", timeout)
         self._check_may_block()
         text = "" if instructions == "" else keys.readable("instruction", instructions)
         return bool(self._order(Compact(instructions=text, timeout=timeout)))
 
     def wait_idle(self, timeout: float | None = None) -> None:
-        """Wait until the CLI is ready and no turn runs, whoever began it.
+        """Wait until the CLI is ready and no turn is running, not even one that a person began.
 
         Raises:
-            WaitTimeout: `timeout` passed first.
+            WaitTimeout: `timeout` seconds passed first.
+            SessionError: The session has ended.
         """
         if self.status != "idle":
             self._check_may_block(timeout)
@@ -153,48 +182,58 @@ class Session(LastingJob):
 
     @property
     def status(self) -> SessionStatus:
-        """The status is "waiting" while a dialog is open, or a call is `pending`."""
+        """What the session is doing.
+
+        After "starting", it is "idle" between turns, "working" during one, and "waiting" while a
+        dialog is open or a tool call waits in `pending`. It ends as "stopped" or "failed".
+        """
         return _status(self._link.state())
 
     @property
     def session_id(self) -> str:
-        """The conversation, for `resume`. It changes if a person types /clear."""
+        """The id of the conversation, for `resume`. It changes if a person types /clear."""
         return self._link.state().session_id
 
     @property
     def cost_usd(self) -> float | None:
-        """What this session has spent up to its last turn's end, or None if the CLI has not said.
+        """The session's cost in dollars up to the end of its last turn, or None if not known.
 
-        It counts a person's turns and compactions, and not what a resumed conversation cost before.
+        It includes a person's turns and compactions, but not what a resumed conversation had cost
+        before.
         """
         return self._link.state().cost_usd
 
     @property
     def name(self) -> str | None:
+        """The title that was given as `name`, or None."""
         return self._spec.name
 
     @property
     def role(self) -> str | None:
-        """The role's name."""
+        """The name of the session's role, or None if it has none."""
         return self._spec.role
 
     @property
     def resumed(self) -> bool:
+        """Whether the session continues an earlier conversation."""
         return bool(self._spec.resume)
 
     @property
     def cwd(self) -> Path:
-        """Where Claude works: in the worktree, if there is one."""
+        """The folder that Claude works in. If there is a worktree, the folder is in that."""
         return Path(self._spec.cwd)
 
     @property
     def origin(self) -> Path:
-        """The folder that the session was started for; never a worktree."""
+        """The folder that was given as `cwd`, even if Claude works in a worktree."""
         return Path(self._link.state().cwd)
 
     @property
     def branch(self) -> str | None:
-        """Where a worktree's work goes when the session ends; then None if there was none."""
+        """The branch that gets the worktree's work when the session ends.
+
+        It is None without a worktree, and after the end if nothing was changed.
+        """
         state = self._link.state()
         if state.ended:
             return state.branch
@@ -203,7 +242,11 @@ class Session(LastingJob):
 
     @property
     def changes(self) -> Changes | None:
-        """All the work that was done in a worktree, once the session has ended."""
+        """All the work that was done in the worktree, once the session has ended.
+
+        It is None before then, without a worktree, and if nothing was changed. Each `Reply` has the
+        changes of its own turn.
+        """
         archive = archive_of(self._link.folder)
         if not (self._link.state().ended and archive.exists()):
             return None
@@ -216,7 +259,10 @@ class Session(LastingJob):
         return self._spec.worktree is not None
 
     def changes_so_far(self) -> Changes | None:
-        """Return the work in a worktree until now, as `LocalRun.changes_so_far` does."""
+        """Return what has changed in the worktree until now, or None if there is no worktree.
+
+        Changes that are read while the session runs cannot be applied or reverted.
+        """
         from claude_orchestrator.workspace import so_far
 
         if self.isolated and not self.ended:
@@ -227,11 +273,12 @@ class Session(LastingJob):
 
     @property
     def tmux_session(self) -> str | None:
-        """The name to give `tmux attach -t`."""
+        """The name to give to `tmux attach -t`, or None if the session is not in tmux."""
         return self._spec.tmux_session
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The data that was given as `metadata`, or an empty dict."""
         return self._link.state().metadata or {}
 
     @property
@@ -241,6 +288,7 @@ class Session(LastingJob):
 
     @property
     def argv(self) -> list[str]:
+        """The CLI's command line."""
         return list(self._link.state().argv or self._spec.argv)
 
     @property
@@ -250,7 +298,7 @@ class Session(LastingJob):
 
     @property
     def error(self) -> OrchestratorError | None:
-        """Why the session ended, unless `stop()` or a person's /exit ended it."""
+        """Why the session ended. It is None until then, and after `stop()` or a person's /exit."""
         return self._link.error()
 
     @property
@@ -260,24 +308,28 @@ class Session(LastingJob):
 
     @property
     def created_at(self) -> datetime:
+        """When the session was started."""
         return datetime.fromtimestamp(self._link.state().created_at, UTC)
 
     @property
     def ready_at(self) -> datetime | None:
+        """When the CLI first became ready for a prompt, or None if it has not."""
         return moment(self._link.state().ready_at)
 
     @property
     def last_output_at(self) -> datetime | None:
+        """When the CLI last wrote to its terminal, or None if it has not."""
         newest = log.newest_part(self.log_folder)
         return moment(newest[1] if newest else None)
 
     @property
     def ended_at(self) -> datetime | None:
+        """When the session ended, or None if it has not."""
         return moment(self._link.state().ended_at)
 
     @property
     def last_request(self) -> Request | None:
-        """The newest request, whether it has ended or not."""
+        """The newest request, whether it has ended or not. It is None before the first."""
         request_id = self._link.state().request
         try:
             return self.request(request_id) if request_id else None
@@ -287,20 +339,26 @@ class Session(LastingJob):
 
     @property
     def active_request(self) -> Request | None:
+        """The request that has not ended yet, or None if there is none."""
         request = self.last_request
         return request if request and request.ended_at is None else None
 
     @property
     def log_folder(self) -> Path:
+        """The folder in the store that holds the terminal's output. `read_log` reads it."""
         return self._link.folder.path / "output"
 
     @property
     def log_size(self) -> int:
-        """How many bytes the CLI has written to its terminal, kept or not."""
+        """How many bytes the CLI has written to its terminal, counting those no longer kept."""
         return (log.newest_part(self.log_folder) or (0, 0))[0]
 
     def request(self, request_id: str) -> Request:
-        """Return the handle of a request that any process submitted."""
+        """Return the handle of one of this session's requests, whichever process submitted it.
+
+        Raises:
+            InvalidInput: The session has no request with this id.
+        """
         return Request(self._link, request_id)
 
     def requests(self) -> list[Request]:
@@ -308,9 +366,13 @@ class Session(LastingJob):
         return [self.request(file.parent.name) for file in record_files(self._link.folder)]
 
     def read_log(self, offset: int = 0, max_bytes: int = 200_000, *, raw: bool = False) -> LogPiece:
-        """Return the terminal's output from `offset`. A negative one counts from the end.
+        """Return a piece of what the CLI has written to its terminal.
 
-        Escape sequences are taken out, unless `raw`.
+        Args:
+            offset: The byte to start at. A negative one counts from the end. To read on, pass the
+                `end` of the previous piece.
+            max_bytes: The most bytes to read.
+            raw: Keep the terminal's escape sequences, which are otherwise taken out.
         """
         check_type("offset", offset, int)
         check_type("max_bytes", max_bytes, int)
@@ -321,7 +383,10 @@ class Session(LastingJob):
         return log.read_log(self.log_folder, offset, min(max_bytes, 4 * log.PART_BYTES), raw=raw)
 
     def tail(self, lines: int = 40) -> str:
-        """Return the last lines of the output as text, redraws included."""
+        """Return the last lines that the CLI wrote to its terminal, as plain text.
+
+        A line that the CLI redrew appears several times. For what a person would see, use `screen`.
+        """
         check_type("lines", lines, int)
         check_positive("lines", lines)
         size = lines * _TAIL_BYTES_PER_LINE

@@ -36,27 +36,29 @@ LOOK_SECONDS = 0.1
 
 
 class Job(abc.ABC):
-    """A handle on work that is kept in the store, which any process can attach to.
+    """A handle on work that the library has started. This is the base class of all handles.
 
-    Its subclasses are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`,
-    `Batch`, `MergeJob` and `PublishJob`. Threads may share a handle. Dropping one stops nothing,
-    and leaving its `with` block cancels the job if it still goes on, except for a batch that the
-    handle did not start.
+    A job is recorded in the store, so any process can attach to it by its `job_id`. The subclasses
+    are `LocalRun`, `Conversation`, `Session`, `Request`, `CloudSession`, `ShellJob`, `Batch`,
+    `MergeJob` and `PublishJob`. Threads may share a handle.
 
-    In a coroutine, `await job` stands for `job.wait()`, and `async with` for `with`. To cancel
-    the task that awaits a job only ends the wait.
+    Leaving a handle's `with` block cancels the job if it is still going, unless it is a batch that
+    this handle did not start. Merely dropping a handle stops nothing.
+
+    In a coroutine, write `await job` for `job.wait()`, and `async with` for `with`. Cancelling the
+    task that awaits a job ends only the wait.
     """
 
     @classmethod
     def attach(cls, job_id: str) -> Self:
-        """Return the handle of a job that any process started.
+        """Return the handle of a job that this or another process started.
 
-        `Job.attach` takes a job of any kind, and returns the subclass for that kind.
+        `Job.attach` takes the id of any kind of job, and returns the right subclass. A subclass's
+        `attach` takes only its own kind.
 
         Raises:
-            JobNotFound: The store holds no such job, request or batch.
-            InvalidInput: The id is malformed, or is that of a run, a session, a cloud session or a
-                shell job and was given to the class of another of those.
+            JobNotFound: The store holds no such job.
+            InvalidInput: The id is malformed, or is that of another kind of job.
         """
         kind: Any = handle_without_keeper(str(job_id)) or KeeperJob
         job: Self = kind.attach(job_id)
@@ -64,10 +66,10 @@ class Job(abc.ABC):
 
     @classmethod
     def list(cls, limit: int | None = None) -> builtins.list[Self]:
-        """Return the stored jobs of this class, newest first, whether they have ended or not.
+        """Return handles on the stored jobs of this class, running or not, newest first.
 
-        `Job.list` gives all but requests and batches. One of those that cannot be read is left
-        out, and `list_jobs` names it. A damaged batch is left out too.
+        `limit` is the most to return. `Job.list` gives every kind apart from requests and batches.
+        A job whose record is damaged is left out, though `list_jobs` still shows it.
         """
         check_limit(limit)
         return builtins.list(itertools.islice(cls._stored(), limit))
@@ -75,12 +77,12 @@ class Job(abc.ABC):
     @property
     @abc.abstractmethod
     def job_id(self) -> str:
-        """The id by which any process can attach to the job. A `Request` has its session's."""
+        """The id with which any process can attach to the job."""
 
     @property
     @abc.abstractmethod
     def status(self) -> str:
-        """Where the job stands. Each kind has words of its own for that."""
+        """How far the job has got, in one word. Each class says which words it uses."""
 
     @property
     @abc.abstractmethod
@@ -90,20 +92,20 @@ class Job(abc.ABC):
     @property
     @abc.abstractmethod
     def error(self) -> OrchestratorError | None:
-        """Why the job failed. It is None until the job has ended, and if it succeeded."""
+        """Why the job failed. It is None until the job has ended, and after a success."""
 
     @abc.abstractmethod
     def wait(self, timeout: float | None = None) -> object:
-        """Wait until the job has ended and its processes are gone, and return what it gives.
+        """Wait until the job has ended and its processes are gone, and return its result.
 
         Raises:
-            WaitTimeout: `timeout` passed. The job goes on.
+            WaitTimeout: `timeout` seconds passed first. The job goes on.
             OrchestratorError: The job failed or was cancelled.
         """
 
     @abc.abstractmethod
     def cancel(self) -> None:
-        """Stop the job, and return when its processes are gone. Once it has ended, do nothing."""
+        """Stop the job, and return when its processes are gone. If it has ended, do nothing."""
 
     def __enter__(self) -> Self:
         return self
@@ -253,14 +255,17 @@ class KeeperJob(Job):
 def as_completed(
     jobs: Iterable[J], timeout: float | None = None, *, pending: bool = False
 ) -> Iterator[J]:
-    """Yield each job once it has ended and its processes are gone. The kinds may be mixed.
+    """Wait for several jobs, and yield each one as it ends.
 
-    A job that failed is yielded like any other, and its `wait()` then raises at once. A handle that
-    is given twice is yielded once. With `pending=True`, a job is also yielded each time that it has
-    a new call in its `pending`.
+    A job that failed is yielded like any other, and its `wait()` then raises at once.
+
+    Args:
+        jobs: The handles, which may be of different kinds. One that is given twice is yielded once.
+        timeout: The most seconds to wait for all of them, counted from this call.
+        pending: Also yield a job each time that a new tool call of its waits for an answer.
 
     Raises:
-        WaitTimeout: Some had not ended `timeout` seconds after this call. They go on.
+        WaitTimeout: Some jobs had not ended after `timeout` seconds. They go on.
     """
     check_wait(timeout)
     if isinstance(jobs, str) or not isinstance(jobs, Iterable):
@@ -318,7 +323,22 @@ def wait_or_cancel(job: Job, must_stop: Callable[[], object]) -> None:
 
 @dataclass(frozen=True)
 class JobInfo:
-    """One line of a job list. A job that cannot be read has the kind "unknown"."""
+    """A summary of one job, as `list_jobs` and `job_info` give it.
+
+    Attributes:
+        job_id: The id for `Job.attach`.
+        kind: "local" for a run, or "conversation", "session", "cloud", "shell", "merge", "publish"
+            or "batch". It is "fetch" while a repository is being fetched, and "unknown" if the
+            job's record cannot be read.
+        status: How far it has got, such as "running", "done", "failed" or "cancelled".
+        title: A short description, such as the start of the prompt.
+        cwd: The folder that it was started for.
+        created_at: When it was started.
+        ended_at: When it ended, or None if it has not.
+        error_code: The `code` of its error, or None if it has none.
+        cost_usd: Its cost in dollars, or None if that is not known.
+        metadata: The data that was given as `metadata`.
+    """
 
     job_id: str
     kind: str
@@ -333,14 +353,23 @@ class JobInfo:
 
 
 def list_jobs(limit: int | None = None, *, kind: Kind | None = None) -> list[JobInfo]:
-    """Describe the jobs, or those of one kind, newest first. Requests and batches are left out."""
+    """Return a summary of each stored job, newest first, without requests and batches.
+
+    Args:
+        limit: The most jobs to return. By default there is no limit.
+        kind: Return only jobs of this kind. That of a run is "local".
+    """
     check_limit(limit)
     check_type("kind", kind, Kind | None)
     return list(itertools.islice((i for i in newest_jobs() if kind in (None, i.kind)), limit))
 
 
 def job_info(job_id: str) -> JobInfo:
-    """Describe one job, of any kind but a request or a batch."""
+    """Return a summary of one job. For a batch, use `Batch.info`; a request has none.
+
+    Raises:
+        JobNotFound: The store holds no such job.
+    """
     return _info(JobLink(store.JobFolder.find(job_id), State).state())
 
 

@@ -22,9 +22,14 @@ MAX_BYTES = 5 * 1024**3
 
 
 def prune_jobs(*, max_age_days: float = MAX_AGE_DAYS, max_bytes: int = MAX_BYTES) -> list[str]:
-    """Delete ended jobs that are older than this, then the oldest until the rest fit.
+    """Delete old jobs from the store, with their events, results and recorded changes.
 
-    Jobs of a named batch stay. This also happens by itself, once a day, with the defaults.
+    Running jobs, the jobs of a named batch and all git branches stay. The library also does this by
+    itself once a day, with the defaults.
+
+    Args:
+        max_age_days: Delete the jobs that ended more than this many days ago.
+        max_bytes: Then delete the oldest jobs until the rest fit in this size.
 
     Returns:
         The ids of the deleted jobs.

@@ -27,17 +27,17 @@ P_co = TypeVar("P_co", covariant=True, default=Any)
 
 
 class PublishJob(JobWithProgress, Generic[P_co]):
-    """A handle on a `publish`, from `publish(wait=False)`, `attach` or `list`.
+    """A handle on a call of `publish`, from `publish(wait=False)`, `attach` or `list`.
 
     Its `status` is "starting", "running", "done", "failed" or "cancelled". It is "done" only if no
-    pull request has an `error`. However it ends, the next `publish` goes on from there.
+    pull request has an `error`. However it ends, the next `publish` goes on where it stopped.
     """
 
     _KIND = "publish"
 
     @property
     def pull_requests(self) -> list[PullRequest]:
-        """The pull requests as they stand, or as the job left them."""
+        """The pull requests as they now stand, or after the end as the job left them."""
         folder = self._link.folder
         if self.ended and folder.has("result"):
             return list(map(PullRequest, folder.read("result", PublishRecord).pulls))
@@ -45,7 +45,7 @@ class PublishJob(JobWithProgress, Generic[P_co]):
 
     @property
     def result(self) -> P_co | None:
-        """The pull request, or for a batch the list of them. None until the job has ended."""
+        """The pull request, or for a batch the list of them. It is None until the job has ended."""
         if not self.ended:
             return None
         pulls = self.pull_requests
@@ -53,16 +53,17 @@ class PublishJob(JobWithProgress, Generic[P_co]):
 
     @property
     def error(self) -> OrchestratorError | None:
-        """Why the job stopped early, or else the first pull request's `error`."""
+        """Why the job stopped early, or else the first `error` of a pull request, or None."""
         stored = self._link.state().error
         return stored.rebuilt(self.result) if stored else None
 
     def wait(self, timeout: float | None = None) -> P_co:
-        """Wait until the job has ended, and return what `publish` does.
+        """Wait until the job has ended, and return the pull request, or for a batch the list.
 
         Raises:
-            WaitTimeout: `timeout` passed. The job goes on.
-            OrchestratorError: What `publish` raises. Its `.result` is `result`.
+            WaitTimeout: `timeout` seconds passed first. The job goes on.
+            OrchestratorError: Whatever `publish` would have raised, had it waited. The error's
+                `result` holds the pull request or the list.
         """
         self._wait_for_end(timeout)
         folder, error = self._link.folder, self.error

@@ -24,13 +24,15 @@ _FIELDS = (
 
 @dataclass(frozen=True)
 class RepairRound:
-    """One time that Claude was asked to mend a pull request.
+    """One time that Claude was asked to repair a pull request.
 
     Attributes:
-        job_id: That of its run, for `LocalRun.attach`.
-        reasons: What it was to mend, such as "the check tests".
-        status: "running", "pushed", "unchanged" or "failed".
-        problem: Why it failed.
+        job_id: The id of the repair's run, for `LocalRun.attach`.
+        reasons: What Claude was asked to repair, such as "the check tests".
+        status: "running", or how it ended: "pushed", "unchanged" if Claude changed nothing, or
+            "failed".
+        problem: Why it failed, or None.
+        cost_usd: Its cost in dollars.
     """
 
     job_id: str
@@ -41,30 +43,41 @@ class RepairRound:
 
 
 class PullRequest:
-    """A pull request as it was last seen. If none was opened, `url` is None and `error` says why.
+    """A pull request on GitHub, as it was when it was last seen. `refresh` looks again.
+
+    For a batch you also get one for a task whose pull request could not be opened. Its `url` is
+    then None, and its `error` says why.
 
     Attributes:
-        name: The name of its task, in a batch.
+        url: Its address on GitHub.
+        number: Its number in the repository.
+        title: Its title.
+        name: The name of its task, if it belongs to a batch.
         repo: Its repository, as "owner/name".
-        branch, base: Its branch on GitHub, and the one that it is to be merged into.
-        commit: The newest commit of its branch.
-        state: "open", "merged" or "closed".
-        checks: How the checks of `commit` stand: "pending", "passed", "failed" or "none".
-        check_states: The same for each of those checks, by name.
-        repairs: How many rounds of repair it has had, over all calls. `rounds` describes each.
-        cost_usd: What those have cost.
-        warnings: What was left out of it.
-        error: Why the latest `publish` did not get it as far as was asked.
+        branch: The branch on GitHub that holds the work.
+        base: The branch that it is to be merged into.
+        commit: The id of the newest commit on `branch`.
+        state: "open", "merged" or "closed", or None if it was never opened.
+        draft: Whether it is a draft.
+        checks: How the checks of `commit` stand together: "pending", "passed" or "failed", or
+            "none" if it has no checks.
+        check_states: A dict of how each of those checks stands, by the check's name.
+        repairs: How many repairs it has had, over all calls of `publish`.
+        rounds: A list with a `RepairRound` for each of those repairs.
+        cost_usd: What the repairs have cost, in dollars. The work itself is not included.
+        warnings: A list of messages about what was left out of it.
+        error: The error that says why the latest `publish` did not get as far as was asked, or None
+            if it did.
     """
 
     def __init__(self, record: PullRecord) -> None:
         self._take(record)
 
     def refresh(self) -> Self:
-        """Ask GitHub for the state and the checks, and return this pull request.
+        """Update the state and the checks from GitHub, and return this same object.
 
         Raises:
-            GitHubError: GitHub could not be asked.
+            GitHubError: GitHub could not be reached, or refused the call.
         """
         from claude_orchestrator.github.api import Api
         from claude_orchestrator.github.gh import Gh

@@ -25,9 +25,16 @@ class ShellResult:
     """What a command printed, and how it ended.
 
     Attributes:
-        exit_code: Minus the signal's number if one ended it; None if it has not ended.
-        truncated: Whether the middle of stdout or stderr was left out.
-        timeout: The limit that applied, after the runner's cap.
+        command: The command line that was run.
+        exit_code: Its exit code, or minus the signal's number if a signal ended it. It is None if
+            the command has not ended.
+        stdout: What it printed on standard output.
+        stderr: What it printed on standard error.
+        truncated: Whether the middle of either was left out, because of `max_output_bytes`.
+        duration: The seconds that it has run for.
+        timeout: The limit that applied, in seconds, which is at most the runner's `max_timeout`.
+        cwd: The folder that it ran in.
+        job_id: The id for `ShellJob.attach`.
     """
 
     command: str
@@ -46,9 +53,10 @@ class ShellResult:
 
 
 class ShellJob(KeeperJob):
-    """A handle on a command, from `ShellRunner.start`, `attach` or `list`. Threads may share one.
+    """A handle on a shell command, from `ShellRunner.start`, `attach` or `list`.
 
-    Dropping it cancels nothing. Leaving its `with` block cancels the command if it still runs.
+    Leaving its `with` block cancels the command if that is still running, but merely dropping the
+    handle does not. Threads may share a handle.
     """
 
     _KIND, _STATE = "shell", ShellState
@@ -56,18 +64,18 @@ class ShellJob(KeeperJob):
 
     @property
     def status(self) -> Status:
-        """A command that ended by itself is "done", whatever its exit code."""
+        """How far the command has got. If it ended by itself it is "done", with any exit code."""
         return cast(Status, super().status)
 
     @property
     def result(self) -> ShellResult | None:
-        """None until the command has ended, by itself or not."""
+        """The command's output and exit code, even if it was stopped. It is None until the end."""
         state = self._link.state()
         return self._result(state) if state.ended else None
 
     @property
     def error(self) -> OrchestratorError | None:
-        """What `wait` would raise. None until the command has ended, and if it is "done"."""
+        """The error that `wait` would raise. It is None until the end, and if the job is "done"."""
         return self._link.error(self.result) if self._link.state().ended else None
 
     def peek(self) -> ShellResult:

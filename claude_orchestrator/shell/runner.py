@@ -38,17 +38,21 @@ MAX_OUTPUT_BYTES = 50_000_000
 
 
 class ShellRunner:
-    """Runs shell lines. Threads may share one.
+    """Runs bash commands with a time limit, and optionally an allow-list or a sandbox.
+
+    Set the limits once, and call `run` or `start` for each command. Threads may share a runner.
 
     Args:
-        allowed: The first words of the commands that may run, such as "ls" or "git status";
-            None for anything. It is a guard, not a sandbox: see docs/shell.md.
-        cwd: Where commands run.
-        max_timeout: Seconds. A longer `timeout`, or none, is cut down to this.
-        max_output_bytes: Kept of each stream: its first half and its last.
-        env: Added to this process's variables; None removes one.
-        sandbox: A `Sandbox`, as runs take. True only takes away the network and the writes outside
-            `cwd`. Both need Linux and bubblewrap.
+        allowed: The first words of the commands that may run, such as "ls" or "git status". None
+            allows anything. The list guards against mistakes, but an allowed program can still do
+            whatever it does, so add `sandbox` for commands that you do not trust.
+        cwd: The folder that commands run in. The default is the current one.
+        max_timeout: The most seconds that any command may take. None sets no limit.
+        max_output_bytes: How much to keep of stdout, and of stderr. Of longer output, the start and
+            the end are kept.
+        env: Environment variables to add to your own. A value of None removes that variable.
+        sandbox: A `Sandbox`, as for runs. True is a weaker one, which only takes away the network
+            and the right to write outside `cwd`. Both need Linux and bubblewrap.
 
     Raises:
         SandboxUnavailable: `sandbox` is set, and this machine cannot provide one.
@@ -83,10 +87,10 @@ class ShellRunner:
         self._sandbox = self._confinement(sandbox)
 
     def check(self, command: str) -> None:
-        """Raise what `run` would raise before it starts the command, and run nothing.
+        """Check that `run` would accept a command, without running it.
 
         Raises:
-            InvalidInput: It is blank, too long or not valid bash.
+            InvalidInput: The command is blank, too long or not valid bash.
             CommandNotAllowed: The allow-list does not cover all of it.
         """
         self._checked(command, str(self._cwd))
@@ -100,11 +104,22 @@ class ShellRunner:
         cwd: StrPath | None = None,
         on_output: OnOutput | None = None,
     ) -> ShellResult:
-        """Run a command and wait for bash to exit. Ctrl-C stops it.
+        """Run a command, wait until it has ended, and return its output and exit code.
+
+        Ctrl-C stops the command.
+
+        Args:
+            command: A line or a script for bash. It gets no standard input.
+            timeout: The seconds after which it is stopped. It is cut down to `max_timeout`.
+            check: Raise an error if the exit code is not 0.
+            cwd: Another folder for this command, relative to the runner's.
+            on_output: A function that is called in another thread with "stdout" or "stderr" and
+                each piece of text. An `async def` runs on this thread's event loop.
 
         Raises:
+            CommandNotAllowed: The allow-list does not cover all of the command. None of it was run.
             CommandFailed: `check` is set, and the exit code is not 0.
-            DeadlineExceeded: The command was stopped. `.result` holds its output until then.
+            DeadlineExceeded: The time ran out. The error's `result` holds the output until then.
         """
         check_type("check", check, bool)
         loops.check_may_block(loops.loop_for([on_output]))
@@ -120,13 +135,13 @@ class ShellRunner:
         on_output: OnOutput | None = None,
         detach: bool = False,
     ) -> ShellJob:
-        """Start a command and return at once.
+        """Start a command, and return its handle without waiting.
 
-        Args:
-            cwd: Another folder for this command, relative to the runner's.
-            on_output: Called in another thread with the stream's name and each piece of text. An
-                `async def` runs on this thread's event loop.
-            detach: Let the command outlive this process.
+        The arguments mean what they do for `run`. With `detach=True` the command goes on after this
+        process has ended, and cannot have `on_output`.
+
+        Raises:
+            CommandNotAllowed: The allow-list does not cover all of the command. None of it was run.
         """
         check_positive("timeout", timeout)
         check_type("on_output", on_output, Callable | None)

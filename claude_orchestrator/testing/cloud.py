@@ -32,7 +32,19 @@ Wording = Literal["new", "old"]
 
 @dataclass(frozen=True)
 class ScriptedSession:
-    """What the stand-in holds of one session. `repo` is None unless it is on the stand-in."""
+    """A snapshot of one session on a `ScriptedCloud`.
+
+    Attributes:
+        session_id: Its id.
+        description: The task that it was created with.
+        repo: Its repository as "owner/name", or None if the stand-in does not hold that.
+        base_branch: The branch that it started from.
+        environment: The id of the environment that was asked for, or None.
+        messages: The messages that have been sent to it.
+        branch: The branch that it has pushed, or None.
+        pr_url: The address of its pull request, or None.
+        archived: Whether it has been archived, and so refuses messages.
+    """
 
     session_id: str
     description: str
@@ -46,19 +58,22 @@ class ScriptedSession:
 
 
 class ScriptedCloud:
-    """While its `with` block runs, cloud calls and `gh` go to a stand-in, and GitHub is on disk.
+    """A stand-in for the cloud service, for testing code that uses `CloudSession`.
 
-    Enter it inside a `ScriptedModel`. All other calls still reach the real CLI.
+    Use it in a `with` block inside that of a `ScriptedModel`. The CLI's cloud calls and `gh` then
+    go to the stand-in, and GitHub's repositories are folders on disk. All other calls still reach
+    the real CLI.
 
     Args:
-        repositories: Each "owner/name" is made, with one commit on "main".
-        finishes: A new session pushes a branch and opens a pull request at once.
+        repositories: The repositories to make, each as "owner/name", with one commit on "main".
+        finishes: Have each new session push a branch and open a pull request at once.
         asks_trust: Show the trust dialog in a folder until it has been accepted there.
-        wording: "old" prints what earlier versions of the CLI did.
-        stays_open: The CLI does not exit once it has created a session.
-        announces_pull_requests: A teleport prints the pull request, so `gh` is not needed.
-        github: An active `ScriptedGitHub` to hold the repositories and pull requests. The real
-            `gh` is then used, and a repository that is there already is left as it is.
+        wording: With "old", print what earlier versions of the CLI did.
+        stays_open: Have the CLI keep running after it has created a session.
+        announces_pull_requests: Have the CLI name a session's pull request when the session is
+            inspected, so that `gh` is not needed.
+        github: An active `ScriptedGitHub` to hold the repositories and pull requests. The real `gh`
+            is then used, and a repository that is there already is left as it is.
     """
 
     def __init__(
@@ -98,7 +113,7 @@ class ScriptedCloud:
         return [ScriptedSession(**session) for session in stored.values()]
 
     def add_repository(self, repo: str, *, branches: Sequence[str] = ()) -> Path:
-        """Make "owner/name", with "main" and these branches. Returns the bare repository."""
+        """Make "owner/name" with "main" and these branches. Return its bare repository's path."""
         check_type("branches", branches, Sequence[str])
         folder, slug = self._folder, github_repository(repo).slug
         if self._github is None:
@@ -112,12 +127,12 @@ class ScriptedCloud:
         return remote
 
     def push(self, session_id: str, branch: str | None = None) -> str:
-        """Have the session push a commit. Returns the branch."""
+        """Have the session push a commit, and return the name of the branch."""
         with self._session(session_id, needs_repository=True) as (state, session):
             return programs.push(self._folder, state, session, checked_branch(branch))
 
     def open_pull_request(self, session_id: str) -> str:
-        """Have the session open a pull request, pushing first if it has not. Returns the URL."""
+        """Have the session open a pull request, and return its URL. It pushes first if need be."""
         with self._session(session_id, needs_repository=True) as (state, session):
             return programs.open_pull_request(self._folder, state, session)
 
@@ -127,7 +142,7 @@ class ScriptedCloud:
             session["archived"] = True
 
     def fail(self, call: Call, reason: str | None) -> None:
-        """Make calls of this kind fail with this text, until it is set to None."""
+        """Make every call of this kind fail with the text `reason`. None lets them work again."""
         check_type("call", call, Call)
         if call == "gh" and self._github:
             raise InvalidInput("The real `gh` is in use. Call the ScriptedGitHub's fail() instead.")

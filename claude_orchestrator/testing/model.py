@@ -38,18 +38,26 @@ _DONE: Block = {"type": "text", "text": "Done"}
 
 
 class ScriptedModel:
-    """While its `with` block runs, every CLI that this process starts talks to this model.
+    """A stand-in for the model, which lets you run the real CLI and its tools with no account.
 
-    The block gets a fresh HOME and job store, and none of the caller's ANTHROPIC_*, CLAUDE*, TMUX*
-    or GH_* variables, or GitHub tokens. Leaving it cancels the jobs that still run, puts the
-    environment back, and raises AssertionError if a prompt had no script.
+    Use it in a `with` block, and say with `when` how it is to answer. Every CLI that this process
+    starts in the block talks to it.
+
+    The block gets a fresh HOME and job store, and none of your `ANTHROPIC_*`, `CLAUDE*`, `TMUX*`,
+    `XDG_*` or `GH_*` variables or GitHub tokens. Leaving it cancels the jobs that still run,
+    deletes that HOME and puts the environment back. It then raises `AssertionError` if a prompt had
+    no script.
+
+    Args:
+        claude: The Claude Code program to run. The default is the copy from the `claude` extra, or
+            else the one that is installed.
 
     Attributes:
-        prompts: Each prompt that reached the model, once.
-        requests: The body of every model call.
+        prompts: A list of the prompts that reached the model, each once.
+        requests: The JSON body of every call to the model.
         home: The fresh HOME.
-        claude: The CLI in use: the one given, else the pinned copy, else the installed one.
-        url: Where the model listens.
+        claude: The path of the Claude Code program in use.
+        url: The address at which the model listens.
     """
 
     home: Path
@@ -67,7 +75,11 @@ class ScriptedModel:
         self._cleanup = contextlib.ExitStack()
 
     def when(self, text: str = "") -> Script:
-        """Start a script for prompts that contain `text`. Of several, the longest text wins."""
+        """Return a new script, which answers the prompts that contain `text`.
+
+        If several scripts match a prompt, the one with the longest text is used. An empty text
+        matches every prompt. A second script for the same text replaces the first.
+        """
         with self._lock:
             script = self._conversations.scripts[text] = Script(self.use_subscription)
             return script
@@ -80,7 +92,7 @@ class ScriptedModel:
             os.environ["CLAUDE_CODE_OAUTH_TOKEN"] = _KEY
 
     def check(self) -> None:
-        """Raise AssertionError if a prompt had no script since the last check."""
+        """Raise `AssertionError` if a prompt has had no script since the last check."""
         missed, self._conversations.unscripted = self._conversations.unscripted, []
         if missed:
             prompts = name_some(dict.fromkeys(one_line(prompt, 200) for prompt in missed))

@@ -71,10 +71,15 @@ class Step:
 
 
 class Script:
-    """What the model does in a turn. Each method adds a step and returns the script.
+    """The steps that the scripted model takes in answer to a prompt, from `ScriptedModel.when`.
 
-    A script that runs out before `reply` answers "Done". Steps after a `reply` serve the next
-    prompt of the conversation, unless another script matches that prompt.
+    Each method returns the script, so calls can be chained. The CLI really carries out each tool
+    call, if the run's options allow it. A script that runs out before a `reply` answers "Done".
+    Steps after a `reply` answer the next prompt of the conversation, unless another script matches
+    that prompt.
+
+    Attributes:
+        steps: The steps so far, in the form that the scripted model reads.
     """
 
     def __init__(self, use_subscription: Callable[[], None]) -> None:
@@ -87,7 +92,7 @@ class Script:
         return self._answer({"type": "text", "text": text})
 
     def cut_off(self, text: str) -> Self:
-        """Say this much and reach the output limit. The CLI then asks for the next step."""
+        """Say this text, and stop as if at the output limit. The next step continues the reply."""
         return self._answer({"type": "text", "text": text, "stop_reason": "max_tokens"})
 
     def say(self, text: str) -> Self:
@@ -102,7 +107,7 @@ class Script:
         )
 
     def read(self, path: str | os.PathLike[str]) -> Self:
-        """Read a file; a relative path starts at the run's directory."""
+        """Read a file with the CLI's Read tool. A relative path starts at the run's folder."""
         return self.tool("Read", file_path=os.fspath(path))
 
     def write(self, path: str | os.PathLike[str], content: str) -> Self:
@@ -110,7 +115,7 @@ class Script:
         return self.tool("Write", file_path=os.fspath(path), content=content)
 
     def edit(self, path: str | os.PathLike[str], old: str, new: str) -> Self:
-        """Replace text in a file with the CLI's Edit tool."""
+        """Replace `old` with `new` in a file, with the CLI's Edit tool."""
         return self.tool("Edit", file_path=os.fspath(path), old_string=old, new_string=new)
 
     def bash(self, command: str) -> Self:
@@ -118,7 +123,7 @@ class Script:
         return self.tool("Bash", command=command)
 
     def output(self, value: Any) -> Self:
-        """End the turn with the value that `output=` asked for, as JSON data."""
+        """End the turn with the value that the run's `output` asks for. Give it as JSON data."""
         return self._answer({"type": "tool_use", "name": "StructuredOutput", "input": value})
 
     def sleep(self, seconds: float) -> Self:

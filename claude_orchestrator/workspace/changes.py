@@ -21,7 +21,13 @@ _FILES_SHOWN = 50
 
 @dataclass(frozen=True)
 class FileChange:
-    """One file. Paths are relative to `Changes.root`; `old_path` is set for a rename."""
+    """One file that was changed.
+
+    Attributes:
+        path: Its path, relative to `Changes.root`.
+        status: What happened to it.
+        old_path: Its earlier path if it was renamed, and otherwise None.
+    """
 
     path: str
     status: Literal["added", "modified", "deleted", "renamed"]
@@ -30,24 +36,39 @@ class FileChange:
 
 @dataclass(frozen=True)
 class Commit:
+    """A git commit that a job made or dropped.
+
+    Attributes:
+        sha: Its full id.
+        subject: The first line of its message.
+    """
+
     sha: str
     subject: str
 
 
 class Changes:
-    """Everything that changed while a job ran. It is read from the store when asked for."""
+    """The files that changed while a job ran, with the means to undo or apply that.
+
+    It comes from comparing the files before and after, so it includes what the shell or anyone else
+    changed meanwhile. Files that git ignores are left out, unless `track` names them. The details
+    are read from the store when you ask for them.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._archive = Archive(folder)
 
     @property
     def root(self) -> Path:
-        """The checkout, or outside git the folder, that `revert` and `apply` act on."""
+        """The top folder of the checkout that `revert` and `apply` act on.
+
+        Outside git, it is the folder that was tracked.
+        """
         return Path(self._archive.read().root)
 
     @property
     def files(self) -> list[FileChange]:
-        """The files that changed, by path."""
+        """The files that changed, in the order of their paths."""
         edits = self._file_edits()
         old_paths = renames(edits, self._archive)
         moved = set(old_paths.values())
@@ -55,49 +76,56 @@ class Changes:
 
     @property
     def diff(self) -> str:
-        """The changes as `git diff` would show them."""
+        """The changes as text, in the form of `git diff`."""
         return patch(self._file_edits(), self._archive).decode(errors="replace")
 
     @property
     def patch(self) -> bytes:
-        """The exact changes, binary files included, for `git apply`."""
+        """The changes as exact bytes for `git apply`, with binary files included."""
         return patch(self._file_edits(), self._archive, "--binary")
 
     @property
     def commits(self) -> list[Commit]:
-        """The commits that were made, oldest first."""
+        """The commits that were made during the job, oldest first."""
         return [Commit(*commit) for commit in self._archive.read().commits]
 
     @property
     def dropped_commits(self) -> list[Commit]:
         """The commits that were taken off a branch or the stash, as by `git reset`.
 
-        `revert` does not put them back. `git branch NAME SHA` keeps one from git's gc.
+        `revert` does not put them back. To keep git from deleting one, run `git branch NAME SHA`.
         """
         return [Commit(*commit) for commit in self._archive.read().dropped]
 
     @property
     def uncovered(self) -> list[str]:
-        """What `revert` and `apply` leave out, such as nested repositories or a run's stashes."""
+        """What `revert` and `apply` cannot cover, and so leave out.
+
+        Examples are a nested repository, an ignored file that was edited, and a stash that the run
+        made in its worktree.
+        """
         return self._archive.read().uncovered
 
     def revert(self) -> None:
-        """Put back the exact bytes and modes. History and the index are left alone.
+        """Undo the changes, by putting back each file's exact bytes and mode.
 
-        For work done in a worktree, this undoes `apply()`. What is overwritten is first saved in
-        the job's folder, and `apply()` brings it back.
+        Your earlier uncommitted work is kept. Git's history and index are left alone, so a commit
+        that Claude made stays. `apply` redoes the changes. For work that was done in a worktree,
+        there is something to undo only after `apply`.
 
         Raises:
-            Conflict: A file was edited since. Nothing was changed.
+            Conflict: One of the files has been edited since. Nothing was changed.
             Busy: A job that may write is running in the checkout.
         """
         applying.revert(self._archive)
 
     def apply(self) -> None:
-        """Merge the changes into the checkout's files. History and the index are left alone.
+        """Merge the changes into your checkout's files, without staging or committing them.
+
+        Use it to take over the work of a worktree, or to redo what `revert` undid.
 
         Raises:
-            Conflict: The checkout changed the same lines. Nothing was changed.
+            Conflict: The same lines have been changed in the checkout. Nothing was changed.
             Busy: A job that may write is running in the checkout.
         """
         applying.apply(self._archive)

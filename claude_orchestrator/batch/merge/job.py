@@ -23,8 +23,9 @@ from claude_orchestrator.workspace.versions import archive_of
 class MergeJob(JobWithProgress):
     """A handle on a merge, from `Batch.merge(wait=False)`, `attach` or `list`.
 
-    Its `status` is "starting", "running", "done", "failed" or "cancelled". The branch moves only
-    at the very end, and the verdicts of the checks so far are kept for the next merge.
+    Its `status` is "starting", "running", "done", "failed" or "cancelled". The branch is changed
+    only at the very end, so cancelling leaves it as it was. The next merge then reuses the results
+    of the checks that had ended.
     """
 
     _KIND = "merge"
@@ -33,7 +34,7 @@ class MergeJob(JobWithProgress):
 
     @property
     def result(self) -> MergeResult | None:
-        """What the merge made. None unless it is done."""
+        """What the merge made. It is None unless the merge is "done"."""
         if self.status != "done":
             return None
         stored = self._link.folder.read("result", MergeRecord).result
@@ -41,7 +42,7 @@ class MergeJob(JobWithProgress):
 
     @property
     def changes(self) -> Changes | None:
-        """All that the branch adds to `onto`. None unless the merge is done."""
+        """Everything that the branch adds to `onto`. It is None unless the merge is "done"."""
         if (merged := self.result) is None:
             return None
         folder, archive = self._link.folder, archive_of(self._link.folder)

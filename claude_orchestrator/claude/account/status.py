@@ -16,11 +16,13 @@ from claude_orchestrator.text import one_line, printable
 
 @dataclass(frozen=True)
 class CliCall:
-    """What was run, and the end of what it printed, without terminal controls.
+    """One call of the CLI, and what it printed, for finding out why something went wrong.
 
     Attributes:
-        argv: The command line, the program first.
-        exit_code: None while the CLI runs, and if it stayed open until we closed it.
+        argv: The command line, with the program first.
+        exit_code: Its exit code. It is None while the CLI runs, and if the library had to close it.
+        stdout: The end of its standard output, without terminal controls.
+        stderr: The end of its error output, without terminal controls.
     """
 
     argv: list[str]
@@ -31,12 +33,12 @@ class CliCall:
 
 @dataclass(frozen=True)
 class Installation:
-    """What was found. A CLI that is too old is named all the same.
+    """The Claude Code program and the store that this process would use.
 
     Attributes:
-        claude: The CLI's path; None if there is none that can be run.
-        claude_version: Such as "2.1.358"; None if the CLI does not say.
-        store: The folder for jobs, which is made on first use.
+        claude: The program's path, even if it is too old. It is None if none can be run.
+        claude_version: Its version, such as "2.1.358", or None if that is not known.
+        store: The folder that holds the jobs. It is made on first use.
     """
 
     claude: Path | None
@@ -45,7 +47,7 @@ class Installation:
 
 
 def installation() -> Installation:
-    """Find the CLI and the store. A missing CLI is an answer, not an error."""
+    """Return which Claude Code program and store are in use. A missing program raises nothing."""
     try:
         path = locate()
         version = version_of(path)
@@ -56,7 +58,19 @@ def installation() -> Installation:
 
 @dataclass(frozen=True)
 class AuthStatus:
-    """What `claude auth status` says. It does not try the credentials against the API."""
+    """Who is signed in, according to `claude auth status`.
+
+    The credentials are not tried against the API. A field that the CLI does not report is None.
+
+    Attributes:
+        logged_in: Whether the CLI has credentials.
+        auth_method: The CLI's word for the kind of sign-in.
+        api_provider: The CLI's word for who serves the model.
+        email: The account's e-mail address.
+        org_name: The name of the account's organization.
+        subscription_type: The account's plan.
+        cli: The call of the CLI that said so.
+    """
 
     logged_in: bool
     auth_method: str | None
@@ -68,7 +82,15 @@ class AuthStatus:
 
 
 def auth_status(*, claude: StrPath | None = None) -> AuthStatus:
-    """Ask the CLI who is signed in. Being signed out is an answer, not an error."""
+    """Ask the CLI who is signed in. If nobody is, `logged_in` is False and nothing is raised.
+
+    Args:
+        claude: The path of the Claude Code program. By default it is looked for.
+
+    Raises:
+        CliUnavailable: The CLI is missing or too old.
+        CliFailed: Its answer cannot be read.
+    """
     argv = [find_cli(claude), "auth", "status"]
     answer = ask_cli(argv, timeout=10)
     stdout, stderr = (printable(text)[-4000:] for text in (answer.stdout, answer.stderr))

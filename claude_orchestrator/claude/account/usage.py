@@ -31,12 +31,17 @@ _STOPPING_WINDOWS = {"session": "session", "weekly_all": "weekly"}
 
 @dataclass(frozen=True)
 class UsageWindow:
-    """One limit of the plan.
+    """One usage limit of a subscription, which starts afresh after a period of time.
 
     Attributes:
-        kind: "session", "weekly_all", "weekly_scoped", or one that the service has added.
-        percent: How much is used, from 0 to 100.
-        scope: The model or surface that a scoped window is for.
+        kind: "session" for the short-term limit, "weekly_all" for the weekly one, or
+            "weekly_scoped" for a weekly limit on one model or product. The service may add others.
+        percent: How much of it is used, from 0 to 100.
+        resets_at: When it starts afresh, if the service said.
+        group: The service's name for the group that it belongs to, such as "weekly".
+        severity: The service's word for how near the limit is, such as "normal".
+        is_active: Whether the service marks it as active.
+        scope: The name of the model or product that a "weekly_scoped" limit is for.
     """
 
     kind: str
@@ -50,7 +55,15 @@ class UsageWindow:
 
 @dataclass(frozen=True)
 class ExtraUsage:
-    """Paid usage beyond the plan, in the service's own units."""
+    """Paid usage beyond the subscription. The amounts are in the service's own units.
+
+    Attributes:
+        is_enabled: Whether the account has it switched on.
+        monthly_limit: The most that may be spent in a month, if the service said.
+        used_credits: What has been spent, if the service said.
+        utilization: How much of the limit is used, if the service said.
+        currency: The currency of the amounts, if the service said.
+    """
 
     is_enabled: bool
     monthly_limit: float | None
@@ -61,11 +74,15 @@ class ExtraUsage:
 
 @dataclass(frozen=True)
 class PlanUsage:
-    """One reading.
+    """How much of a subscription's usage limits is used, as `plan_usage` returns it.
 
     Attributes:
+        windows: Each of the limits.
+        extra_usage: Paid usage beyond the subscription, or None if the CLI reported none.
         available: False if the CLI reported no limits, as with an API key or when signed out.
-        cached: Whether this is an earlier reading, taken at `checked_at`.
+        checked_at: When the CLI was asked.
+        cached: Whether this is an earlier answer that was used again.
+        cli: The call of the CLI that gave the answer.
     """
 
     windows: list[UsageWindow]
@@ -76,7 +93,10 @@ class PlanUsage:
     cli: CliCall = field(repr=False)
 
     def blocked_by(self, stop_percent: float | None) -> UsageWindow | None:
-        """Return the fullest session or all-models weekly window that has reached this percent."""
+        """Return the fullest limit that has reached `stop_percent`, or None if none has.
+
+        Only the "session" and "weekly_all" limits count, since the others do not stop all work.
+        """
         if stop_percent is None:
             return None
         full = [
@@ -93,12 +113,15 @@ _readings: dict[int, tuple[float, PlanUsage | CliFailed | DeadlineExceeded]] = {
 
 
 def plan_usage(*, refresh: bool = False, claude: StrPath | None = None) -> PlanUsage:
-    """Ask the CLI for the plan's usage, which makes no model call.
+    """Return how much of your subscription's usage limits is used. No model is called.
 
-    A reading is reused for 60 s, unless `refresh` is set.
+    Args:
+        refresh: Ask the CLI in any case. By default an answer is reused for 60 seconds.
+        claude: The path of the Claude Code program. By default it is looked for.
 
     Raises:
-        CliFailed, DeadlineExceeded: The CLI gave no answer.
+        CliFailed: The CLI ended without an answer.
+        DeadlineExceeded: The CLI did not answer in time.
     """
     check_type("refresh", refresh, bool)
     check_type("claude", claude, StrPath | None)

@@ -22,14 +22,23 @@ Decision: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True)
 class Allow:
-    """Let the call go ahead, with `input` in place of Claude's if it is given."""
+    """An answer that lets a tool call go ahead, from `approve`, `answer` or a hook.
+
+    Attributes:
+        input: The arguments to call the tool with, in place of Claude's. With None, Claude's are
+            used.
+    """
 
     input: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Deny:
-    """Refuse, and tell Claude why."""
+    """An answer that refuses a tool call, from `approve`, `answer` or a hook.
+
+    Attributes:
+        reason: What Claude is told, so that it can try something else.
+    """
 
     reason: str = "The caller did not allow this."
 

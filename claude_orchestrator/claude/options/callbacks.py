@@ -31,7 +31,15 @@ _MATCHED = {
 
 @dataclass(frozen=True)
 class HookCall:
-    """What a hook is told. `name`, `input` and `response` are set for events about a tool."""
+    """The argument that a hook function is called with.
+
+    Attributes:
+        event: The event's name, such as "PreToolUse".
+        name: The tool's name, or None if the event is not about a tool.
+        input: The tool's arguments, or an empty dict.
+        response: What the tool returned, for "PostToolUse". Otherwise it is None.
+        raw: Everything that the CLI said about the event, as JSON data.
+    """
 
     event: str
     name: str | None
@@ -57,7 +65,15 @@ HookFunction: TypeAlias = Callable[[HookCall], _HookAnswer | Awaitable[_HookAnsw
 
 @dataclass(frozen=True)
 class Hook:
-    """A hook function for only those tools that `matcher` names, such as "Write|Edit"."""
+    """A hook function that is called only for some tools, for the `hooks` option.
+
+    Attributes:
+        function: It is given a `HookCall`. It returns None to change nothing, False or `Deny` to
+            block, or text to add to Claude's context. For "PreToolUse" it may also return
+            `Allow(input)` to change the call.
+        matcher: The tools to call it for, as names such as "Write|Edit" or as a regular expression.
+            With None, it is called for all.
+    """
 
     function: HookFunction
     matcher: str | None = None

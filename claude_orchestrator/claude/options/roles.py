@@ -38,7 +38,16 @@ def reading_denials() -> list[str]:
 
 @dataclass(frozen=True)
 class Agent:
-    """A subagent that Claude may hand work to. It can do no more than the run may."""
+    """A subagent that Claude may hand work to, for the `agents` option.
+
+    It can do no more than the run itself may.
+
+    Attributes:
+        description: What it is for. Claude reads this to decide when to use it.
+        prompt: Its instructions.
+        tools: The tools that it may use. With None, it has those of the run.
+        model: Its model's name or alias. With None, the CLI chooses.
+    """
 
     description: str
     prompt: str
@@ -54,12 +63,16 @@ class Agent:
 
 @dataclass(frozen=True)
 class Role:
-    """A part for Claude to play.
+    """Instructions for Claude, together with a limit on what it may do, for the `role` option.
+
+    The built-in roles can be given by name: "explorer", "reviewer", "security_reviewer", "critic"
+    and "architect" only read, and "implementer" writes. Make a `Role` to define your own.
 
     Attributes:
-        name: What lists and handles call it.
-        instructions: Added to the system prompt.
-        writes: False: it can only read. True: it edits, in a worktree of its own.
+        name: The role's name, which Claude is told too.
+        instructions: The text that is added to the system prompt.
+        writes: With True, Claude may edit files, and does so in a worktree of its own. With False,
+            it can only read.
     """
 
     name: str
@@ -79,7 +92,13 @@ class Role:
 
     @classmethod
     def named(cls, name: str) -> Role:
-        """Return a built-in role. Case does not matter, and "-" or a space may stand for "_"."""
+        """Return the built-in role with this name.
+
+        Case does not matter, and "-" or a space may stand for "_".
+
+        Raises:
+            InvalidInput: There is no such role.
+        """
         check_type("A role's name", name, str)
         key = "_".join(name.lower().replace("-", " ").split())
         if key not in _BUILT_IN:
@@ -88,7 +107,7 @@ class Role:
 
     @property
     def system_prompt(self) -> str:
-        """The instructions, and what the role may do."""
+        """All that the role adds to the system prompt: its name, instructions and limits."""
         limits = _WRITING if self.writes else _READING
         return f"Your role: {self.name}.\n\n{self.instructions}\n\n{limits}"
 

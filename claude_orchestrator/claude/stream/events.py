@@ -17,7 +17,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ToolCall:
-    """Claude's call of a tool."""
+    """A call that Claude makes, or wants to make, to a tool.
+
+    Attributes:
+        name: The tool's name, such as "Edit" or "Bash".
+        input: Its arguments, such as `{"command": "ls"}`.
+        id: The call's id, which `answer` takes. It is None if the CLI gave none.
+    """
 
     name: str
     input: dict[str, Any]
@@ -30,7 +36,13 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What the call with the id `call_id` gave."""
+    """What one tool call returned.
+
+    Attributes:
+        call_id: The `id` of the `ToolCall`.
+        text: The text that Claude was given.
+        is_error: Whether the call failed or was denied.
+    """
 
     call_id: str
     text: str
@@ -39,7 +51,14 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class RateLimit:
-    """Where a subscription stands. `status` is "allowed", "allowed_warning" or "rejected"."""
+    """How a subscription stands against one of its usage limits, as the CLI reports it.
+
+    Attributes:
+        status: "allowed", "allowed_warning" if the limit is near, or "rejected" if it is reached.
+        resets_at: When the limit starts afresh, if the CLI said.
+        utilization: How much of it is used, from 0 to 1, if the CLI said.
+        type: Which limit it is, such as "five_hour", if the CLI said.
+    """
 
     status: str
     resets_at: datetime | None
@@ -48,6 +67,7 @@ class RateLimit:
 
     @classmethod
     def from_info(cls, info: dict[str, Any]) -> RateLimit:
+        """Return the limit that the `rate_limit_info` of one of the CLI's raw events describes."""
         seconds = info.get("resetsAt")
         resets_at = datetime.fromtimestamp(seconds, UTC) if seconds else None
         used, window = info.get("utilization"), info.get("rateLimitType")
@@ -61,9 +81,12 @@ class RateLimit:
 
 @dataclass(frozen=True)
 class Event:
-    """The base of all events. `seq` counts from 1, and `events(after=seq)` goes on from there.
+    """Something that happened during a run. This is the base class of all events.
 
-    `timestamp` is when the event was stored. It is None if an earlier version stored it.
+    Attributes:
+        seq: Its number within the run, counted from 1. `events(after=seq)` goes on after it.
+        raw: The JSON data that it was made from.
+        timestamp: When it was stored. It is None if an earlier version of the library stored it.
     """
 
     seq: int
@@ -71,9 +94,9 @@ class Event:
     timestamp: datetime | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the event as JSON data, with its class's name as "type".
+        """Return the event as JSON data, with the name of its class under "type".
 
-        Only an `UnknownEvent` has its `raw` there.
+        `raw` is left out, except for an `UnknownEvent`.
         """
         data = {"type": type(self).__name__, **as_data(self)}
         return data if isinstance(self, UnknownEvent) else {k: data[k] for k in data if k != "raw"}
@@ -81,7 +104,12 @@ class Event:
 
 @dataclass(frozen=True)
 class AttemptStarted(Event):
-    """The prompt is being sent, or from the second attempt on, what `verify` said."""
+    """An attempt has begun, and its prompt is being sent to Claude.
+
+    Attributes:
+        attempt: The attempt's number, counted from 1.
+        prompt: Your prompt, or in a later attempt the message that says what went wrong.
+    """
 
     attempt: int
     prompt: str
@@ -89,7 +117,13 @@ class AttemptStarted(Event):
 
 @dataclass(frozen=True)
 class Started(Event):
-    """The CLI has begun a turn."""
+    """The CLI has begun a turn.
+
+    Attributes:
+        session_id: The id of the conversation.
+        model: The model that it will ask.
+        tools: The names of the tools that Claude is offered.
+    """
 
     session_id: str
     model: str | None
@@ -98,14 +132,25 @@ class Started(Event):
 
 @dataclass(frozen=True)
 class TextDelta(Event):
-    """The next piece of a reply. The whole follows as an AssistantMessage."""
+    """Claude has written the next piece of a message. An `AssistantMessage` later has all of it.
+
+    Attributes:
+        text: The new piece alone.
+    """
 
     text: str
 
 
 @dataclass(frozen=True)
 class AssistantMessage(Event):
-    """Text or tool calls from Claude. `parent_call_id` is set if a subagent is speaking."""
+    """Claude has said something, or has called tools.
+
+    Attributes:
+        text: What it said, which may be nothing.
+        tool_calls: The calls that it made.
+        parent_call_id: If a subagent is speaking, the id of the call that started that subagent.
+            Otherwise it is None.
+    """
 
     text: str
     tool_calls: list[ToolCall]
@@ -114,14 +159,23 @@ class AssistantMessage(Event):
 
 @dataclass(frozen=True)
 class ToolResults(Event):
-    """What tool calls gave."""
+    """Tool calls have returned.
+
+    Attributes:
+        results: What each of them returned.
+    """
 
     results: list[ToolResult]
 
 
 @dataclass(frozen=True)
 class ToolDenied(Event):
-    """A tool call was not allowed. The run goes on."""
+    """A tool call was not allowed. The run goes on.
+
+    Attributes:
+        name: The tool's name.
+        message: Why it was denied.
+    """
 
     name: str
     message: str
@@ -129,14 +183,23 @@ class ToolDenied(Event):
 
 @dataclass(frozen=True)
 class CallPending(Event):
-    """With `approve="wait"`, a call has joined `pending`, and waits for `answer`."""
+    """A tool call waits for an answer, in a run with `approve="wait"`.
+
+    Attributes:
+        call: The call. Give its `id` to the job's `answer`.
+    """
 
     call: ToolCall
 
 
 @dataclass(frozen=True)
 class CallAnswered(Event):
-    """A pending call has been answered."""
+    """A tool call that was waiting has been answered.
+
+    Attributes:
+        call_id: The call's `id`.
+        allowed: Whether it may go ahead.
+    """
 
     call_id: str
     allowed: bool
@@ -144,14 +207,24 @@ class CallAnswered(Event):
 
 @dataclass(frozen=True)
 class Steered(Event):
-    """The run has accepted a message from `steer`."""
+    """The run has accepted a message from `steer`.
+
+    Attributes:
+        text: The message.
+    """
 
     text: str
 
 
 @dataclass(frozen=True)
 class ApiRetry(Event):
-    """A model call failed, and the CLI will try again."""
+    """A call to the model has failed, and the CLI will try it again.
+
+    Attributes:
+        attempt: The number of this retry. It has nothing to do with the run's `attempts`.
+        status: The HTTP status, or None if the API did not answer.
+        delay: The seconds that the CLI waits first.
+    """
 
     attempt: int
     status: int | None
@@ -160,14 +233,24 @@ class ApiRetry(Event):
 
 @dataclass(frozen=True)
 class RateLimitEvent(Event):
-    """News of the subscription's usage."""
+    """The CLI has reported on the subscription's usage.
+
+    Attributes:
+        rate_limit: What it reported.
+    """
 
     rate_limit: RateLimit
 
 
 @dataclass(frozen=True)
 class TurnEnded(Event):
-    """The CLI's verdict on one turn, and that turn's cost."""
+    """The CLI has finished a turn. Checks and further attempts may still follow.
+
+    Attributes:
+        text: Claude's last message, or what went wrong.
+        is_error: Whether the CLI says that the turn failed.
+        cost_usd: The turn's cost in dollars, or None if the CLI did not say.
+    """
 
     text: str
     is_error: bool
@@ -176,9 +259,13 @@ class TurnEnded(Event):
 
 @dataclass(frozen=True)
 class CommandEnded(Event):
-    """`setup`, `only_if` or a check of `verify` has ended, as `purpose` says.
+    """`setup`, `only_if` or one check of `verify` has ended.
 
-    `output` is the end of what it printed.
+    Attributes:
+        purpose: "setup", "only_if" or "verify".
+        name: The command, or the name of the check's function.
+        passed: Whether it succeeded.
+        output: The end of what it printed.
     """
 
     purpose: str
@@ -189,7 +276,10 @@ class CommandEnded(Event):
 
 @dataclass(frozen=True)
 class UnknownEvent(Event):
-    """Anything else. A line that was not JSON is in `raw` as {"type": "non_json", "line": ...}."""
+    """An event that has no class of its own. Its data is in `raw`.
+
+    If the CLI printed a line that is not JSON, `raw` is `{"type": "non_json", "line": ...}`.
+    """
 
 
 def typed_event(seq: int, raw: dict[str, Any]) -> Event:

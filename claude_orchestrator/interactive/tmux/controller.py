@@ -47,11 +47,17 @@ _AUTOPOIESIS = (
 
 
 class TmuxController:
-    """Acts on the CLI in one tmux session or pane, and never on anything else.
+    """Launches, prompts, compacts or restarts a plain `claude` that runs in tmux.
+
+    It acts only on the tmux session or pane that it was given. Claude can use it on itself, through
+    `current`.
 
     Args:
-        target: A session's exact name, or a pane's id such as "%3".
-        socket: The path of the server's socket; None for the one that plain `tmux` would use.
+        target: A tmux session's exact name, or a pane's id such as "%3".
+        socket: The path of the tmux server's socket. The default is the one that `tmux` would use.
+
+    Attributes:
+        target: The session's name or the pane's id.
     """
 
     def __init__(self, target: str = "claude", socket: StrPath | None = None) -> None:
@@ -63,7 +69,12 @@ class TmuxController:
 
     @classmethod
     def current(cls) -> Self:
-        """Return the controller of the pane that this process runs in."""
+        """Return the controller of the pane that this process runs in.
+
+        Raises:
+            TmuxError: This process is not in tmux, or the CLI that started it has no pane of its
+                own.
+        """
         socket, pane_id = os.environ.get("TMUX", "").rsplit(",", 2)[0], os.environ.get("TMUX_PANE")
         if not (socket and pane_id):
             raise TmuxError(
@@ -84,12 +95,12 @@ class TmuxController:
 
     @property
     def session_id(self) -> str:
-        """The CLI's present conversation."""
+        """The id of the CLI's current conversation."""
         return self._cli().current_status().session_id
 
     @property
     def status(self) -> Activity:
-        """The CLI is "idle", "working", or "waiting" at a dialog."""
+        """What the CLI is doing. It is "waiting" while a dialog is open."""
         return self._cli().current_status().activity
 
     @property
@@ -106,14 +117,21 @@ class TmuxController:
         claude: StrPath | None = None,
         timeout: float | None = 60,
     ) -> None:
-        """Start plain `claude` with these arguments, and return when it is ready.
+        """Start plain `claude` in the target, and return when it is ready for a prompt.
 
-        A session that is missing is made, and one that exists gets a new window. A pane that is
-        named by its id must be at a shell's prompt, or dead.
+        If the tmux session does not exist it is made, and otherwise it gets a new window. If the
+        target is a pane, that must be at a shell's prompt, or dead.
+
+        Args:
+            args: The arguments for `claude`. One that bypasses permissions is refused.
+            cwd: The folder to start it in. The default is the current one.
+            trust: Answer yes if the CLI asks whether you trust the folder.
+            claude: The path of the Claude Code program. By default it is looked for.
+            timeout: The seconds that the CLI may take to get ready.
 
         Raises:
-            Busy: Claude already runs there.
-            NotTrusted: The CLI does not trust the folder, and `trust=True` was not given.
+            Busy: Claude already runs there, or the pane runs another program.
+            NotTrusted: The CLI asks whether you trust the folder, and `trust` is not set.
         """
         check_type("args", args, Sequence[str])
         check_type("trust", trust, bool)
@@ -132,7 +150,7 @@ class TmuxController:
             undo.pop_all()
 
     def capture(self, history: int = 0) -> str:
-        """Return what the pane shows, after up to `history` lines from above it."""
+        """Return the text that the pane shows, with up to `history` earlier lines before it."""
         check_type("history", history, int)
         if history < 0:
             raise InvalidInput(f"history must be zero or more, not {history}.")
@@ -141,7 +159,14 @@ class TmuxController:
     def send(
         self, text: str, *, timeout: float | None = DEFAULT_TIMEOUT, wait: bool = True
     ) -> Outcome:
-        """Submit a prompt once the running turn has ended, and return when the CLI has taken it."""
+        """Wait until the running turn has ended, and then submit `text` as a prompt.
+
+        It does not wait for the answer.
+
+        Returns:
+            "done" once the CLI has taken the prompt. With `wait=False`, or when called from inside
+            that CLI, it returns "scheduled" at once, and a background process does the rest.
+        """
         keys.readable("prompt", text)
         return self._do(Plan(action="send", message=text, timeout=timeout), wait)
 
@@ -153,13 +178,19 @@ class TmuxController:
         timeout: float | None = DEFAULT_TIMEOUT,
         wait: bool = True,
     ) -> Outcome:
-        """Compact the conversation once the running turn has ended, then send `message`.
+        """Wait until the running turn has ended, and then compact the conversation.
 
-        Called from inside the CLI, the message defaults to one that wakes it up; "" sends none.
+        Args:
+            instructions: What the summary should keep or stress.
+            message: A prompt to send afterwards. By default there is none, unless this is called
+                from inside that CLI, which is then told to carry on. "" never sends one.
+            timeout: The most seconds for all of this.
+            wait: With False, a background process does the work. That is always so when this is
+                called from inside that CLI.
 
         Returns:
-            "done", "unneeded" if there was too little to compact, or "scheduled" if a detached
-            helper has taken over, as it does inside the CLI and with `wait=False`.
+            "done", "unneeded" if there was too little to compact, or "scheduled" if a background
+            process has taken over.
         """
         check_type("message", message, str | None)
         text = "" if instructions == "" else keys.readable("instruction", instructions)
@@ -175,13 +206,20 @@ class TmuxController:
         timeout: float | None = DEFAULT_TIMEOUT,
         wait: bool = True,
     ) -> Outcome:
-        """Once the turn has ended, resume the conversation in a new CLI with the same flags.
+        """Wait until the running turn has ended, and then resume the conversation in a new CLI.
 
-        It keeps the permission mode, model and effort that were chosen in the old one.
-        `message` then wakes it up; None sends a default one, and "" none.
+        Use it to make the CLI read its settings and start its MCP servers again. The new one has
+        the old one's flags, permission mode, model and effort.
+
+        Args:
+            message: A prompt to send afterwards. The default tells Claude to carry on, and "" sends
+                none.
+            timeout: The most seconds for all of this.
+            wait: With False, a background process does the work. That is always so when this is
+                called from inside that CLI.
 
         Returns:
-            "done", or "scheduled" as for `compact`.
+            "done", or "scheduled" if a background process has taken over.
         """
         check_type("message", message, str | None)
         text = _wake(_WAKE_UP["restart"] if message is None else message)

@@ -31,13 +31,24 @@ class Post:
 
 @dataclass(eq=False)
 class ScriptedPull:
-    """A pull request on a `ScriptedGitHub`. Set `title`, `body` or `draft` to edit it as a person.
+    """A pull request on a `ScriptedGitHub`, which you can inspect, review or close.
+
+    To edit it as a person would, assign to `title`, `body` or `draft`.
 
     Attributes:
-        repo: The repository's "owner/name".
-        reviewers: Who has been asked to review. A team is "owner/team".
-        fork_of: The owner of the fork that has the branch, if it is in one.
-        merged_head: The head commit that was merged, else None.
+        number: Its number in the repository.
+        url: Its address.
+        repo: Its repository, as "owner/name".
+        title: Its title.
+        body: Its description.
+        branch: The branch that holds the work.
+        base: The branch that it is to be merged into.
+        draft: Whether it is a draft.
+        author: The login of whoever opened it.
+        fork_of: The owner of the fork that has the branch, or None if it is not from a fork.
+        labels: Its labels.
+        reviewers: Who has been asked to review it. A team is written as "owner/team".
+        merged_head: The id of the branch's commit that was merged, or None if it is not merged.
     """
 
     number: int
@@ -65,7 +76,7 @@ class ScriptedPull:
 
     @property
     def head(self) -> str:
-        """The branch's commit. It no longer moves once the pull request is closed."""
+        """The id of the branch's newest commit. It stays fixed once the pull request is closed."""
         if self.state == "open" and not self.fork_of:
             self._head = self._bare.tip(self.branch) or self._head
         return self.merged_head or self._head
@@ -77,7 +88,14 @@ class ScriptedPull:
         body: str = "",
         comments: Mapping[str, str] | None = None,
     ) -> None:
-        """Review the head commit. `comments` maps a file's path to a remark on its first line."""
+        """Add a review of the newest commit.
+
+        Args:
+            user: The reviewer's login.
+            verdict: "changes" asks for changes, "approve" approves, and "comment" does neither.
+            body: The review's text.
+            comments: Remarks by a file's path. Each is put on the first line of its file.
+        """
         check_type("user", user, str)
         check_type("verdict", verdict, ReviewVerdict)
         check_type("body", body, str)
@@ -90,7 +108,7 @@ class ScriptedPull:
         self._posts.extend([review, *lines])
 
     def comment(self, user: str, text: str) -> None:
-        """Add to the conversation, outside any review."""
+        """Add a comment by `user` to the conversation, outside any review."""
         check_type("user", user, str)
         check_type("text", text, str)
         self._posts.append(Post("comment", user, text))

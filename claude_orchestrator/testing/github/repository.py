@@ -17,12 +17,14 @@ from claude_orchestrator.testing.github.pull import ScriptedPull
 
 
 class ScriptedRepository:
-    """A repository on a `ScriptedGitHub`, from its `add_repository()`.
+    """A repository on a `ScriptedGitHub`, in which you play its people and its CI.
+
+    Get one from `ScriptedGitHub.add_repository`.
 
     Attributes:
-        name: "owner/name".
+        name: Its name, as "owner/name".
         url: Its https address.
-        path: The bare repository.
+        path: The folder of the bare git repository that holds it.
     """
 
     def __init__(self, hosted: Hosted) -> None:
@@ -38,7 +40,7 @@ class ScriptedRepository:
         return list(self._hosted.pulls)
 
     def clone(self, folder: StrPath) -> Path:
-        """Make a checkout in a new or empty folder, with `url` as its origin."""
+        """Make a checkout in a new or empty folder, with `url` as its origin. Return its path."""
         check_type("folder", folder, StrPath)
         root = Path(folder).resolve()
         if root.exists() and (not root.is_dir() or os.listdir(root)):
@@ -50,9 +52,10 @@ class ScriptedRepository:
     def commit(
         self, branch: str, files: Files, message: str = "Change some files", author: str = "octo"
     ) -> str:
-        """Push a person's commit, and return its id. None deletes a file.
+        """Push a commit to `branch` as another person would, and return its id.
 
-        A new branch starts from the default one.
+        `files` has the new content of each file by its path, where None deletes the file. A branch
+        that does not exist starts from the default branch.
         """
         check_branch("branch", branch)
         check_type("files", files, Files)
@@ -68,12 +71,15 @@ class ScriptedRepository:
         return sha
 
     def tip(self, branch: str) -> str | None:
-        """The branch's commit, or None if there is no such branch."""
+        """Return the id of the branch's newest commit, or None if there is no such branch."""
         check_branch("branch", branch)
         return self._bare.tip(branch)
 
     def read(self, path: str, ref: str | None = None) -> str | None:
-        """A file's text at a branch or commit (the default branch), or None if it is not there."""
+        """Return a file's text, or None if there is no such file.
+
+        `ref` is the branch or commit to read from. By default it is the default branch.
+        """
         check_type("path", path, str)
         check_type("ref", ref, str | None)
         try:
@@ -85,7 +91,11 @@ class ScriptedRepository:
     def add_person(
         self, login: str, permission: Permission = "write", *, private: bool = False
     ) -> None:
-        """Add a collaborator. A `private` member's reviews show them as a mere contributor."""
+        """Add a collaborator with this permission. Anyone who was not added is a stranger.
+
+        With `private=True` the person's membership is hidden, so their reviews show them as a mere
+        contributor.
+        """
         check_type("login", login, str)
         check_type("permission", permission, Permission)
         check_type("private", private, bool)
@@ -103,14 +113,21 @@ class ScriptedRepository:
         kind: Kind = "actions",
         conclusion: Conclusion = "failure",
     ) -> None:
-        """Give every commit this check. The same name replaces it on commits not yet judged.
+        """Add a CI check, which runs on every commit.
+
+        A second check with the same name replaces the first, on the commits that have no result
+        yet.
 
         Args:
-            verdict: True passes, False fails, and a string fails with that log. A function gets a
-                folder with the commit's files, once, and returns one of those, or None to pass.
-            after: GitHub's seconds from the commit's push until the check appears.
-            takes: GitHub's seconds for which it is then in progress.
-            kind: A job of GitHub Actions, another app's check run, or a commit status.
+            name: The check's name.
+            verdict: True passes, False fails, and a string fails with that text as its log. A
+                function is called once for each commit, with a folder that holds the commit's
+                files. It returns one of those values, or None to pass.
+            after: The seconds from a commit's push until the check appears. They are divided by the
+                `speed` of the `ScriptedGitHub`.
+            takes: The seconds for which it is then in progress, divided likewise.
+            kind: "actions" for a job of GitHub Actions, "app" for another app's check run, or
+                "status" for a commit status.
             conclusion: What it reports when it does not pass.
         """
         check_type("name", name, str)
@@ -122,14 +139,14 @@ class ScriptedRepository:
         self._hosted.checks.by_name[name] = Check(name, verdict, after, takes, kind, conclusion)
 
     def checks_of(self, sha: str) -> dict[str, Progress]:
-        """How each check stands on a commit. One that has yet to appear is "pending"."""
+        """Return how each check stands on a commit. One that has yet to appear is "pending"."""
         check_type("sha", sha, str)
         if (commit := self._bare.resolve(sha)) is None:
             raise InvalidInput(f"{self.name} has no commit {sha!r:.80}. Push it first.")
         return {run.check.name: run.progress for run in self._hosted.checks.runs(commit)}
 
     def on_pull(self, callback: Callable[[ScriptedPull], object]) -> None:
-        """Call this with each pull request that is opened, before its opener gets the answer."""
+        """Call `callback` with each new pull request, before whoever opened it gets the answer."""
         check_type("callback", callback, Callable)
         self._hosted.on_pull.append(callback)
 
@@ -141,7 +158,11 @@ class ScriptedRepository:
         *,
         base: str | None = None,
     ) -> ScriptedPull:
-        """Open a pull request as a person. With `fork_of`, the branch is in that owner's fork."""
+        """Open a pull request from `branch` as another person would, and return it.
+
+        `base` is the branch to merge into, by default the default branch. With `fork_of`, the pull
+        request comes from the fork of the owner with that login.
+        """
         check_type("title", title, str)
         check_type("fork_of", fork_of, str | None)
         hosted, author = self._hosted, fork_of or "octo"

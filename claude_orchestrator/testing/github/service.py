@@ -33,17 +33,20 @@ _Handle = Callable[[], Response | None]
 
 
 class ScriptedGitHub:
-    """While its `with` block runs, the real `gh api` and git reach this server in GitHub's place.
+    """A stand-in for GitHub on this machine, which the real `gh api` and git can talk to.
 
-    Enter it inside a `ScriptedModel`. The signed-in user is "me". If one of your callbacks raises,
-    its call is answered with 500, and leaving the block raises the error.
+    Use it in a `with` block inside that of a `ScriptedModel`, and fill it with `add_repository`.
+    `github[name]` gives a repository again. You are signed in as "me". If one of your callbacks
+    raises, that call is answered with status 500, and the error is raised when the block ends.
 
     Args:
-        host: Any but "github.com" is served as GitHub Enterprise.
-        speed: How many of GitHub's seconds pass in one of ours, for checks and for `publish()`.
+        host: The host to stand in for. Any other than "github.com" acts as GitHub Enterprise.
+        speed: How many times faster than real time its checks run, and `publish` waits for them.
 
     Attributes:
-        requests: The method, path and status of each API call. A dropped one has status 0.
+        host: The host that it stands in for.
+        speed: How many times faster than real time it runs.
+        requests: The method, path and status of each API call. A dropped call has the status 0.
     """
 
     def __init__(self, host: str = "github.com", speed: float = 20) -> None:
@@ -88,12 +91,17 @@ class ScriptedGitHub:
         required_approvals: int = 0,
         drafts: bool = True,
     ) -> ScriptedRepository:
-        """Make "owner/name", with one commit.
+        """Make a repository with one commit, and return it.
 
         Args:
-            files: What that commit holds. The default is an "a.txt" with the line "one".
+            name: Its name, as "owner/name".
+            files: The content of each file, by its path. The default is "a.txt" with the line
+                "one".
+            default_branch: The name of its first branch.
+            archived: Whether it is archived, and so read-only.
             access: What the signed-in user may do. With "none", the repository cannot be seen.
-            required_approvals: How many a merge needs, unless `access` is "admin".
+            merge_methods: The ways in which a pull request may be merged.
+            required_approvals: How many approvals a merge needs, unless `access` is "admin".
             drafts: Whether a pull request can be opened as a draft.
         """
         check_form("name", name, r"\w[\w-]*/(?!\.\.?$)[\w.-]+(?<!\.git)", "acme/api")
@@ -133,7 +141,14 @@ class ScriptedGitHub:
         after: int = 0,
         status: Literal[403, 429] = 403,
     ) -> None:
-        """Let `after` more API calls by, and refuse the next `times` with a Retry-After."""
+        """Refuse some API calls, as GitHub does when they come too fast.
+
+        Args:
+            times: How many calls to refuse.
+            retry_after: The seconds that each refusal asks the client to wait.
+            after: How many calls to let through first.
+            status: The HTTP status of a refusal.
+        """
         for name, count in {"times": times, "retry_after": retry_after, "after": after}.items():
             check_amount(name, count, int)
         check_type("status", status, Literal[403, 429])
@@ -155,11 +170,15 @@ class ScriptedGitHub:
         times: int | None = 1,
         done: bool = False,
     ) -> None:
-        """Answer with an error when this regular expression is found in a call's path.
+        """Make the API calls that match `method` and `pattern` fail.
 
         Args:
-            times: How many calls fail. None is all of them.
-            done: The call takes effect, and only its answer is lost.
+            method: The HTTP method, such as "POST".
+            pattern: A regular expression that is searched for in the call's path.
+            status: The HTTP status to answer with.
+            message: The error's text.
+            times: How many calls fail. With None, all of them do.
+            done: Let the call take effect all the same, as if only its answer were lost.
         """
         check_type("status", status, int)
         if not 400 <= status < 600:
@@ -176,7 +195,11 @@ class ScriptedGitHub:
         self._faults.add(Rule(matching(method, pattern), refuse, times))
 
     def before(self, method: str, pattern: str, callback: Callable[[], object]) -> None:
-        """Call this once, before the next such call is handled. False drops that call."""
+        """Call `callback` once, just before the next API call that matches is handled.
+
+        `method` and `pattern` are as for `fail`. If the callback returns False, the call is dropped
+        with no answer.
+        """
         check_type("callback", callback, Callable)
         rule = Rule(
             matching(method, pattern), lambda handle: None if callback() is False else handle()
