@@ -21,6 +21,7 @@ _PHRASES = {
     r"\bGive it to Conversation\.start\(\)\.": "Leave it out.",
     r"\bDeny\(reason\)": "--deny",
     r"\bcall again with name=": "run the same file again. The batch is ",
+    r"\b\w+\.start\(resume='([0-9a-f-]{36})'\)": rf"`{PROGRAM} run --resume \1`",
     r"\bresume='([0-9a-f-]{36})'": r"--resume \1",
     r"\b(Pass|pass|with) (rebase|force|redo|fork|worktree)=True": r"\1 --\2",
     r", or pass it as None to go on without it": "",
