@@ -5,6 +5,7 @@ from claude_orchestrator.batch.batch import Batch as Batch
 from claude_orchestrator.batch.batch import run_many as run_many
 from claude_orchestrator.batch.forecast import Forecast as Forecast
 from claude_orchestrator.batch.merge.job import MergeJob as MergeJob
+from claude_orchestrator.batch.merge.start import MergeOptions as MergeOptions
 from claude_orchestrator.batch.merges import MergeResult as MergeResult
 from claude_orchestrator.batch.outcome import Outcome as Outcome
 from claude_orchestrator.batch.start import BatchOptions as BatchOptions

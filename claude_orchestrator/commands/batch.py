@@ -59,15 +59,13 @@ def register(commands: Commands) -> None:
 
 
 def _add_merge_flags(parser: Parser) -> None:
-    from claude_orchestrator.batch.merge.start import MergeOptions
-
     many: dict[str, Any] = {"action": "append", "metavar": "ITEM"}
     parser.add_argument("--onto", help="the commit that the branch starts from (default: HEAD)")
     parser.add_argument("--verify", help="a command that the branch must pass", **many)
     parser.add_argument("--redo", action="store_true", help="have Claude redo what does not fit")
     parser.add_argument("--only", help="add just this task", **many)
     add_quiet(parser)
-    add_flags(parser, MergeOptions)
+    add_flags(parser, co.MergeOptions)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -142,11 +140,9 @@ def show(args: argparse.Namespace) -> None:
 
 def merge(args: argparse.Namespace) -> None:
     """Make one branch that passes the checks, and fail if a task is left out of it."""
-    from claude_orchestrator.batch.merge.start import MergeOptions
-
     batch = find_batch(args.name, args.cwd)
     with advice_in_flags(args):
-        given = as_options(given_flags(args, MergeOptions), MergeOptions)
+        given = as_options(given_flags(args, co.MergeOptions), co.MergeOptions)
         options: dict[str, Any] = {"progress": shows_progress(args), **given}
         chosen = (args.branch, args.onto, args.verify, args.redo, args.only)
         job = batch.merge(*chosen, wait=False, **options)
