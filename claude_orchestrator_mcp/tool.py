@@ -215,7 +215,7 @@ def _output_schema(output: type[Output]) -> dict[str, Any]:
 
 
 def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
-    """Inline each `$ref`, which some clients do not follow, and drop titles and line breaks."""
+    """Inline each `$ref`, which some clients do not follow, and drop what tells them nothing."""
     definitions = schema.pop("$defs", {})
     schema.pop("description", None)
 
@@ -226,6 +226,9 @@ def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
             return node
         node = definitions.get(node.get("$ref", "").rpartition("/")[2], {}) | node
         found = {key: expand(item) for key, item in node.items() if key != "$ref"}
+        # It validates nothing, and is untrue where null and an omitted argument differ.
+        if found.get("default", ...) is None:
+            del found["default"]
         # A property that is named "title" or "description" holds a schema, not a string.
         if isinstance(found.get("title"), str):
             del found["title"]

@@ -53,7 +53,7 @@ def test_every_tool_explains_itself(tools):
             assert schema.get("description"), (name, argument)
         for schema in (tool.input_schema, tool.output_schema):
             jsonschema.Draft202012Validator.check_schema(schema)
-            assert "$ref" not in json.dumps(schema)
+            assert "$ref" not in json.dumps(schema) and '"default": null' not in json.dumps(schema)
     assert "deny this tool to subagents" in tools["self_claude"].description
 
 
@@ -108,6 +108,8 @@ def test_any_arguments_get_a_coded_error(serve, tmp_path, monkeypatch):
 
 def test_null_stands_for_an_omitted_argument(serve, repo):
     mcp = serve("--toolsets", "all", "--roots", repo)
+    # A client may check its call against the schema before it sends it.
+    jsonschema.validate({"command": "true", "cwd": None}, mcp.tools()["run_bash"].input_schema)
     assert mcp.call("run_bash", command="true", cwd=None, timeout=None)["timeout"] == 40
     assert mcp.call("claude_list_jobs", kind=None, limit=None, offset=None)["jobs"] == []
     assert mcp.error("run_bash", command=None)["message"] == "`command` is required."
