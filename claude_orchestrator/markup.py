@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from claude_orchestrator.text import printable
 
-MAX_SHOWN_CHARACTERS = 100_000
+_MOST_CHARACTERS = 100_000
 # Translucent, so that they work on light and on dark pages alike.
 _GREEN, _RED, _BLUE, _GREY = "#2ea04340", "#f8514940", "#388bfd40", "#8b949e40"
 _STATUS_TINTS = {
@@ -42,14 +42,14 @@ def link(url: str, text: object) -> Html:
     return Html(f'<a href="{escaped(url)}" rel="noreferrer">{escaped(text)}</a>')
 
 
-def block(text: str, most: int = MAX_SHOWN_CHARACTERS) -> Html:
+def block(text: str) -> Html:
     """Text with its line breaks."""
-    return _pre(escaped(_shortened(text, most))) if text else Html()
+    return _pre(escaped(_shortened(text))) if text else Html()
 
 
-def diff_block(patch: str, most: int = MAX_SHOWN_CHARACTERS) -> Html:
+def diff_block(patch: str) -> Html:
     lines, in_hunk = [], False
-    for line in _shortened(patch, most).replace("\r\n", "\n").removesuffix("\n").split("\n"):
+    for line in _shortened(patch).replace("\r\n", "\n").removesuffix("\n").split("\n"):
         in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
         if line.startswith("diff "):
             lines.append(f"<b>{escaped(line)}</b>")
@@ -93,6 +93,6 @@ def _pre(inner: str) -> Html:
     return Html(f'<pre style="{style}">{inner}</pre>')
 
 
-def _shortened(text: str, most: int) -> str:
-    left_out = len(text) - most
-    return text if left_out <= 0 else f"{text[:most]}\n[{left_out:,} more characters in the store]"
+def _shortened(text: str) -> str:
+    shown, left_out = text[:_MOST_CHARACTERS], len(text) - _MOST_CHARACTERS
+    return text if left_out <= 0 else f"{shown}\n[{left_out:,} more characters in the store]"

@@ -122,8 +122,9 @@ def shortened(text: str, characters: int) -> str:
 
 def error_fields(error: OrchestratorError, characters: int = _MESSAGE_CHARACTERS) -> dict[str, Any]:
     message = shortened(str(error), characters)
-    for words, ours in _IN_TERMS_OF_TOOLS.items() if isinstance(error, _REFUSALS) else ():
-        message = re.sub(words, ours, message)
+    if isinstance(error, _REFUSALS):
+        for words, ours in _IN_TERMS_OF_TOOLS.items():
+            message = re.sub(words, ours, message)
     details = {k: v[:_LISTED] if isinstance(v, list) else v for k, v in error.details.items()}
     fixed = {"code": error.code, "message": message}
     recovery = _RECOVERY.get(error.code, _OTHERWISE)
@@ -133,8 +134,9 @@ def error_fields(error: OrchestratorError, characters: int = _MESSAGE_CHARACTERS
 def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
     faults = []
     for fault in error.errors()[:10]:
-        name = _argument_name(fault["loc"], is_given=fault["type"] == "extra_forbidden")
-        if fault["type"] == "extra_forbidden":
+        is_unknown = fault["type"] == "extra_forbidden"
+        name = _argument_name(fault["loc"], is_unknown=is_unknown)
+        if is_unknown:
             known = _names_beside(tool, fault["loc"])
             close = difflib.get_close_matches(str(fault["loc"][-1])[:80], known, 1)
             listed = f"It takes: {', '.join(known) or 'none'}."
@@ -150,10 +152,10 @@ def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
     return InvalidInput(" ".join(dict.fromkeys(faults)))
 
 
-def _argument_name(place: tuple[int | str, ...], *, is_given: bool) -> str:
+def _argument_name(place: tuple[int | str, ...], *, is_unknown: bool) -> str:
     """Pydantic puts the name of each type of a union among the steps."""
     types = r".*[\[-].*|str|bool|int|float"
-    steps = (step for step in map(str, place) if is_given or not re.fullmatch(types, step))
+    steps = (step for step in map(str, place) if is_unknown or not re.fullmatch(types, step))
     return ".".join(steps)[:80]
 
 

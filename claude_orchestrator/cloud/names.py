@@ -18,8 +18,6 @@ from claude_orchestrator.errors import InvalidInput, PolicyRefused
 from claude_orchestrator.policy import Policy
 from claude_orchestrator.repository import Repository, without_credentials
 
-# The description is one argument.
-MAX_DESCRIPTION_BYTES = MAX_ARGUMENT_BYTES
 _SESSION = re.compile(rf"(?:(?:https?://)?(?:www\.)?claude\.ai/code/)?({SESSION_ID})/?(?:[?#]\S*)?")
 _ENVIRONMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
 
@@ -35,7 +33,7 @@ def session_id_in(reference: str) -> str:
 
 
 def check_description(description: str) -> None:
-    check_text("description", description, MAX_DESCRIPTION_BYTES)
+    check_text("description", description, MAX_ARGUMENT_BYTES)
     if re.search(r"[\0\ud800-\udfff]", description):
         raise InvalidInput("The description holds a NUL or a lone surrogate. Remove it.")
     if _SESSION.fullmatch(description.strip()):

@@ -23,12 +23,7 @@ from claude_orchestrator.cloud.calls import (
     recorded_call,
     run_short_job,
 )
-from claude_orchestrator.cloud.spec import (
-    CacheUse,
-    CloudInspection,
-    CloudSpec,
-    CloudState,
-)
+from claude_orchestrator.cloud.spec import CacheUse, CloudInspection, CloudSpec, CloudState
 from claude_orchestrator.cloud.start import CloudOptions, cloud_config, start_session
 from claude_orchestrator.errors import (
     CloudError,

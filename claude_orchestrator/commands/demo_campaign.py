@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -66,21 +67,18 @@ def rehearse(model: ScriptedModel) -> dict[str, Any]:
         print('\n2. batch = run_many(tasks, verify="python -m unittest", attempts=2, ...)')
         print("Each task gets a worktree. If its tests fail, their output goes back to Claude.")
         batch = _run_tasks()
-        _print_rows([[outcome.name, _how_it_went(outcome)] for outcome in batch])
+        _print_rows((outcome.name, _how_it_went(outcome)) for outcome in batch)
 
         print("\n3. batch.publish(repair=2, merge=True)")
         print("CI checks that a lock file is up to date, which the tasks' own tests do not.")
         pulls = batch.publish(repair=2, merge=True, timeout=300)
         _print_rows(
-            [
-                [str(pull.repo), f"{pull.state}, checks {pull.checks}, repairs {pull.repairs}"]
-                for pull in pulls
-            ]
+            (str(p.repo), f"{p.state}, checks {p.checks}, repairs {p.repairs}") for p in pulls
         )
 
         print("\n4. requirements.txt on each default branch, as GitHub now has it")
         pins = {n: (github[n].read("requirements.txt") or "").strip() for n in _REPOSITORIES}
-        _print_rows([list(row) for row in pins.items()])
+        _print_rows(pins.items())
 
         # The model's HOME is deleted at the end, and the report must outlast it.
         report = Path(tempfile.mkdtemp(prefix="claude-orchestrator-demo-"), "report.html")
@@ -134,6 +132,6 @@ def _how_it_went(outcome: co.Outcome) -> str:
     return f"changed {files}; the tests passed on attempt {outcome.result.attempts}"
 
 
-def _print_rows(rows: list[list[str]]) -> None:
-    for line in table_lines(rows):
+def _print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    for line in table_lines(list(rows)):
         print(f"   {line}")

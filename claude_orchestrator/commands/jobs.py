@@ -10,12 +10,7 @@ import claude_orchestrator as co
 from claude_orchestrator.commands.advice import PROGRAM
 from claude_orchestrator.commands.answering import asked
 from claude_orchestrator.commands.finding import find_job, find_link, is_batch
-from claude_orchestrator.commands.output import (
-    error_data,
-    error_text,
-    print_json,
-    tell,
-)
+from claude_orchestrator.commands.output import error_data, error_text, print_json, tell
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, add_command
 from claude_orchestrator.commands.results import Ending, as_json, ending_of, report
 from claude_orchestrator.errors import WaitTimeout, name_some

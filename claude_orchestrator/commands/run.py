@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import json
 from typing import Any
 
 import claude_orchestrator as co
 from claude_orchestrator.commands.finding import find_job
 from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
-from claude_orchestrator.commands.output import tell
+from claude_orchestrator.commands.output import print_json, tell
 from claude_orchestrator.commands.parser import JOB_HELP, Commands, Parser, add_command
 from claude_orchestrator.commands.plain_options import as_options, with_added
 from claude_orchestrator.commands.reading import read_stdin
@@ -94,7 +93,7 @@ def publish_work(work: Any, args: argparse.Namespace) -> None:
 
 def hand_over(job: co.Job, args: argparse.Namespace) -> None:
     """Print the id of a job that goes on after the command."""
-    print(json.dumps({"job_id": job.job_id}) if args.json else job.job_id)
+    print_json({"job_id": job.job_id}) if args.json else print(job.job_id)
 
 
 def newest_turn(job: co.Job) -> co.LocalRun[Any]:

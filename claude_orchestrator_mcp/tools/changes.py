@@ -150,10 +150,11 @@ def claude_discard_run(args: Discard, call: Call) -> Discarded:
             recovery="Stop it if it runs. claude_revert_run then undoes what a run has changed.",
         )
     was_running = not job.ended
-    # A branch is the whole repository's, and the roots may hold only a part of that.
-    for part in job.active_runs.values() if isinstance(job, Batch) else [job]:
-        if was_running and (so_far := part.changes_so_far()):
-            call.policy.check_folder(so_far.root)
+    if was_running:
+        # A branch is the whole repository's, and the roots may hold only a part of that.
+        for part in job.active_runs.values() if isinstance(job, Batch) else [job]:
+            if so_far := part.changes_so_far():
+                call.policy.check_folder(so_far.root)
     if not call.cancel_job(job, DEFAULT_WAIT_SECONDS, f"Stopping {args.job_id}"):
         raise Busy(f"{args.job_id} is still stopping. Call claude_wait, then call again.")
     work, branches = job.result if isinstance(job, LocalRun) else job, []

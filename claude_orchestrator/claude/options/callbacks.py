@@ -141,23 +141,21 @@ class HookTable:
 
     def __init__(self, hooks: Hooks, loop: loops.Loop) -> None:
         self._loop = loop
-        self._functions: dict[str, HookFunction] = {}
-        self._matchers: dict[str, Callable[[dict[str, Any]], bool]] = {}
+        self._hooks: dict[str, tuple[HookFunction, Callable[[dict[str, Any]], bool]]] = {}
         self.registration: dict[str, list[dict[str, Any]]] = {}
         for event, hook in each_hook(hooks):
-            callback_id = f"hook_{len(self._functions)}"
-            self._functions[callback_id] = hook.function
+            callback_id = f"hook_{len(self._hooks)}"
+            self._hooks[callback_id] = hook.function, _matching(event, hook.matcher)
             entry = {"hookCallbackIds": [callback_id], "timeout": _HOOK_SECONDS}
-            self._matchers[callback_id] = _matching(event, hook.matcher)
             self.registration.setdefault(event, []).append(entry)
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         raw = request["input"]
-        if not self._matchers[request["callback_id"]](raw):
+        function, matches = self._hooks[request["callback_id"]]
+        if not matches(raw):
             return {}
         event, tool = raw["hook_event_name"], raw.get("tool_name")
         call = HookCall(event, tool, raw.get("tool_input", {}), raw.get("tool_response"), raw)
-        function = self._functions[request["callback_id"]]
         try:
             return _hook_output(event, loops.called(self._loop, function, call))
         except BaseException as error:

@@ -54,7 +54,7 @@ def sandbox_settings(
 
     `around` has the folders that commands write in, git's included.
     """
-    block: dict[str, Any] = {}
+    block: dict[str, Any]
     if spec.sandbox:
         network = {"strictAllowlist": True, "allowedDomains": list(spec.sandbox.domains)}
         block = {"allowUnsandboxedCommands": False, "network": network}

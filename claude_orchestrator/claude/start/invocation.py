@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,7 +72,7 @@ class Invocation:
     allowed: list[str]
     settings: dict[str, Any]
     mcp_servers: dict[str, Any]
-    agents: dict[str, Any] = field(default_factory=dict)
+    agents: dict[str, Any]
 
     def argv(self, scratch: Path) -> list[str]:
         """The command line. What may be long or secret goes into files in `scratch`."""

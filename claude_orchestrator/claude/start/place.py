@@ -106,9 +106,9 @@ def earlier_job(config: ClaudeConfig) -> tuple[JobFolder | None, WorktreePlan | 
 
     If a worktree is asked for, the jobs that had none are passed over.
     """
-    root = find_root(config.cwd)
     if not config.resume or config.given.get("worktree") is False:
         return None, None
+    root = find_root(config.cwd)
     for job in _jobs_of(config.resume.strip().lower()):
         plan = planning.worktree_of(job)
         if plan and plan.root == str(root):

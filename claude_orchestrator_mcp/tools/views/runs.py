@@ -217,10 +217,10 @@ def _ending_fields(
 
 def _result_fields(result: RunResult[Any], offset: int) -> dict[str, Any]:
     text, next_offset = page(result.text, offset, RESULT_CHARACTERS)
-    flags = dict(word.partition("=")[::2] for word in result.argv)
+    flags = {word.partition("=")[0] for word in result.argv}
     limit = result.rate_limit
     return {
-        "restricted": bool(flags.keys() & {"--restricted", "--project-config-root"}),
+        "restricted": bool(flags & {"--restricted", "--project-config-root"}),
         "result": text,
         "result_next_offset": next_offset,
         "num_turns": result.num_turns,

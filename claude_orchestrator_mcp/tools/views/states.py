@@ -108,15 +108,6 @@ def pending_calls(
     return calls
 
 
-def batch_activity(batch: Batch) -> dict[str, Any]:
-    """The `pending` and `running` of a batch."""
-    runs = batch.active_runs
-    return {
-        "pending": [call for name, run in runs.items() for call in pending_calls(run, task=name)],
-        "running": {name: run.job_id for name, run in runs.items()},
-    }
-
-
 def _own_fields(job: Job) -> dict[str, Any]:
     match job:
         case LocalRun() if result := job.result:
@@ -151,6 +142,10 @@ def _of_batch(batch: Batch) -> dict[str, Any]:
     for outcome in outcomes:
         with contextlib.suppress(StoreError):
             denied.update(denied_tools(r.permission_denials if (r := outcome.result) else ()))
-    counts = Counter(outcome.status for outcome in outcomes)
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    return {"summary": summary, "permission_denials": sorted(denied), **batch_activity(batch)}
+    counts, runs = Counter(outcome.status for outcome in outcomes), batch.active_runs
+    return {
+        "summary": ", ".join(f"{count} {status}" for status, count in counts.items()),
+        "permission_denials": sorted(denied),
+        "pending": [call for name, run in runs.items() for call in pending_calls(run, task=name)],
+        "running": {name: run.job_id for name, run in runs.items()},
+    }
