@@ -50,7 +50,7 @@ Loop: TypeAlias = CallerLoop | None
 on_behalf_of: ContextVar[AbstractEventLoop | None] = ContextVar("on_behalf_of", default=None)
 # Tells whether anyone still waits for the callback that this thread runs.
 is_withdrawn: ContextVar[Callable[[], bool]] = ContextVar("is_withdrawn", default=lambda: False)
-# That of each running job, so that an attached handle knows it too.
+# The loop of each running job, by its id, so that an attached handle knows it too.
 by_job: dict[str, Loop] = {}
 
 
@@ -62,7 +62,7 @@ def running_loop() -> AbstractEventLoop | None:
 
 
 def loop_for(callbacks: Iterable[object]) -> Loop:
-    """Raises if one of them is `async def`, and no loop could run it."""
+    """The loop for these callbacks. Raises if one is `async def`, and no loop could run it."""
     functions = [function for function in callbacks if callable(function)]
     needing = list(filter(_is_async, functions))
     if functions and (loop := on_behalf_of.get() or running_loop()):
@@ -99,7 +99,7 @@ def called(caller: Loop, function: Callable[..., Any], /, *args: Any, **kwargs: 
 
 
 def check_may_block(*callers: Loop) -> None:
-    """For a wait on a job whose callbacks run on these loops."""
+    """Raise if a wait here would block one of these loops, which a job's callbacks need."""
     if any(caller and caller.is_needed and caller.loop is running_loop() for caller in callers):
         raise _would_block()
 

@@ -184,7 +184,7 @@ class Policy:
 
 
 def _repository_or_folder(entry: StrPath) -> str:
-    """If it could be either, it is the folder."""
+    """Parse an entry of `repos`. If it could be a repository or a folder, it is the folder."""
     if isinstance(entry, str) and not os.path.isdir(entry) and Repository.on_any_host(entry):
         return without_credentials(entry.strip())
     return str(existing_folder("repos", entry))

@@ -26,7 +26,7 @@ _NOT_IN_BRANCH = (
 
 @dataclass(frozen=True)
 class Repository:
-    """It never holds the credentials that its address may have had.
+    """A repository on a GitHub host, without the credentials that its address may have had.
 
     Attributes:
         ssh: The user to connect as, if git is to reach it over SSH.
@@ -39,7 +39,7 @@ class Repository:
 
     @classmethod
     def parse(cls, text: str) -> Repository | None:
-        """One on github.com."""
+        """Do what `on_any_host` does, but return None unless the host is github.com."""
         found = cls.on_any_host(text)
         return found if found and found.host == GITHUB else None
 

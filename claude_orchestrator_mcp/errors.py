@@ -87,7 +87,7 @@ _RECOVERY = {
     "INTERNAL_ERROR": "The server's stderr has the details. Please report it.",
 }
 _OTHERWISE = "Deal with the cause that the message names, then call again."
-# The same for the words within a refusal. Other messages may quote output, and stay as they are.
+# Only these errors' messages are reworded. Others may quote output, and stay as they are.
 _REFUSALS = (InvalidInput, PolicyRefused, NotRunning, Busy, GitError)
 _IN_TERMS_OF_TOOLS: dict[str, Any] = {
     r"Use follow_up\(\)": "Resume it with claude_run_local",
@@ -153,7 +153,7 @@ def bad_arguments(tool: Tool, error: ValidationError) -> InvalidInput:
 
 
 def _argument_name(place: tuple[int | str, ...], *, is_unknown: bool) -> str:
-    """Pydantic puts the name of each type of a union among the steps."""
+    """Name the argument at Pydantic's `place`, less the names of a union's types that it adds."""
     types = r".*[\[-].*|str|bool|int|float"
     steps = (step for step in map(str, place) if is_unknown or not re.fullmatch(types, step))
     return ".".join(steps)[:80]

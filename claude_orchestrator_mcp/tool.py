@@ -65,7 +65,7 @@ class Output(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _encodable(cls, given: Any) -> Any:
-        """One of the library's objects may stand for the model that has its attributes."""
+        """Make all text encodable. From an object that is no dict, take the fields by name."""
         if not isinstance(given, dict | Output):
             given = {n: getattr(given, n) for n in cls.model_fields if hasattr(given, n)}
         return encodable(given)

@@ -21,7 +21,7 @@ class AnswerCall(Order):
 
 
 class HeldCalls:
-    """It keeps them in the `pending` of the job's state, each as the fields of a `ToolCall`."""
+    """The calls that wait. The job's state lists each in `pending`, as a `ToolCall`'s fields."""
 
     def __init__(self, keeper: AnyKeeper) -> None:
         self._keeper = keeper
@@ -55,7 +55,7 @@ class HeldCalls:
         self._keeper.answer(order)
 
     def drop(self, ids: Iterable[str]) -> None:
-        """The CLI no longer waits for these."""
+        """Forget these calls, for which the CLI no longer waits."""
         if [self._held.pop(call_id) for call_id in ids if call_id in self._held]:
             self._publish()
 

@@ -46,7 +46,7 @@ def find_cli(chosen: StrPath | None = None) -> str:
 
 
 def locate(chosen: StrPath | None = None) -> str:
-    """A CLI that was named is never swapped for another."""
+    """The CLI's path, whatever its version. One that was named is never swapped for another."""
     if named := chosen or os.environ.get("CLAUDE_BIN"):
         if found := _executable(named):
             return found
@@ -86,7 +86,7 @@ def bundled_cli() -> str | None:
 
 
 def version_of(path: str) -> tuple[int, ...] | None:
-    """None if the program does not say, as a wrapper script may not."""
+    """The CLI's version, or None if it does not say, as a wrapper script may not."""
     status = os.stat(path)
     return _ask_version(path, status.st_mtime_ns, status.st_size)
 

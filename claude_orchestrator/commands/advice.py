@@ -32,7 +32,7 @@ _SETTING = r"""\b(?P<set>\w+)=(?:(?P<switch>True|False)|["'](?P<word>\w+)["'])""
 
 
 def in_shell_terms(message: str) -> str:
-    """A message may quote a check's output, so only phrases of our own are replaced."""
+    """Reword the advice. A message may quote a check's output, so only our own phrases change."""
     for phrase, replacement in _PHRASES.items():
         message = re.sub(phrase, replacement, message)
     return message

@@ -45,7 +45,7 @@ def answer(args: argparse.Namespace) -> None:
     if not hasattr(job, "pending"):
         raise wrong_kind(job, f"a run or a session. `{PROGRAM} watch` shows which one waits")
     calls, words, call_id = job.pending, list(args.text), args.call
-    # An id must not become the answer to a question that has come since its own call.
+    # A first word that is a call's id names that call, and must never be sent as an answer.
     if words and call_id is None and words[0].startswith("toolu_"):
         call_id = words.pop(0)
     has_verdict = args.allow or args.deny is not None

@@ -183,7 +183,7 @@ def discard(args: argparse.Namespace) -> None:
 
 
 def _list_tasks(tasks: Sequence[co.Task], options: Any, args: argparse.Namespace) -> set[str]:
-    """Returns their names."""
+    """Print what each task would do, for --dry-run. Return the tasks' names."""
     from claude_orchestrator.batch.start import checked_request, preview
 
     request = checked_request(tasks, options)

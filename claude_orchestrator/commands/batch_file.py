@@ -25,7 +25,7 @@ _MOST_BYTES = 20_000_000
 
 
 def read_batch(path: str, flags: Mapping[str, Any]) -> tuple[list[co.Task], dict[str, Any]]:
-    """`flags` has keys of the file too. They replace its values, and add to its lists."""
+    """Read the tasks and options. `flags` replace the file's values, and add to its lists."""
     text = read_file(path)
     try:
         data = {"name": Path(path).stem, **_parsed(text)}

@@ -24,7 +24,7 @@ def find_job(name: str) -> Any:
 
 
 def find_link(name: str) -> JobLink[State]:
-    """For a job that has a keeper. It is found even if its state is damaged."""
+    """The link to a job that has a keeper. It is found even if its state is damaged."""
     from claude_orchestrator.jobs import store
     from claude_orchestrator.jobs.link import JobLink
     from claude_orchestrator.jobs.state import State

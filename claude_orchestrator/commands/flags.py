@@ -99,7 +99,7 @@ def _form(name: str, kinds: Sequence[Any]) -> dict[str, Any]:
 
 
 def number(text: str) -> float | str:
-    """argparse puts this function's name in its message."""
+    """Parse a number or "none". argparse quotes this function's name when it refuses a value."""
     if text.strip().lower() == NO_LIMIT:
         return NO_LIMIT
     return int(text) if text.strip().isdecimal() else float(text)

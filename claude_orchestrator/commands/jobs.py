@@ -104,7 +104,7 @@ def prune(args: argparse.Namespace) -> None:
 
 
 def _tell_what_waits(job: Any, told: set[str | None]) -> None:
-    """`told` has the calls that have been named already."""
+    """Name each call that waits and is not in `told`, and add its id there."""
     for part in job.active_runs.values() if is_batch(job.job_id) else [job]:
         for call in (call for call in getattr(part, "pending", ()) if call.id not in told):
             told.add(call.id)
@@ -112,7 +112,7 @@ def _tell_what_waits(job: Any, told: set[str | None]) -> None:
 
 
 def _print_events(job_id: str, args: argparse.Namespace) -> bool:
-    """Returns whether the job has failed."""
+    """Print the job's events and its error, and return whether it has failed."""
     from claude_orchestrator.claude.stream.events import typed_event
     from claude_orchestrator.display.lines import describe
 

@@ -52,7 +52,7 @@ class Row:
 
 
 class Overview:
-    """It remembers what has ended or is elsewhere, so that a look reads only what goes on."""
+    """Reads the rows. It remembers the jobs that have ended, and reads only the others again."""
 
     def __init__(self, place: Path | None) -> None:
         self._place = place
@@ -132,7 +132,7 @@ class Overview:
         )
 
     def _batch_rows(self) -> Iterator[tuple[Row, dict[str, str]]]:
-        """Each with the names of its tasks, by the ids of their jobs."""
+        """Yield each batch's row, and the names of its tasks by the ids of their jobs."""
         for batch in Batch.list(cwd=self._place):
             with contextlib.suppress(OrchestratorError, OSError):
                 changed_at, known = _changed_at(batch._folder), self._batches.get(batch.job_id)

@@ -13,7 +13,7 @@ JOB_HELP = "a job's id or the end of it, or 'last' for this repository's newest 
 
 
 class Parser(argparse.ArgumentParser):
-    """It adds its `late_flags` only once its command is chosen, as they need large imports."""
+    """A parser that adds `late_flags` only once its command is chosen, to spare their imports."""
 
     late_flags: Callable[[Parser], None] | None = None
     # Their help comes from parsing source files, which only --help should pay for.

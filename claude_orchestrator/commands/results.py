@@ -49,12 +49,12 @@ def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] =
 
 
 class Signalled(KeyboardInterrupt):
-    """Its argument is the signal's number."""
+    """SIGTERM or SIGHUP, raised as Ctrl-C is. Its argument is the signal's number."""
 
 
 @contextlib.contextmanager
 def _signals_as_ctrl_c() -> Iterator[None]:
-    """`timeout`, `docker stop` and CI end a command so, and its result and spans are still due."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that the result and the spans are still sent."""
 
     def interrupt(number: int, _: object) -> None:
         raise Signalled(number)

@@ -115,7 +115,7 @@ def _options(args: argparse.Namespace, declared: type) -> dict[str, Any]:
 
 
 def _on_top_of(earlier: co.LocalRun[Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags, each with what the run had for that option. The library would replace that."""
+    """Add the flags to the run's own lists and tables, which a follow-up would else replace."""
     from claude_orchestrator.headless.options import as_json
     from claude_orchestrator.headless.sources import options_of_job
 
@@ -136,7 +136,7 @@ def _unmet(earlier: co.LocalRun[Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _live_conversation(job: co.Job) -> Any:
-    """The one that a follow-up would be a turn of, if there is any."""
+    """The running conversation that the job is, or is a turn of. None if there is none."""
     if isinstance(job, co.LocalRun) and (turn_of := job._link.state().turn_of):
         job = co.Job.attach(turn_of)
     return job if isinstance(job, co.Conversation) and not job.ended else None

@@ -48,7 +48,7 @@ class OpenSpan:
         self.is_recording = self._span.is_recording()
 
     def end(self, report: Report) -> None:
-        """It may take as long as the collector does."""
+        """End the span and its steps. With our own provider, wait until they are exported."""
         ending, steps = report
         within = api.set_span_in_context(self._span)
         for step in steps:

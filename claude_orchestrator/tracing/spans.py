@@ -19,7 +19,7 @@ from claude_orchestrator.tracing.facts import OURS, Beginning, Report, Trace
 # The longest waits: for work to stop and its report to be read, for the program's provider to take
 # that, and for all that is unsent when the process exits.
 READ_SECONDS, _HANDOVER_SECONDS, _EXIT_SECONDS = 5.0, 0.5, 1.0
-# In place of the last, in a process of ours that nobody waits for.
+# In place of _EXIT_SECONDS, in a process of ours that nobody waits for.
 UNHURRIED_SECONDS = 30.0
 _JOB_ID = f"{OURS}job_id"
 
@@ -105,7 +105,7 @@ def under(trace: Trace | None) -> contextlib.AbstractContextManager[None]:
 
 
 def settle(job_id: str) -> None:
-    """The job has ended. Whoever waited for it is to find its spans in the program's provider."""
+    """End an ended job's span, and wait briefly until the program's provider has it."""
     for span in list(_open):
         if span.start.attributes[_JOB_ID] == job_id:
             span._settle()
@@ -125,7 +125,7 @@ def end_all(seconds: float = _EXIT_SECONDS) -> None:
 
 
 def _is_pool_worker() -> bool:
-    """Such a process ends without running `atexit`."""
+    """Whether `multiprocessing` started this process, which then ends without `atexit`."""
     module = sys.modules.get("multiprocessing")
     return bool(module and module.parent_process())
 

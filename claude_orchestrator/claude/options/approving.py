@@ -107,7 +107,7 @@ def _answers(call: ToolCall, verdict: Any) -> dict[str, str]:
 
 
 def paths_of(call: ToolCall, cwd: Path) -> list[Path]:
-    """Those that a file tool's call names. Raises AttributeError for one that is no text."""
+    """The paths that a file tool's call names. Raises AttributeError for one that is no text."""
     named = [call.input.get(key) for key in ("file_path", "notebook_path", "path")]
     named += [call.input.get("pattern")] if call.name == "Glob" else []
     return [cwd / os.path.expanduser(path.strip()) for path in named if path]
@@ -119,7 +119,7 @@ def _leaves(call: ToolCall, folders: Sequence[Path]) -> bool:
 
 
 def plain_input(tool_input: Mapping[str, Any]) -> Any:
-    """Raises here, where it denies, if the input is not JSON data."""
+    """Copy the input as JSON data. If it is none, raise now, while the call can be denied."""
     return json.loads(json.dumps(dict(tool_input)))
 
 

@@ -19,9 +19,9 @@ WRAPPER_TITLE = "WrappedOutput"
 _MOST_BYTES = 100_000
 # Both validators have this one built in.
 _META_SCHEMA = "http://json-schema.org/draft-07/schema#"
-# Before the keywords that the CLI does not know are dropped.
+# The limit on a schema as it is given, with the keywords that the CLI does not know.
 _MOST_GIVEN_BYTES = 300_000
-# The least that each takes in a schema.
+# The fewest bytes that a field, and a choice of an enum, take in a schema.
 _FIELD_BYTES, _CHOICE_BYTES = 20, 3
 # The keywords that the CLI's validator knows. It refuses a schema with any other.
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")

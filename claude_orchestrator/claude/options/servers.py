@@ -22,7 +22,7 @@ _TYPES = {
 
 
 def server_entries(option: str, servers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Parse the option."""
+    """Parse `mcp_servers`: check each name and each entry."""
     for name in servers:
         if not _PLAIN_NAME.fullmatch(name):
             raise InvalidInput(

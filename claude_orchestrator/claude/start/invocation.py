@@ -129,7 +129,7 @@ class Invocation:
         )
 
     def folders(self, worktree: WorktreePlan | None) -> list[Path] | None:
-        """Those that the file tools are held to, if they are."""
+        """The folders that the file tools are held to, or None if they are not confined."""
         config = self.config
         working = [planning.folder_in(worktree, config.cwd), *config.add_dirs]
         return working if config.is_confined else None

@@ -135,7 +135,7 @@ def _was_discarded(job: JobFolder, plan: WorktreePlan) -> bool:
 
 
 def _is_checked_out_here(plan: WorktreePlan) -> bool:
-    """If so, the checkout itself has the conversation's files."""
+    """Whether the checkout is on the conversation's branch, and so has its files."""
     return branches.checked_out_in(Path(plan.root), plan.branch) == Path(plan.root)
 
 

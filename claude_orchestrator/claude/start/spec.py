@@ -62,7 +62,7 @@ class CliSpec(WorkspaceSpec):
 
 
 def approved_in(mode: str, approved_by_asking: Sequence[str]) -> list[str]:
-    """In two modes the CLI judges each call itself."""
+    """Those of the tools that this mode approves. In two modes the CLI judges each call."""
     return [] if mode in ("auto", "plan") else list(approved_by_asking)
 
 

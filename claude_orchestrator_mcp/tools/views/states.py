@@ -78,7 +78,7 @@ def state_after_start(call: Call, job: Job) -> State:
 
 
 def raise_if_failed(job: Job) -> None:
-    """Raise what `wait` does. That leaves out a batch's failed task, and an open pull request."""
+    """Raise what `wait` would. It raises nothing for a failed task or an open pull request."""
     try:
         with contextlib.suppress(TimeoutError, Cancelled):
             job.wait(0)
