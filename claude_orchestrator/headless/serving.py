@@ -53,14 +53,13 @@ def recover(folder: JobFolder) -> None:
     clear_up_after_bash(spec)
     delete_scratch(spec.scratch)
     cost = state.cost_usd or 0
-    is_uncounted = state.active and not JobFolder.of(state.active).has("result")
     if state.active:
         # Its own changes are read from the worktree, so they come first.
         with contextlib.suppress(errors.StoreError):
             cost += JobLink(JobFolder.of(state.active), RunState).state().cost_usd or 0
     workspace = ConversationWorkspace(folder, spec)
     try:
-        if state.active and is_uncounted:
+        if state.active:
             workspace.add(state.active)
         workspace.finish()
     finally:

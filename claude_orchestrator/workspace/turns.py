@@ -289,7 +289,9 @@ def _add_changes(whole: Archive, turn: Archive) -> None:
     new = turn.read()
     if not (new.edits or new.commits or new.dropped or new.uncovered):
         return
-    old = whole.read()
+    old, job_id = whole.read(), turn.folder.parent.name
+    if old.last_turn == job_id:
+        return  # The keeper added it, and died before the turn had ended.
     whole.borrow(turn, new.edits)
     edits, uncovered = by_path(old.edits), {*old.uncovered, *new.uncovered}
     for edit in new.edits:
@@ -311,5 +313,6 @@ def _add_changes(whole: Archive, turn: Archive) -> None:
             uncovered=sorted(uncovered),
             owners={**new.owners, **old.owners},
             moved_in=sorted({*old.moved_in, *new.moved_in}),
+            last_turn=job_id,
         )
     )

@@ -56,6 +56,7 @@ class Manifest(NamedTuple):
         dropped: The id and subject of each commit that was taken off a branch or the stash.
         owners: The user and group of each path before, where they are not this process's.
         moved_in: The paths whose new file is older than the job, and was nowhere that we copied.
+        last_turn: If they are the sum of a conversation's turns, the latest that was added.
     """
 
     root: str
@@ -69,6 +70,7 @@ class Manifest(NamedTuple):
     dropped: Sequence[Sequence[str]] = ()
     owners: Mapping[str, Sequence[int]] = MappingProxyType({})
     moved_in: Sequence[str] = ()
+    last_turn: str | None = None
 
 
 class Archive:

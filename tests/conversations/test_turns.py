@@ -332,6 +332,23 @@ def test_when_its_caller_or_keeper_is_killed_it_ends_and_keeps_the_work(model, r
     assert_no_worktree_is_left(model, repo)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seen_first", ["turn", "conversation"])
+def test_a_lost_turn_in_place_is_in_the_changes_once(start, model, repo, seen_first):
+    commit = "git add -A; git -c user.name=C -c user.email=c@example.com commit -m Two"
+    model.when("first").write("one.txt", "1").reply("Done")
+    model.when("second").bash(f"touch two.txt; {commit}").wait_for(threading.Event())
+    chat = start(**WRITES)
+    chat.ask("first")
+    turn = chat.submit("second")
+    wait_until(lambda: len(model.requests) == 4)
+    keeper_of(chat.job_id).kill()
+    with pytest.raises(co.JobLost):
+        (turn if seen_first == "turn" else chat).wait()
+    assert (chat.status, paths(chat.changes)) == ("failed", ["one.txt", "two.txt"])
+    assert [commit.subject for commit in chat.changes.commits] == ["Two"]
+
+
 def test_results_events_and_errors_are_json_data(start, model):
     model.when("plan").write("new.txt", "x").output({"steps": ["a"]})
     turn = start(**WRITES).submit("plan", output=Plan)
