@@ -239,5 +239,5 @@ class Repairer:
         task = "\n\n".join(["The task was:", *work.asked])[:1_000_000]
         prompt = order.prompt if config.resume else f"{order.prompt}\n\n{task}"
         return self._start_run(
-            prompt, work.output, config, job_id=order.job_id, repair=(order.url, plan)
+            prompt, work.output, config, job_id=order.job_id, worktree=plan, repair_of=order.url
         )

@@ -483,7 +483,8 @@ def start_run(
     job_id: str | None = None,
     after: JobFolder | None = None,
     lane: WorktreePlan | None = None,
-    repair: tuple[str, WorktreePlan] | None = None,
+    worktree: WorktreePlan | None = None,
+    repair_of: str | None = None,
     awaits_base: bool = True,
 ) -> LocalRun[Any]:
     """Start a run whose options have been parsed.
@@ -492,11 +493,12 @@ def start_run(
         job_id: That of a batch's job, which follows up no task.
         after: The run that this is a follow-up of.
         lane: A batch's worktree to use, which is left in place afterwards.
-        repair: The address of the pull request that it repairs, and the worktree for that.
+        worktree: One to use for this run alone.
+        repair_of: The address of the pull request that it repairs.
         awaits_base: Return only once a worktree's keeper has read the checkout.
     """
     folder, deadline = JobFolder.of(job_id or new_job_id()), Deadline(config.timeout)
-    repair_of, plan = repair or (None, lane)
+    plan = worktree or lane
     with traced_run(folder, detach=config.detach) as trace:
         with programs.before_start(deadline):
             place = (
