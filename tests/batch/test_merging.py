@@ -254,6 +254,17 @@ def test_a_merge_that_is_cut_short_repeats_no_check_and_no_redo(model, repo, tmp
     assert_nothing_is_left(model, repo)
 
 
+def test_a_redo_whose_caller_is_killed_leaves_no_worktree(model, repo):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    model.when("conflict with theirs").wait_for(threading.Event())
+    run_many(["say x", "say y"], cwd=repo, name="n", **WRITING)
+    with python_process(MERGING, "true", cwd=repo):
+        wait_until(lambda: len(model.prompts) == 3)
+    wait_until(lambda: all(job.ended for job in co.Job.list()))
+    assert_nothing_is_left(model, repo)
+
+
 def test_a_redo_stays_within_the_budget(model, repo):
     for name in "xy":
         model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")

@@ -20,13 +20,13 @@ from claude_orchestrator.batch.merge.spec import RedoAnswer, RedoOrder
 from claude_orchestrator.batch.merges import Candidate
 from claude_orchestrator.batch.runner import run_once
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.batch.this_machine import ThisMachine
 from claude_orchestrator.batch.work import works_of
 from claude_orchestrator.headless.options import Check
+from claude_orchestrator.headless.run import start_run
 from claude_orchestrator.headless.spec import RunState
 from claude_orchestrator.jobs.job import wait_or_cancel
 from claude_orchestrator.jobs.state import new_job_id
-from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.jobs.store import JobFolder, area
 from claude_orchestrator.records import from_json
 from claude_orchestrator.workspace.git import Git
 
@@ -66,7 +66,6 @@ class Redoer:
         self._asked_again = dict.fromkeys(chosen.named, chosen.merges_so_far)
         self._plans = plans
         self._checks = checks
-        self._place = ThisMachine(f"merge-{folder.key}")
         self._redos = _completed_redos(folder)
         self._limits = Limits(folder.read().budget, charged_so_far(folder), 1, 1)
         self._must_stop = threading.Event()
@@ -87,10 +86,7 @@ class Redoer:
         spent = known_cost([record])
         with self._working:
             if not (record.final and _is_whole(record)):
-                try:
-                    self._run(order, record)
-                finally:
-                    self._place.close()
+                self._run(order, record)
         commit, cost = _commit_of(record), known_cost([record]) - spent
         how = "did no better" if commit else "changed nothing"
         how = f"failed: {record.error.message}" if record.error else f"{how}."
@@ -163,8 +159,13 @@ class Redoer:
         def must_stop() -> bool:
             return self._must_stop.is_set() or loops.is_withdrawn.get()()
 
+        assert next_run.worktree is not None
+        # In a batch's lane, the worktree would stay if this process died.
+        worktree = next_run.worktree.replace(home=str(area("worktrees") / run.job_id))
         if not must_stop():
-            wait_or_cancel(self._place.start(next_run, run.lane), must_stop)
+            prompt, output, config = next_run.prompt, next_run.output, next_run.config
+            job = start_run(prompt, output, config, job_id=run.job_id, worktree=worktree)
+            wait_or_cancel(job, must_stop)
 
     def _prompt(self, order: RedoOrder, *, is_new: bool) -> str:
         fault = _CONFLICT if order.files else _BROKEN
