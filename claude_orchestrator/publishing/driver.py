@@ -14,6 +14,7 @@ from claude_orchestrator.github.hosts import NOT_SIGNED_IN
 from claude_orchestrator.jobs import programs
 from claude_orchestrator.jobs.deadline import Deadline
 from claude_orchestrator.jobs.keeper import Keeper
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State, StoredError
 from claude_orchestrator.jobs.store import OUR_EVENT, JobFolder
 from claude_orchestrator.publishing import record as records
@@ -93,6 +94,9 @@ class _Pull:
     def claim(self, patience: Deadline) -> None:
         key, job_id = self.publisher.source.key, self._keeper.folder.job_id
         self._keeper.wait(lambda: not records.read_pull(key).is_being_published, patience.left)
+        if earlier := records.read_pull(key).job_id:
+            with contextlib.suppress(errors.StoreError):
+                JobLink(JobFolder.of(earlier), State).state()  # If it is lost, this clears up.
         with records.claiming():
             record = self.publisher.record = records.read_pull(key)
             if record.is_being_published:

@@ -7,7 +7,7 @@ import pytest
 import claude_orchestrator as co
 from claude_orchestrator import Task, run_many
 from tests.publishing.support import EDITING, QUIET, REPAIR, needs, subjects, work
-from tests.support import git, wait_until
+from tests.support import git, keeper_of, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +127,13 @@ def test_work_that_came_too_late_for_a_persons_merge_is_told_of(model, github, r
     assert "newer work was not published" in str(second.publish().error)
     model.when("Again").reply("Done")
     assert result.follow_up("Again", fork=True).publish().number == 2
+
+
+def test_the_next_call_clears_up_after_a_lost_one(model, remote, checkout):
+    remote.check("tests", takes=1e6)
+    result = work(model, checkout)
+    job = result.publish(merge=True, wait=False)
+    wait_until(lambda: remote.pulls)
+    keeper_of(job.job_id).kill()
+    assert result.publish().number == 1
+    assert git(checkout, "for-each-ref", "refs/claude-orchestrator") == ""
