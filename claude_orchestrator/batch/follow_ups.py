@@ -30,6 +30,7 @@ def with_follow_ups(record: TaskRecord) -> TaskRecord:
             run.kind = "cost only"
             with contextlib.suppress(StoreError):
                 if state.repair_of:
+                    run.share = JobFolder.of(job_id).read("spec", RunSpec).max_cost_usd
                     _note_branch_of_repair(record, job_id)
                 elif found[job_id]:
                     _take_result(record, run)
@@ -41,6 +42,9 @@ def charged_so_far(folder: BatchFolder) -> float:
     """All that counts against the budget."""
     records = list(folder.all_records())
     for version in (version for record in records for version in (record, *record.earlier)):
+        for job_id in {i for run in version.runs for i in JobFolder.of(run.job_id).follow_ups()}:
+            with contextlib.suppress(StoreError):
+                JobLink(JobFolder.of(job_id), RunState).state()  # A lost one ends here, and counts.
         with_follow_ups(version)
     return sum(record.charged for record in records)
 

@@ -27,6 +27,7 @@ class Round(Record):
         start: The commit that its run starts from: `head`, with `merged` merged in.
         merged: The base's tip, if the repair is of a conflict with it in `conflicts`.
         remarks: The reviews and comments that Claude was given.
+        assumed_usd: If its cost is unknown, all that it was allowed. The budget counts that.
         commit: What it made, once it has ended well.
         pushed_as: The commit that has this on the pull request's branch.
     """
@@ -41,6 +42,7 @@ class Round(Record):
     end: RoundEnd = "running"
     problem: str | None = None
     cost_usd: float = 0
+    assumed_usd: float = 0
     commit: str | None = None
     pushed_as: str | None = None
 

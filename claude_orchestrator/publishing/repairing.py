@@ -19,6 +19,7 @@ from claude_orchestrator.publishing.privacy import UNPUSHED_WORK
 from claude_orchestrator.publishing.publisher import Publisher
 from claude_orchestrator.publishing.record import Round
 from claude_orchestrator.publishing.spec import RepairOrder
+from claude_orchestrator.records import Record
 from claude_orchestrator.text import one_line
 from claude_orchestrator.tokens import without_secrets
 from claude_orchestrator.workspace.branches import ref_word
@@ -43,6 +44,10 @@ class Faults(NamedTuple):
 
 class _RunState(State):
     session_id: str | None = None
+
+
+class _RunSpec(Record):
+    max_cost_usd: float | None = None
 
 
 class Repairs:
@@ -92,7 +97,7 @@ class Repairs:
             branch=f"claude-repair/{ref_word(publisher.source.title, round_.job_id)}",
             session_id=record.session_id,
             is_new_conversation=self._has_lost_conversation,
-            spent=record.repairs_cost_usd,
+            spent=record.repairs_cost_usd + sum(earlier.assumed_usd for earlier in record.rounds),
         )
 
     def finish(self, refusal: errors.OrchestratorError | None = None) -> None:
@@ -128,6 +133,7 @@ class Repairs:
             link.cancel()
             state, error = link.state(), link.error()
             tip = None if error else link.folder.read("worktree", WorktreeState).tip
+            allowed = link.folder.read("spec", _RunSpec).max_cost_usd or 0
         except errors.StoreError as damage:
             self._fail(str(damage))
             return damage
@@ -138,7 +144,8 @@ class Repairs:
             return error
         publisher.store(session_id=state.session_id or publisher.record.session_id)
         self._has_lost_conversation = False
-        self._change(cost_usd=state.cost_usd or 0, commit=tip)
+        assumed = allowed if state.cost_usd is None else 0
+        self._change(cost_usd=state.cost_usd or 0, assumed_usd=assumed, commit=tip)
         if error:
             self._fail(f"{error.code}: {_without_advice(error)}")
             publisher.tell(f"repair {len(earlier) + 1} {self._told()}")

@@ -7,7 +7,7 @@ import pytest
 import claude_orchestrator as co
 from claude_orchestrator import Task, run_many
 from tests.publishing.support import EDITING, QUIET, REPAIR, needs, subjects, work
-from tests.support import git, keeper_of, wait_until
+from tests.support import CALL_COST, git, keeper_of, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +137,18 @@ def test_the_next_call_clears_up_after_a_lost_one(model, remote, checkout):
     keeper_of(job.job_id).kill()
     assert result.publish().number == 1
     assert git(checkout, "for-each-ref", "refs/claude-orchestrator") == ""
+
+
+@pytest.mark.parametrize("budget", ["max_cost_usd", "max_total_cost_usd"])
+def test_a_repair_of_unknown_cost_counts_as_all_that_it_was_given(model, remote, checkout, budget):
+    remote.check("tests", needs("fix.txt"))
+    model.when("Add").write("new.txt", "x").reply("Done")
+    model.when(REPAIR).read("new.txt").wait_for(threading.Event())
+    batch = run_many(["Add"], cwd=checkout, **QUIET, **{budget: 3.5 * CALL_COST})
+    job = batch.publish(repair=2, wait=False, progress=False)
+    wait_until(lambda: len(model.requests) == 4)
+    keeper_of(co.list_jobs(1)[0].job_id).kill()
+    assert job.wait()[0].error.code == "JOB_LOST"
+    model.when(REPAIR).reply("Paid for again")
+    (pull,) = batch.publish(repair=2, progress=False)
+    assert (pull.error.code, pull.cost_usd, len(model.requests)) == ("BUDGET_EXCEEDED", 0, 4)
