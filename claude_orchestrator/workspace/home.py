@@ -41,7 +41,12 @@ class Notes(Record):
 
 def remove_worktree(home: Path, root: Path | None = None) -> None:
     """Delete a worktree, and what the repository has for it. `root` serves if `home` is gone."""
-    if common := notes_in(home).common:
+    notes = notes_in(home)
+    if common := notes.common:
+        # A removal that was cut short may have taken the pointer. git locks one that it is making.
+        for admin in Path(common).glob("worktrees/*"):
+            if str(admin) == notes.admin and not {"gitdir", "locked"} & {*os.listdir(admin)}:
+                shutil.rmtree(admin, ignore_errors=True)
         for pointer in Path(common).glob("worktrees/*/gitdir"):
             if (pointer.parent / pointer.read_text().strip()).resolve().is_relative_to(home):
                 shutil.rmtree(pointer.parent, ignore_errors=True)

@@ -6,7 +6,8 @@ import os
 import pytest
 
 import claude_orchestrator as co
-from tests.support import assert_no_worktree_is_left, files_of, git
+from claude_orchestrator.workspace.home import remove_worktree
+from tests.support import assert_no_worktree_is_left, files_of, git, put
 from tests.workspace.harness import Work, committed, in_place, isolated, killed_at, sh
 
 pytestmark = pytest.mark.wiring
@@ -283,3 +284,19 @@ def test_saving_that_is_killed_is_finished_by_the_next(model, repo):
         if not was_killed:
             break
     assert step > 30
+
+
+@pytest.mark.slow
+def test_removing_a_worktree_of_the_last_release_is_finished_after_any_kill(repo, tmp_path):
+    """That release registered its worktrees with the user's repository."""
+    home, registered = tmp_path / "home", repo / ".git/worktrees"
+    git(repo, "worktree", "add", "--detach", tmp_path / "theirs")
+    for step in itertools.count():
+        git(repo, "worktree", "add", "--detach", home / "ours")
+        notes = {"common": str(repo / ".git"), "admin": str(registered / "ours")}
+        put(home, {"notes.json": notes})
+        was_killed = killed_at(step, lambda: remove_worktree(home))
+        remove_worktree(home)
+        assert ([path.name for path in registered.iterdir()], home.exists()) == (["theirs"], False)
+        if not was_killed:
+            break
