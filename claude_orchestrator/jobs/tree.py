@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from psutil import Process
 
 _GIVE_UP_SECONDS = 5
+_GIT_SECONDS = 1
 # Remembered once found, since a process loses its command line before it lets go of its locks.
 _keepers: dict[str, Process] = {}
 
@@ -169,6 +170,11 @@ def _kill_all(find: Callable[[], list[Process]]) -> None:
             with contextlib.suppress(psutil.Error):
                 # A zombie's other threads may still be running.
                 if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                    process.kill()
+                    if process.name() == "git" and deadline.elapsed < _GIT_SECONDS:
+                        # At SIGKILL it would leave its lock files in the user's repository.
+                        process.terminate()
+                        process.resume()
+                    else:
+                        process.kill()
                     empty_rounds = 0
         time.sleep(0.002)

@@ -310,3 +310,15 @@ def test_a_job_that_has_ended_holds_no_lock(repo, tmp_path):
         while not job.ended:  # With no pause, since the keeper's exit takes only a moment.
             pass
         assert locks and not any(map(is_held, locks))
+
+
+@pytest.mark.slow
+def test_a_git_that_is_ended_with_its_job_leaves_no_lock(repo):
+    orders = r"start\nupdate refs/heads/side HEAD\nprepare\n"
+    holding = f"mkfifo ../pipe; exec 3<>../pipe; printf '{orders}' >&3; git update-ref --stdin <&3"
+    job = co.ShellRunner(None, cwd=repo).start(f"({holding}) >/dev/null & sleep 300")
+    wait_until((lock := repo / ".git/refs/heads/side.lock").exists)
+    keeper_of(job.job_id).kill()
+    with pytest.raises(co.JobLost):
+        job.wait()
+    assert (lock.exists(), job_processes()) == (False, [])
