@@ -25,6 +25,7 @@ NAME, EMAIL = "claude-orchestrator", "claude-orchestrator@localhost"
 ABSENT, SUBMODULE = "000000", "160000"
 # With this, git looks at every path, and the index alone says which files are absent on purpose.
 NOT_SPARSE = "core.sparseCheckout=false"
+_READS_OF_FILES = 3
 _DIFF = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
 
 
@@ -79,6 +80,14 @@ def reveal_edits(git: Git, *, assumed_too: bool) -> None:
 def tree_of_files(git: Git, is_left_out: Callable[[str], bool] = lambda _: False) -> str:
     """Do what `git add --all` does, less new repositories and what is left out, and write it."""
     git = git.using(NOT_SPARSE)
+    # git fails, and stages nothing, if someone deletes or cuts short a file just as it reads it.
+    for _ in range(_READS_OF_FILES - 1):
+        with contextlib.suppress(GitError):
+            return _write_files(git, is_left_out)
+    return _write_files(git, is_left_out)
+
+
+def _write_files(git: Git, is_left_out: Callable[[str], bool]) -> str:
     # `git add` would run `git status` in each inner repository, and with it that one's filters.
     said = git.fields("diff-files", "-z", "--name-status", "--ignore-submodules=dirty")
     changed = dict(zip(said[1::2], said[::2], strict=True))

@@ -300,3 +300,13 @@ def test_removing_a_worktree_of_the_last_release_is_finished_after_any_kill(repo
         assert ([path.name for path in registered.iterdir()], home.exists()) == (["theirs"], False)
         if not was_killed:
             break
+
+
+@pytest.mark.slow
+def test_a_file_that_the_user_deletes_while_git_reads_it_fails_no_start(repo):
+    # The filter stands for the moment between git's look at a file and its read.
+    put(repo, {".git/info/attributes": "*.swp filter=gone\n", "a.swp": "x", "mine.txt": "x"})
+    git(repo, "config", "filter.gone.clean", "rm %f; false")
+    git(repo, "config", "filter.gone.required", "true")
+    work = isolated(repo, "echo run > c.txt")
+    assert committed(repo, work.branch) == ["A c.txt", "A mine.txt"]
