@@ -16,9 +16,7 @@ pytestmark = pytest.mark.release
 RELEASE = "c37c2dd"
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
+def unpacked(folder):
     packed = subprocess.check_output(
         ["git", "archive", RELEASE, "claude_orchestrator"], cwd=PROJECT
     )
@@ -27,19 +25,29 @@ def source(tmp_path_factory):
     return folder
 
 
+def evaluating(expression, source, cwd):
+    """A process that has the release, and prints the expression's value."""
+    code = f"""
+        import json, sys
+        sys.path.insert(0, {str(source)!r})
+        import claude_orchestrator as co
+        assert co.__file__.startswith(sys.path[0])
+        print(json.dumps({expression}))
+    """
+    return python_process(code, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return unpacked(tmp_path_factory.mktemp("release"))
+
+
 @pytest.fixture
 def released(source, repo):
     """Evaluates an expression in a process that has the release, and returns its value."""
 
     def evaluate(expression):
-        code = f"""
-            import json, sys
-            sys.path.insert(0, {str(source)!r})
-            import claude_orchestrator as co
-            assert co.__file__.startswith(sys.path[0])
-            print(json.dumps({expression}))
-        """
-        with python_process(code, cwd=repo) as caller:
+        with evaluating(expression, source, repo) as caller:
             return json.loads(caller.communicate()[0])
 
     return evaluate
