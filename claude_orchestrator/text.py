@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import re
 import reprlib
+import sys
 from typing import Any
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)", re.IGNORECASE)
+# More than a caller may nest, and less than pydantic and pprint can follow.
+_MOST_LEVELS = 240
 FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(.*?)^---[ \t]*\r?$\n?", re.DOTALL | re.MULTILINE)
 
 
@@ -37,10 +40,34 @@ def parse_line(line: bytes) -> dict[str, Any]:
     """A line of JSON as a dict. One that is no JSON object is passed on as text."""
     text = line.decode(errors="replace")
     try:
-        event = json.loads(_whole_characters(text))
+        event = _decode(_whole_characters(text))
     except (ValueError, RecursionError):
         event = None
-    return event if isinstance(event, dict) else {"type": "non_json", "line": text}
+    if not isinstance(event, dict):
+        return {"type": "non_json", "line": text}
+    cut_deep_parts(event)
+    return event
+
+
+def cut_deep_parts(data: object) -> None:
+    """Put a notice in the place of what is nested too deeply to be shown or written again."""
+    level = [data] if isinstance(data, list | dict) else []
+    for _ in range(_MOST_LEVELS):
+        parts = (part for item in level for part in (item.values() if type(item) is dict else item))
+        if not (level := [part for part in parts if type(part) in (list, dict)]):
+            return
+    for item in level:
+        for key in item if isinstance(item, dict) else range(len(item)):
+            if isinstance(item[key], list | dict):
+                item[key] = "[nested too deeply]"
+
+
+def _finite(number: str) -> float | None:
+    """JSON has no NaN and no infinity. JavaScript writes null for them."""
+    return value if abs(value := float(number)) <= sys.float_info.max else None
+
+
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 
 
 def _whole_characters(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pprint
 
 import pytest
 from hypothesis import given, settings
@@ -49,6 +50,19 @@ EVENTS = st.builds(
     st.sampled_from(TYPES),
     st.sampled_from(SUBTYPES),
 )
+_LIMIT = {"status": "rejected", "resetsAt": 1, "utilization": 1, "rateLimitType": "five_hour"}
+_RETRY = {"attempt": 1, "error_status": 401, "error": "x", "retry_delay_ms": 1}
+_FAILED = {"is_error": True, "errors": ["x"], "result": "x", "api_error_status": 429}
+_CALL = {"name": "Write", "input": {"file_path": "x"}, "id": "1"}
+# Those that a plain run does not give.
+RARE_EVENTS = [
+    {"type": "rate_limit_event", "rate_limit_info": _LIMIT},
+    {"type": "system", "subtype": "api_retry", **_RETRY},
+    {"type": "result", "subtype": "error_during_execution", **_FAILED},
+    {"type": "orchestrator", "subtype": "steer", "id": "1", "text": "x"},
+    {"type": "orchestrator", "subtype": "pending", "call": _CALL},
+    {"type": "orchestrator", "subtype": "answered", "call_id": "1", "allowed": True},
+]
 ODD_VALUES = [None, True, -1, 10**400, float("nan"), "", "\x1b[2J", [], [1], {}, {"text": 1}]
 
 
@@ -91,18 +105,7 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
     model.when("hi").read("a.txt").read(str(repo.parent / "outside")).reply("ok")
     events = []
     co.run("hi", cwd=repo, verify="true", on_event=events.append)
-    limit = {"status": "rejected", "resetsAt": 1, "utilization": 1, "rateLimitType": "five_hour"}
-    retry = {"attempt": 1, "error_status": 401, "error": "x", "retry_delay_ms": 1}
-    failed = {"is_error": True, "errors": ["x"], "result": "x", "api_error_status": 429}
-    call = {"name": "Write", "input": {"file_path": "x"}, "id": "1"}
-    samples = [event.raw for event in events if not isinstance(event, co.UnknownEvent)] + [
-        {"type": "rate_limit_event", "rate_limit_info": limit},
-        {"type": "system", "subtype": "api_retry", **retry},
-        {"type": "result", "subtype": "error_during_execution", **failed},
-        {"type": "orchestrator", "subtype": "steer", "id": "1", "text": "x"},
-        {"type": "orchestrator", "subtype": "pending", "call": call},
-        {"type": "orchestrator", "subtype": "answered", "call_id": "1", "allowed": True},
-    ]
+    samples = [e.raw for e in events if not isinstance(e, co.UnknownEvent)] + RARE_EVENTS
     kinds = {type(typed_event(1, raw)) for raw in samples}
     assert set(co.Event.__subclasses__()) - kinds == {co.UnknownEvent}
     for sample in samples:
@@ -116,6 +119,29 @@ def test_the_events_of_a_run_are_handled_however_a_later_cli_reshapes_them(repo,
 @given(st.lists(EVENTS | OBJECTS, max_size=4))
 def test_any_events_are_handled(events):
     assert_handled(events)
+
+
+@pytest.mark.parametrize("depth", [241, 500, 900])
+def test_an_event_that_is_too_deep_to_show_keeps_all_but_the_deep_part(depth):
+    raw = parse_line(b'{"type": "result", "deep": %b}' % (b"[" * depth + b"]" * depth))
+    assert raw["type"] == "result" and "deeply" in pprint.pformat(raw)
+    allowed = b'{"deep": %b}' % (b"[" * 210 + b"]" * 210)
+    assert parse_line(allowed) == json.loads(allowed)
+
+
+def test_a_number_that_json_cannot_hold_is_none():
+    assert parse_line(b'{"n": [NaN, -Infinity, 1e999, 0.5]}') == {"n": [None, None, None, 0.5]}
+
+
+def test_what_reaches_the_caller_has_the_types_that_are_promised():
+    denial = {"tool_name": None, "tool_input": "x", "tool_use_id": False}
+    turn, failed = Turn(), {"type": "result", "is_error": True, "api_error_status": "x"}
+    turn.add({**failed, "permission_denials": [denial], "num_turns": True})
+    assert turn.denials == [{"tool_name": "", "tool_input": {}, "tool_use_id": None}]
+    assert (turn_failure(turn, 0, "").status, turn.num_turns) == (None, 0)
+    retry = {"type": "system", "subtype": "api_retry", **_RETRY, "attempt": True}
+    assert isinstance(typed_event(1, retry), co.UnknownEvent)
+    assert co.RateLimit.from_info({**_LIMIT, "utilization": True}).utilization is None
 
 
 @pytest.mark.parametrize("reference", ["#/$defs/none", "#/anyOf/2", "other.json", "file:///x.json"])

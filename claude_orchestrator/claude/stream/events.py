@@ -74,7 +74,7 @@ class RateLimit:
         return cls(
             _as(str, info["status"]),
             resets_at,
-            used if isinstance(used, int | float) else None,
+            used if type(used) in (int, float) else None,
             window if isinstance(window, str) else None,
         )
 
@@ -345,7 +345,7 @@ def _tool_result(block: dict[str, Any]) -> ToolResult:
 
 def _as(kind: type[T], value: object) -> T:
     """The value, which must have the type that its field promises."""
-    if not isinstance(value, kind):
+    if type(value) is not kind:
         raise TypeError(value)
     return value
 

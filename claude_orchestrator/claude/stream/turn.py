@@ -132,7 +132,7 @@ class Turn:
         if self.session_id or not result.get("is_error"):
             self.session_id = _string(result.get("session_id")) or self.session_id
         self.num_turns += int(_number(result.get("num_turns")) or 0)
-        self.denials += _objects(result.get("permission_denials"))
+        self.denials += map(_denial, _objects(result.get("permission_denials")))
         by_model = _usage_by_model(result)
         for ours, theirs in _TOKENS.items():
             counts = [u.get(theirs) for u in by_model or []] if by_model is not None else []
@@ -160,6 +160,15 @@ def _usage_by_model(result: dict[str, Any]) -> list[dict[str, Any]] | None:
     return _objects(list(by_model.values())) if isinstance(by_model, dict) else None
 
 
+def _denial(said: dict[str, Any]) -> dict[str, Any]:
+    given = said.get("tool_input")
+    return {
+        "tool_name": _string(said.get("tool_name")) or "",
+        "tool_input": given if isinstance(given, dict) else {},
+        "tool_use_id": _string(said.get("tool_use_id")),
+    }
+
+
 def _objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
@@ -169,7 +178,7 @@ def _string(value: Any) -> str | None:
 
 
 def _number(value: Any) -> float | None:
-    return value if isinstance(value, int | float) and 0 <= value < 1e11 else None
+    return value if type(value) in (int, float) and 0 <= value < 1e11 else None
 
 
 def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.OrchestratorError | None:
@@ -239,6 +248,7 @@ def api_failure(
     after_reset: str = "go on with follow_up()",
 ) -> errors.ApiError:
     """The error for the API's text, the CLI's word for the cause, and the HTTP status."""
+    status = status if type(status) is int else None
     if cause == "usage_limit_reached":
         advice = f"Wait for the reset, then {after_reset}."
         return errors.UsageLimit(f"{said} {advice}", status=status, resets_at=resets_at)
