@@ -49,6 +49,11 @@ def test_chunking_does_not_change_the_screen(size):
     assert rendered(data[n : n + size] for n in range(0, len(data), size)) == "Quick check\n漢!"
 
 
+@pytest.mark.parametrize("odd", ["\ufe0f", "\u200d", "\u200b", "\xad\x01", "\x1b[1;2;3A"])
+def test_nothing_that_pyte_cannot_draw_takes_the_next_words_along(odd):
+    assert rendered([f"\u2764{odd} my draft".encode()]).endswith(" my draft")
+
+
 @given(st.lists(st.sampled_from(SCREEN_LINES) | st.text()).map("\n".join))
 def test_a_key_is_only_ever_offered_for_a_trust_dialog(screen):
     dialog = dialogs.find_dialog(screen)

@@ -19,7 +19,9 @@ _UNSUPPORTED = re.compile(
 _UNFINISHED = re.compile(r"\x1b(\[[0-?]{0,200}[ -/]{0,2}|[P_][^\x1b]{0,200}\x1b?)?\Z")
 _ALTERNATE_SCREEN = re.compile(r"\x1b\[\?1049[hl]")
 _CLEAR = "\x1b[2J\x1b[H"
-_SEQUENCES = re.compile(r"(?=\x1b)")
+# pyte drops the rest of what it is fed after a sequence with odd parameters, and after a character
+# of no width, such as the selector in an emoji. So only plain text is fed in runs.
+_PIECE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|[ -~─]+|.", re.DOTALL)
 
 
 class PtyChild(Child):
@@ -77,8 +79,8 @@ class Screen:
         text, self._held = text[:cut], text[cut:]
         # pyte has one screen only, so a switch to the other one is shown as a blank page.
         text = _ALTERNATE_SCREEN.sub(_CLEAR, _UNSUPPORTED.sub("", text))
-        for piece in _SEQUENCES.split(text):
-            # pyte raises on odd parameters, drops the rest of the piece, and resets its parser.
+        for piece in _PIECE.findall(text):
+            # pyte raises on odd parameters, and resets its parser.
             with contextlib.suppress(Exception):
                 self._stream.feed(piece)
 
