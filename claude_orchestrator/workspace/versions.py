@@ -7,6 +7,7 @@ import filecmp
 import hashlib
 import io
 import os
+import re
 import stat
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from claude_orchestrator.text import brief
 
 MAX_COPIED_BYTES = 256 * 1024**2
 _CHUNK_BYTES = 1 << 20
+_DIGEST = re.compile(r"(?:[0-9a-f]{64})?")
+_NO_PATH_BELOW = re.compile(rb"\A(?:/|\Z)|\0|(?<![^/])\.\.(?![^/])")
 
 
 class Version(NamedTuple):
@@ -92,6 +95,9 @@ class Archive:
             texts = (*(edit.path for edit in edits), *(word for pair in commits for word in pair))
             if not all(isinstance(text, str) for text in texts):
                 raise TypeError("a path or a commit is no text")
+            for edit in edits:
+                if _NO_PATH_BELOW.search(os.fsencode(edit.path)):
+                    raise ValueError(f"{brief(edit.path)} is no path below the root")
             # The edits may be very many, so they skip the slower, general check.
             rest = from_json(Manifest, {**data, "edits": [], "commits": []})
             if any(len(pair) != 2 for pair in (*rest.dropped, *rest.owners.values())):
@@ -224,6 +230,6 @@ def _version(stored: Any) -> Version | None:
     match stored:
         case None:
             return None
-        case [int(mode), str(digest)]:
+        case [int(mode), str(digest)] if 0 <= mode <= 0o177777 and _DIGEST.fullmatch(digest):
             return Version(mode, digest)
     raise TypeError(f"{brief(stored)} is no version of a file")
