@@ -342,7 +342,11 @@ def graph_of(records: Mapping[str, TaskRecord]) -> Graph:
 def _read_task(path: Path) -> TaskRecord:
     data = store.read_json(path)
     data |= {name: data[stored] for name, stored in _STORED_AS.items() if stored in data}
-    return store.typed(path, TaskRecord, data)
+    record = store.typed(path, TaskRecord, data)
+    job_ids = (job_id for version in (record, *record.earlier) for job_id in version.job_ids)
+    if not all(map(store.JOB_ID.fullmatch, job_ids)):
+        raise store.damaged(path, "a run has no job id")
+    return record
 
 
 def _file_name(text: str) -> str:
