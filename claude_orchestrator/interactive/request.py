@@ -33,7 +33,7 @@ from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.programs import ProgramStopped
 from claude_orchestrator.jobs.state import STOPPED, StoredError
-from claude_orchestrator.jobs.store import JobFolder, read_record, storing, write_json
+from claude_orchestrator.jobs.store import JobFolder, read_record, storing, typed, write_json
 from claude_orchestrator.records import as_data
 from claude_orchestrator.workspace.applying import holding_checkout
 from claude_orchestrator.workspace.changes import Changes
@@ -179,7 +179,7 @@ class Request(AskingJob):
             session_id=record.session_id,
             restored=list(record.restored),
             cost_usd=record.cost_usd,
-            permission_denials=[ToolCall(**call) for call in record.denials],
+            permission_denials=[typed(self._file, ToolCall, call) for call in record.denials],
         )
 
     @property

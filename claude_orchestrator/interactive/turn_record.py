@@ -26,7 +26,7 @@ class TurnRecord:
         self._transcripts = Transcript(config, session_id), SubagentTranscripts(config, session_id)
         self._prompt_ids = [prompt_id]
         self._is_ours = False
-        self._calls: dict[object, dict[str, Any]] = {}
+        self._calls: dict[str, dict[str, Any]] = {}
         self._denials: list[tuple[str, dict[str, Any]]] = []
 
     @property
@@ -52,9 +52,9 @@ class TurnRecord:
     def _follow_calls(self, entry: Entry) -> None:
         content = entry["message"].get("content")
         for use in blocks_of(content, "tool_use"):
-            self._calls[use.get("id")] = _call(use, str(entry.get("cwd") or ""))
+            self._calls[str(use.get("id"))] = _call(use, str(entry.get("cwd") or ""))
         for result in blocks_of(content, "tool_result"):
-            call = self._calls.pop(result.get("tool_use_id"), None)
+            call = self._calls.pop(str(result.get("tool_use_id")), None)
             if call and is_denial(entry) and entry.get("promptId") in self._prompt_ids:
                 self._denials.append((str(entry.get("timestamp")), call))
 
@@ -70,4 +70,4 @@ def _call(use: dict[str, Any], cwd: str) -> dict[str, Any]:
     # A run's denials, and the calls that `approve` gets, have the whole path too.
     if use.get("name") in ("Read", "Write", "Edit") and isinstance(fields.get("file_path"), str):
         fields["file_path"] = os.path.join(cwd, os.path.expanduser(fields["file_path"]))
-    return {"name": str(use.get("name")), "input": fields, "id": use.get("id")}
+    return {"name": str(use.get("name")), "input": fields, "id": str(use.get("id"))}
