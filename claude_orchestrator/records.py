@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import typing
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from claude_orchestrator.checking import choices_of, describe, fits
-from claude_orchestrator.text import brief
+from claude_orchestrator.text import brief, cut_deep_parts
 
 T = TypeVar("T")
 
 _LAST_SECOND = 10**11
+_PATH_FIELDS = ("cache", "cwd", "home", "root", "scratch")
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -66,7 +68,10 @@ def from_json(kind: type[T], data: dict[str, Any]) -> T:
         TypeError: A field is missing, or is not of its type.
     """
     hints = _hints(typing.cast(Any, kind))
-    return kind(**{n: _converted(n, value, hints[n]) for n, value in data.items() if n in hints})
+    try:
+        return kind(**{n: _converted(n, v, hints[n]) for n, v in data.items() if n in hints})
+    except RecursionError:
+        raise TypeError("its records are nested too deeply") from None
 
 
 def as_data(value: Any) -> Any:
@@ -95,9 +100,15 @@ def _whole_types(hint: Any) -> set[Any]:
 
 
 def _converted(name: str, value: Any, hint: Any) -> Any:
-    if name.endswith("_at") and isinstance(value, int | float) and not 0 <= value < _LAST_SECOND:
-        raise TypeError(f"{name} is no date in Unix seconds")
+    if isinstance(value, int | float) and hint is not Any:
+        if name.endswith("_at") and not 0 <= value < _LAST_SECOND:
+            raise TypeError(f"{name} is no date in Unix seconds")
+        if not abs(value) <= sys.float_info.max:
+            raise TypeError(f"{name} is no finite number")
+    if name in _PATH_FIELDS and isinstance(value, str) and not _is_path(value):
+        raise TypeError(f"{name} is no path")
     if type(value) in _whole_types(hint) or fits(value, hint):
+        cut_deep_parts(value)
         return value
     for choice in choices_of(hint):
         if isinstance(value, list) and len(inner := typing.get_args(choice)) == 1:
@@ -105,6 +116,13 @@ def _converted(name: str, value: Any, hint: Any) -> Any:
         if isinstance(value, dict) and _has_fields(choice):
             return from_json(choice, value)
     raise TypeError(f"{name} must be {describe(hint)}, not {brief(value)}")
+
+
+def _is_path(text: str) -> bool:
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
 
 
 def _has_fields(kind: Any) -> bool:

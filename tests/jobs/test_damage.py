@@ -57,6 +57,61 @@ def test_any_damage_is_harmless_or_is_named(jobs, number, name):
     assert named >= 3
 
 
+def change(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf"), 10**400])
+def test_a_number_that_cannot_be_calculated_with_is_damage(jobs, number):
+    change(job_folder(jobs[1].job_id) / "result.json", duration=number)
+    with pytest.raises(co.StoreError, match="duration is no finite number"):
+        co.LocalRun.attach(jobs[1].job_id).wait()
+
+
+def test_a_stored_value_of_any_depth_can_be_shown(jobs):
+    deep = json.loads("[" * 600 + "]" * 600)
+    change(job_folder(jobs[2].job_id) / "result.json", output=deep, metadata={"deep": deep})
+    result = co.LocalRun.attach(jobs[2].job_id).result
+    assert "deeply" in result._repr_html_() and json.dumps(result.to_dict())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *(
+            [path, None, [0o40755, ""]]
+            for path in ("../out", "a/../..", "/out", "", "\0", "\ud800")
+        ),
+        *(["new", None, version] for version in ([-1, ""], [2**63, ""], [0o100644, "../lock"])),
+    ],
+)
+def test_a_manifest_names_only_files_of_its_checkout(repo, jobs, edit):
+    changes = co.LocalRun.attach(jobs[1].job_id).result.changes
+    change(job_folder(jobs[1].job_id) / "changes/manifest.json", edits=[edit])
+    with pytest.raises(co.StoreError, match=r"manifest\.json"):
+        changes.apply()
+
+
+@pytest.mark.parametrize("text", ["\0", "\ud800"])
+def test_a_path_that_no_file_can_have_is_damage(jobs, text):
+    change(job_folder(jobs[5].job_id) / "spec.json", cache=text)
+    with pytest.raises(co.StoreError, match="cache is no path"):
+        read_whole(co.CloudSession.attach(jobs[5].job_id))
+
+
+def test_a_denial_that_is_no_call_is_damage(jobs):
+    (path,) = job_folder(jobs[3].job_id).glob("requests/*/request.json")
+    change(path, denials=[{"name": "Write"}])
+    with pytest.raises(co.StoreError, match=r"request\.json"):
+        co.Session.attach(jobs[3].job_id).last_request.wait()
+
+
+def test_a_task_whose_run_has_no_job_id_is_damaged(repo, jobs, tmp_path):
+    (path,) = tmp_path.glob("store/batches/*/tasks/*")
+    change(path, legs=[{"job_id": "text", "lane": 0, "share": None, "started_at": 1}])
+    assert co.Batch.load("batch", repo)[0].error.code == "STORE_DAMAGED"
+
+
 @pytest.mark.parametrize("content", [b"", b"other bytes"])
 def test_a_damaged_copy_of_a_file_is_never_shown_or_written(repo, jobs, content):
     changes = co.LocalRun.attach(jobs[1].job_id).result.changes
