@@ -1,6 +1,7 @@
 """One session for each chore. `nox -l` lists them; `nox --no-venv` uses the active environment."""
 
 import re
+from pathlib import Path
 
 import nox
 
@@ -90,6 +91,18 @@ def tooling(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Many jobs with random faults. STRESS_JOBS sets how many; the default is 500."""
     pytest(session, "-m", "stress")
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz each parser for ten minutes. After `--`, name targets, or the seconds for each."""
+    install(session)
+    if session.venv_backend != "none":
+        session.install("atheris>=2.3")
+    seconds = next((word for word in session.posargs if word.isdigit()), "600")
+    named = [word for word in session.posargs if not word.isdigit()]
+    for name in named or sorted(path.stem for path in Path("tests/fuzz/targets").glob("*.py")):
+        session.run("python", "-m", "tests.fuzz", name, f"-max_total_time={seconds}")
 
 
 @nox.session
