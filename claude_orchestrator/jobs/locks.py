@@ -20,6 +20,8 @@ from claude_orchestrator.jobs.store import area, storing
 def locking(path: Path, *, wait: float | None = 0, shared: bool = False) -> Iterator[int | None]:
     """A descriptor that holds the lock, or None if it is still taken after `wait` seconds."""
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
+    # On NFS an exclusive lock needs a file that is open for writing. A reader needs no such right.
+    flags = (os.O_RDONLY if shared else os.O_RDWR) | os.O_CREAT
 
     def take() -> bool:
         try:
@@ -32,7 +34,7 @@ def locking(path: Path, *, wait: float | None = 0, shared: bool = False) -> Iter
     while True:
         with contextlib.ExitStack() as stack:
             with storing(path):
-                descriptor = stack.enter_context(forks.opened(path, os.O_RDONLY | os.O_CREAT))
+                descriptor = stack.enter_context(forks.opened(path, flags))
             taken = poll(take, wait)
             # Pruning may have deleted the file between our open and our lock.
             if not taken or os.fstat(descriptor).st_nlink:
