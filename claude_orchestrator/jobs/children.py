@@ -6,6 +6,7 @@ import contextlib
 import os
 import select
 import signal
+import sys
 from collections.abc import Callable
 
 from claude_orchestrator.jobs import tree
@@ -19,6 +20,7 @@ _MOST_LAST_READS = 64
 _INTERRUPT_SECONDS = 0.5
 _BUSY_SECONDS = 2.0
 _TERMINATE_SECONDS = 0.2
+_SELECT_LIMIT = 1024
 
 
 class Children:
@@ -66,14 +68,10 @@ class Children:
 
     def pump(self, seconds: float = POLL_SECONDS) -> None:
         """Deal with what is ready, waiting at most this long for something to be."""
-        poller = select.poll()
-        for descriptor in self._readers:
-            poller.register(descriptor, select.POLLIN)
-        for child in self._writing:
-            if child.stdin is not None:
-                poller.register(child.stdin, select.POLLOUT)
         self._reap()
-        for descriptor, _ in poller.poll(max(0, seconds) * 1000):
+        writing = [child.stdin for child in self._writing if child.stdin is not None]
+        wait = wait_by_select if sys.platform == "darwin" else wait_by_poll
+        for descriptor in wait(list(self._readers), writing, max(0, seconds)):
             self._read(descriptor)
         for child in list(self._writing):
             self._flush(child)
@@ -162,3 +160,25 @@ class Children:
             for _ in range(_MOST_LAST_READS):
                 if descriptor is None or not self._read(descriptor):
                     break
+
+
+def wait_by_poll(reading: list[int], writing: list[int], seconds: float) -> list[int]:
+    """Wait until a descriptor is ready, and return those that may have something to read."""
+    poller = select.poll()
+    for descriptor in reading:
+        poller.register(descriptor, select.POLLIN)
+    for descriptor in writing:
+        poller.register(descriptor, select.POLLOUT)
+    return [descriptor for descriptor, _ in poller.poll(seconds * 1000)]
+
+
+def wait_by_select(reading: list[int], writing: list[int], seconds: float) -> list[int]:
+    """The same for macOS, whose `poll` takes no terminal.
+
+    `select` takes no high descriptor, which a caller with many open files may hand to its keeper.
+    Those are tried after a short wait.
+    """
+    high = [each for each in (*reading, *writing) if each >= _SELECT_LIMIT]
+    reading, writing = ([each for each in both if each not in high] for both in (reading, writing))
+    seconds = min(seconds, POLL_SECONDS) if high else seconds
+    return select.select(reading, writing, [], seconds)[0] + high
