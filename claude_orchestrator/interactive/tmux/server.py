@@ -97,20 +97,23 @@ class Tmux:
                 f"{name!r:.80} cannot name a tmux session. Use letters, digits, '_' and '-'."
             )
         command = ("new-session", "-s", name, "-x", str(columns), "-y", str(rows))
+        # The user's config may end what has no client. A server in use keeps its own setting.
+        staying = [";", "set-option", "-t", f"={name}:", "destroy-unattached", "off"]
+        of_server = [";", "set-option", "-s", "exit-unattached", "off"]
         try:
-            return self._new_pane(*command)
+            return self._new_pane(command, staying if self.panes() else staying + of_server)
         except TmuxError as error:
             # A server whose last session has just closed still takes a client, and then exits.
             if "server exited" not in error.details.get("said", ""):
                 raise
-            return self._new_pane(*command)
+            return self._new_pane(command, staying + of_server)
 
     def new_window(self, session_id: str) -> Pane:
-        return self._new_pane("new-window", "-t", f"{session_id}:")
+        return self._new_pane(("new-window", "-t", f"{session_id}:"))
 
-    def _new_pane(self, *command: str) -> Pane:
+    def _new_pane(self, command: Sequence[str], then: Sequence[str] = ()) -> Pane:
         wanted = "#{pane_id} #{pid} #{socket_path}"
-        said = self.run(*command, "-d", "-P", "-F", wanted, *_PLACEHOLDER)
+        said = self.run(*command, "-d", "-P", "-F", wanted, *_PLACEHOLDER, *then)
         pane_id, server_pid, socket = said.removesuffix("\n").split(" ", 2)
         return Pane(Tmux(self.socket or socket), pane_id, int(server_pid))
 
