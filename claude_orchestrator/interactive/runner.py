@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from claude_orchestrator.claude.screen import keys
+from claude_orchestrator.claude.screen.bindings import Key, rebound_keys
 from claude_orchestrator.claude.screen.status import Status
 from claude_orchestrator.claude.stream.transcript import Transcript, written_at
 from claude_orchestrator.errors import OrchestratorError
@@ -26,6 +27,7 @@ class Runner:
         self._machine = machine
         self._config = config
         self._transcript: Transcript | None = None
+        self._rebound: frozenset[Key] = frozenset()
         self._must_look = False
 
     def step(self) -> None:
@@ -67,6 +69,10 @@ class Runner:
             self.status = status
             if is_new:
                 yield m.StatusSeen(status.activity, status.since + offset, status.waiting_for)
+        # The CLI takes up a change to the file while it runs.
+        if with_transcript and (rebound := rebound_keys(self._config)) != self._rebound:
+            self._rebound = rebound
+            yield m.KeysRebound(rebound)
         for entry in self._transcript.news() if self._transcript and with_transcript else ():
             yield m.EntrySeen(entry, (written_at(entry) or time.time()) + offset)
 

@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.bindings import Key
 from claude_orchestrator.claude.screen.status import Activity
 from claude_orchestrator.claude.screen.visible import without_invisibles
 from claude_orchestrator.claude.stream.turn import api_failure
@@ -27,6 +28,7 @@ class Cli:
             follow, and only the transcript confirms anything.
         has_person: Someone may be watching it, as in tmux.
         has_mod: Our mod runs in it. Managed settings may forbid that.
+        rebound: The keys to which the user has given another meaning.
         status: The latest that it has said; None before it is ready.
         box: The text in the input box, or None if the screen has no box.
         turn: The turn that runs, whoever began it.
@@ -41,6 +43,7 @@ class Cli:
         self.has_hooks = has_hooks
         self.has_person = has_person
         self.has_mod = False
+        self.rebound: frozenset[Key] = frozenset()
         self.status: StatusSeen | None = None
         self.screen = ""
         self.box: str | None = None

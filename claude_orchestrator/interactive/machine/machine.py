@@ -88,6 +88,8 @@ class Machine:
                     cli.turn.has_reply |= is_reply(entry)
                 if isinstance(operation, Submitting):
                     operation.read(event)
+            case m.KeysRebound(rebound):
+                cli.rebound = rebound
             case m.Hook():
                 self._take_hook(event)
             case m.Decided(name, decision):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from claude_orchestrator.claude.screen.bindings import Key
 from claude_orchestrator.claude.screen.status import Activity
 from claude_orchestrator.claude.stream.transcript import Entry
 from claude_orchestrator.errors import OrchestratorError
@@ -101,6 +102,13 @@ class EntrySeen:
 
     entry: Entry
     made: float
+
+
+@dataclass
+class KeysRebound:
+    """These keys, and no others, do not have their usual meaning."""
+
+    keys: frozenset[Key]
 
 
 @dataclass
@@ -224,6 +232,7 @@ Event: TypeAlias = (
     | Hook
     | StatusSeen
     | EntrySeen
+    | KeysRebound
     | Tick
     | ScreenSeen
     | EditorRan

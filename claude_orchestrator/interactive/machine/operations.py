@@ -54,11 +54,17 @@ class Operation(Generic[OrderT]):
             return self.stopped
         if cli.lasted("idle") >= 0 or (self._escapes and self._waited < timing.APPEAR):
             return None
+        # Ctrl-C does the same while a turn runs, but two in quick succession would end the CLI.
+        uses_ctrl_c = "escape" in cli.rebound and cli.open_dialog() is None
+        if uses_ctrl_c and not cli.may_clear():
+            return None
         if self._escapes < _MOST_ESCAPES:
             self._escapes += 1
             if cli.turn:
                 cli.turn.escaped = True
-            cli.write(keys.ESCAPE)
+            if uses_ctrl_c:
+                cli.cleared_at = cli.now
+            cli.write(keys.CLEAR if uses_ctrl_c else keys.ESCAPE)
             return self.escaping
         if cli.look():
             raise SessionError(

@@ -16,6 +16,7 @@ import math
 from typing import TypeVar
 
 from claude_orchestrator.claude.screen import dialogs, keys
+from claude_orchestrator.claude.screen.bindings import key_rebound
 from claude_orchestrator.claude.stream.transcript import Entry
 from claude_orchestrator.errors import (
     Busy,
@@ -227,8 +228,10 @@ class Submitting(IdleOperation[OrderT]):
     def _make_room(self) -> State:
         cli = self._cli
         cli.draft, self._draft = "", cli.box or ""
+        self._refuse_rebound_keys()
         # In these cases the screen must show what Ctrl-S has done, before anything is pasted.
         is_unsure = dialogs.has_stash(cli.screen) or self._draft.startswith(_SPECIAL)
+        is_unsure |= bool(cli.rebound & {"ctrl+s", "backspace"})
         if self._draft and (is_unsure or self._uses_editor):
             cli.write(keys.STASH)
             return self.stashing
@@ -238,6 +241,15 @@ class Submitting(IdleOperation[OrderT]):
         )
         cli.draft = self._draft
         return self._submit_if_safe(keys.SET_ASIDE if self._has_stashed else b"")
+
+    def _refuse_rebound_keys(self) -> None:
+        rebound = self._cli.rebound
+        if "ctrl+x enter" in rebound:
+            raise key_rebound("ctrl+x enter", "submit a prompt")
+        if "ctrl+s" in rebound and self._draft:
+            raise key_rebound("ctrl+s", "set a draft aside", ", or empty the input box")
+        if "ctrl+g" in rebound and self._uses_editor:
+            raise key_rebound("ctrl+g", "load this prompt", ", or use run()")
 
     def _submit_if_safe(self, first: bytes) -> State:
         cli = self._cli
