@@ -25,6 +25,7 @@ from claude_orchestrator.claude.options.shared import in_worktree
 from claude_orchestrator.errors import Busy, Cancelled, InvalidInput, OrchestratorError
 from claude_orchestrator.headless.spec import ResultRecord
 from claude_orchestrator.jobs import locks, store
+from claude_orchestrator.jobs.deadline import poll
 from claude_orchestrator.jobs.job import LOOK_SECONDS, wait_or_cancel
 from claude_orchestrator.tracing import spans
 from claude_orchestrator.workspace.branches import land, ref_word
@@ -79,7 +80,8 @@ class Cluster:
             earlier.append(make_bundle(root, self._folder.ref(tree.base), next_run.origin))
         if tree.start != tree.base:
             earlier.append(make_bundle(root, f"refs/heads/{tree.branch}", tree.base))
-        base = self._base(root, next_run.origin)
+        if (base := self._base(root, next_run, cancelled)) is None:
+            return
         pickled = PickledRun(self._folder.key, next_run, earlier)
         # `key` is the job's id, so that Dask never takes two equal tasks for one.
         future = self._client.submit(run_on_worker, pickled, base, key=next_run.job_id)
@@ -109,15 +111,29 @@ class Cluster:
         except Exception as error:
             _log.warning("The batch's clones could not be removed from the workers: %r", error)
 
-    def _base(self, root: Path, commit: str) -> Any:
-        """The bundle, held on the cluster. It is sent again only if every copy has died."""
+    def _base(self, root: Path, next_run: NextRun, cancelled: threading.Event) -> Any:
+        """The bundle, held on the cluster. It is sent again only if every copy has died.
+
+        None if the batch is cancelled before there is a worker to hold it.
+        """
         with self._sending:
-            sent = self._bases.get((root, commit))
+            sent = self._bases.get((root, next_run.origin))
             if sent is None or sent.status != "finished":
-                base = Base(make_bundle(root, self._folder.ref(commit)))
+                base = Base(make_bundle(root, self._folder.ref(next_run.origin)))
+                if not self._await_worker(f"{next_run.job_id}-first", cancelled):
+                    return None
                 sent = self._client.scatter([base], broadcast=True, hash=False, timeout=60)[0]
-                self._bases[root, commit] = sent
+                self._bases[root, next_run.origin] = sent
             return sent
+
+    def _await_worker(self, key: str, cancelled: threading.Event) -> bool:
+        """An adaptive cluster starts its first worker only for a task, so it gets an empty one."""
+        if not (self._client.nthreads() or cancelled.is_set()):
+            _log.warning("The cluster has no worker yet. The batch waits for one.")
+            future = self._client.submit(bool, key=key)
+            poll(lambda: future.done() or cancelled.is_set(), None, step=LOOK_SECONDS)
+            future.cancel()
+        return not cancelled.is_set()
 
 
 def _returned(future: Any) -> Returned | None:

@@ -145,3 +145,32 @@ def test_a_scripts_dataclass_is_an_output_on_the_cluster_and_here_afterwards(mod
     model.when("count").output({"files": 2})
     with python_process(code, cluster[0].scheduler.address, cwd=repo) as script:
         assert script.stdout.read() == "Count(files=2)\n" * 2
+
+
+ADAPTIVE = """
+    import distributed
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, processes=False, protocol="tcp", **where) as cluster:
+        print(cluster.scheduler_address)
+        input()
+        cluster.adapt(minimum=0, maximum=1)
+        input()
+"""
+
+
+@pytest.mark.slow
+def test_a_cluster_with_no_worker_is_waited_for_and_an_adaptive_one_starts_one(model, repo, caplog):
+    from distributed import Client
+
+    model.when("write").write("c.txt", "x").reply("ok")
+    with (
+        python_process(ADAPTIVE, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as cluster,
+        Client(cluster.stdout.readline().strip(), set_as_default=False) as client,
+    ):
+        batch = Batch.start(["write"], cwd=repo, cluster=client, **OPTIONS)
+        wait_until(lambda: "no worker yet" in caplog.text)
+        batch.cancel()
+        assert (batch[0].status, model.requests) == ("cancelled", [])
+        print(file=cluster.stdin, flush=True)
+        (outcome,) = run_many(["write"], cwd=repo, cluster=client, **OPTIONS)
+        assert git(repo, "show", f"{outcome.branch}:c.txt") == "x"
