@@ -10,6 +10,7 @@ from dataclasses import replace
 from claude_orchestrator.claude.account.status import CliCall
 from claude_orchestrator.claude.locate import spawn_failed
 from claude_orchestrator.claude.screen.cloud_output import plain
+from claude_orchestrator.claude.start.settings import no_other_servers
 from claude_orchestrator.cloud.spec import CloudKeeper, CloudSpec, CloudState
 from claude_orchestrator.errors import DeadlineExceeded
 from claude_orchestrator.jobs import store
@@ -22,12 +23,15 @@ from claude_orchestrator.text import Tail
 from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES
 
 DEFAULT_TIMEOUT = 300
-# Without these the CLI runs the repository's hooks and servers here, even to start a cloud session.
-USER_SETTINGS_ONLY = ("--setting-sources=user", "--strict-mcp-config")
 # How long a CLI that has said what we need may take to exit by itself.
 EXIT_GRACE_SECONDS = 1.0
 _KEPT_CHARACTERS = 4000
 _READ_BYTES = 1 << 20
+
+
+def user_settings_only() -> list[str]:
+    """Without these flags the CLI runs the repository's hooks and servers here, for any call."""
+    return ["--setting-sources=user", *no_other_servers()]
 
 
 def environment() -> dict[str, str]:

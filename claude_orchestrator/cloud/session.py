@@ -19,9 +19,9 @@ from claude_orchestrator.cloud import names
 from claude_orchestrator.cloud.cache import cache_folder, read_record, write_record
 from claude_orchestrator.cloud.calls import (
     DEFAULT_TIMEOUT,
-    USER_SETTINGS_ONLY,
     recorded_call,
     run_short_job,
+    user_settings_only,
 )
 from claude_orchestrator.cloud.spec import CacheUse, CloudInspection, CloudSpec, CloudState
 from claude_orchestrator.cloud.start import CloudOptions, cloud_config, start_session
@@ -241,7 +241,8 @@ class CloudSession(KeeperJob):
         session_id, left = self._created_within(timeout)
         argv = [find_cli(self._claude), "-p", f"--cloud={session_id}", "--output-format=json"]
         state = CloudState.first("cloud", f"Send to {session_id}", "/", action="send")
-        _, call = run_short_job(state, CloudSpec(argv=[*argv, *USER_SETTINGS_ONLY]), left, message)
+        spec = CloudSpec(argv=[*argv, *user_settings_only()])
+        _, call = run_short_job(state, spec, left, message)
         return SentMessage(session_id, session_url(session_id), call)
 
     def inspect(
@@ -272,7 +273,7 @@ class CloudSession(KeeperJob):
         is_recorded = recorded is not None and recorded.slug.lower() == repository.slug.lower()
         # The base branch is left out: it may be gone, and a teleport can start from any branch.
         spec = CloudSpec(
-            argv=[find_cli(self._claude), f"--teleport={session_id}", *USER_SETTINGS_ONLY],
+            argv=[find_cli(self._claude), f"--teleport={session_id}", *user_settings_only()],
             repo=repository.slug,
             remote=repository.url,
             cache=str(self._cache),

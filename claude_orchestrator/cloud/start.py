@@ -12,7 +12,7 @@ from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.locate import find_cli
 from claude_orchestrator.cloud import names
 from claude_orchestrator.cloud.cache import cache_folder
-from claude_orchestrator.cloud.calls import DEFAULT_TIMEOUT, USER_SETTINGS_ONLY, environment
+from claude_orchestrator.cloud.calls import DEFAULT_TIMEOUT, environment, user_settings_only
 from claude_orchestrator.cloud.spec import CloudSpec, CloudState
 from claude_orchestrator.errors import GitError, InvalidInput
 from claude_orchestrator.jobs import programs
@@ -121,7 +121,7 @@ def start_session(description: str, config: CloudConfig) -> JobFolder:
         argv = [find_cli(config.claude), f"--cloud={description}"]
         check_usage(config.policy, config.claude)
     argv += [f"--environment={config.environment}"] if config.environment else []
-    argv += [] if config.load_settings else USER_SETTINGS_ONLY
+    argv += [] if config.load_settings else user_settings_only()
     spec = CloudSpec(
         description=description,
         argv=argv,

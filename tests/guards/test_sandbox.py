@@ -405,14 +405,21 @@ def test_hiding_the_folder_to_work_in_is_refused(repo):
         run("go", cwd=repo, sandbox=Sandbox(hidden=[".."]))
 
 
+SERVERS = {"managed-mcp.json": {"mcpServers": {}}}
+NO_SANDBOX = {"managed-settings.json": {"sandbox": {"enabled": False}}}
+
+
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "call", "said"),
     [
-        ({"managed-mcp.json": {"mcpServers": {}}}, "Confined"),
-        ({"managed-settings.json": {"sandbox": {"enabled": False}}}, "SandboxUnavailable"),
+        (SERVERS, "run('go', **o)", "Confined"),
+        (SERVERS, "Session.start(trust=True, **o).ask('go')", "Confined"),
+        (SERVERS, "run('go', load_settings=['mcp_servers'])", "allows only its own MCP servers"),
+        (SERVERS, "CloudSession.start('go', repo='.', trust=True).wait()", "NotSignedIn"),
+        (NO_SANDBOX, "run('go', **o)", "SandboxUnavailable"),
+        (SERVERS | NO_SANDBOX, "Session.start(trust=True, **o).ask('go')", "SandboxUnavailable"),
     ],
 )
-@pytest.mark.parametrize("call", ["run('go', **o)", "Session.start(trust=True, **o).ask('go')"])
 def test_an_organizations_settings_are_met_or_named(model, repo, tmp_path, files, said, call):
     shutil.copytree("/etc/alternatives", tmp_path / "etc/alternatives", symlinks=True)
     put(tmp_path / "etc/claude-code", files)

@@ -11,7 +11,7 @@ from typing import Any
 
 from claude_orchestrator.checking import is_below
 from claude_orchestrator.claude.start.path_rules import as_ignore_lines, escaped, plain_paths
-from claude_orchestrator.claude.start.settings import SettingsFile, config_folder
+from claude_orchestrator.claude.start.settings import SettingsFile, config_folder, no_other_servers
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.claude.stream import protocol
 from claude_orchestrator.claude.stream.turn import check_sandbox_is_on
@@ -36,7 +36,7 @@ def is_asked_for(spec: CliSpec, files: Sequence[SettingsFile]) -> bool:
 
 def check_not_switched_off(spec: CliSpec, env: Mapping[str, str]) -> None:
     """A CLI on a terminal cannot be asked about its settings, so a second one is."""
-    argv = [spec.argv[0], *protocol.STREAM_FLAGS, "--restricted", "--strict-mcp-config"]
+    argv = [spec.argv[0], *protocol.STREAM_FLAGS, "--restricted", *no_other_servers()]
     argv.append('--settings={"sandbox":{"enabled":true}}')
     said = run_program(
         argv, cwd=spec.config_root, env=env, stdin=protocol.request_line("settings", "get_settings")

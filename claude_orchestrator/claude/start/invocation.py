@@ -24,6 +24,7 @@ from claude_orchestrator.claude.options.tools import (
 from claude_orchestrator.claude.start.instructions import INSTRUCTION_FILES
 from claude_orchestrator.claude.start.settings import (
     LOCAL_SETTINGS,
+    no_other_servers,
     project_settings,
     user_settings,
     variables_of,
@@ -46,11 +47,6 @@ _OUR_VARIABLES = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
 HOOKS_OFF = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
-# With one of these the CLI loads only the organization's servers, and refuses --strict-mcp-config.
-_MANAGED_SERVERS = (
-    "/etc/claude-code/managed-mcp.json",
-    "/Library/Application Support/ClaudeCode/managed-mcp.json",
-)
 _FILES_OF_PARTS = {
     "skills": [".claude/skills", ".claude/commands"],
     "agents": [".claude/agents"],
@@ -158,8 +154,7 @@ def invocation(config: ClaudeConfig) -> Invocation:
     if config.sandbox:
         check_available(env, socat=config.shell)
     flags = list(config.claude_args)
-    if not (config.load_settings or any(map(os.path.exists, _MANAGED_SERVERS))):
-        flags.append("--strict-mcp-config")
+    flags += [] if config.load_settings else no_other_servers()
     flags.append(f"--permission-mode={config.permission_mode}")
     flags += [f"--model={config.model}"] if config.model else []
     flags += [f"--fallback-model={config.fallback_model}"] if config.fallback_model else []

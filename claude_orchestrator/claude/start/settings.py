@@ -21,6 +21,11 @@ BLOCK_FILE_TOOLS = (
     "blockFileToolReadsOutsideWorkingDirectories",
     "blockWritesOutsideWorkingDirectories",
 )
+# With one of these the CLI loads only the organization's servers, and refuses --strict-mcp-config.
+_MANAGED_SERVERS = (
+    "/etc/claude-code/managed-mcp.json",
+    "/Library/Application Support/ClaudeCode/managed-mcp.json",
+)
 _MOST_BYTES = 2_000_000
 _Texts = list[str]
 # Sign-in, provider and model. Some are commands, so they are only ever the user's own.
@@ -105,6 +110,11 @@ def config_folder(env: Mapping[str, str]) -> Path:
 def state_file(env: Mapping[str, str]) -> Path:
     """Where it remembers trust, and the user's MCP servers."""
     return Path(env.get("CLAUDE_CONFIG_DIR") or home_folder(env), ".claude.json")
+
+
+def no_other_servers() -> list[str]:
+    """The flags that keep the CLI from starting the user's and the project's MCP servers."""
+    return [] if any(map(os.path.exists, _MANAGED_SERVERS)) else ["--strict-mcp-config"]
 
 
 def project_folders(cwd: Path) -> list[Path]:

@@ -184,6 +184,12 @@ def _number(value: Any) -> float | None:
 def turn_failure(turn: Turn, exit_code: int | None, stderr: str) -> errors.OrchestratorError | None:
     """None if the last turn succeeded."""
     result = turn.last_result
+    if result is None and "when an enterprise MCP config is present" in stderr:
+        return errors.CliFailed(
+            "Your organization's managed-mcp.json allows only its own MCP servers. Leave out "
+            '`functions`, `mcp_servers`, and "mcp_servers" in `load_settings`.',
+            code="MCP_SERVER_FAILED",
+        )
     if result is None:
         how = f"signal {-exit_code}" if exit_code and exit_code < 0 else f"exit code {exit_code}"
         reason = stderr.strip()[-_MESSAGE_CHARACTERS:] or "It gave no reason."
