@@ -10,11 +10,10 @@ from pathlib import Path
 
 from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs.programs import check_stop
-from claude_orchestrator.text import decoded
 from claude_orchestrator.workspace import rewriting
 from claude_orchestrator.workspace.baseline import ignored_paths
 from claude_orchestrator.workspace.git import Git, is_bare, main_checkout
-from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size
+from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, lines_in
 from claude_orchestrator.workspace.stamps import SIZE, blocker, is_folder, walk_from
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES, Archive, Edit, latest_archive
 
@@ -24,8 +23,7 @@ def copy_ignored(root: Path, folder: Path, track: Patterns, personal: Sequence[s
 
     Returns whether there is any.
     """
-    listing = root / ".worktreeinclude"
-    lines = decoded(listing.read_bytes()).splitlines() if listing.is_file() else []
+    lines = lines_in(root / ".worktreeinclude")
     if not (lines or track.lines or personal) or is_bare(root):
         return False
     ignored = ignored_paths(Git(root))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.programs import check_stop
-from claude_orchestrator.text import brief
+from claude_orchestrator.text import brief, decoded
 from claude_orchestrator.workspace.stamps import SIZE, Stamp, is_folder, walk_from
 from claude_orchestrator.workspace.versions import MAX_COPIED_BYTES
 
@@ -53,6 +53,21 @@ def check_protectable(lines: Sequence[str], root: Path, cwd: Path) -> None:
             raise _matches_nothing("protect", line)
     if lines and all(line.startswith("!") for line in lines):
         raise _matches_nothing("protect", lines[0])
+
+
+def lines_in(file: Path) -> list[str]:
+    """The patterns of a file such as `.worktreeinclude`. Raises for one that would be misread."""
+    lines = decoded(file.read_bytes()).splitlines() if file.is_file() else []
+    for number, line in enumerate(lines, 1):
+        # PowerShell's `>>` adds UTF-16 to a file in UTF-8, where it may join a comment.
+        if "\0" in line or ("\ufffd" in line and not line.startswith("#")):
+            advice = "cannot be read as text. Save the whole file as UTF-8"
+        elif _WINDOWS_PATH.search(line) and not line.startswith("#"):
+            advice = "has a backslash, which git takes for an escape. Write folders with /"
+        else:
+            continue
+        raise InvalidInput(f"Line {number} of {file}, {brief(line)}, {advice}.")
+    return lines
 
 
 def is_anchored(line: str) -> bool:

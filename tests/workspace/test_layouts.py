@@ -234,6 +234,22 @@ def test_included_files_and_clones_come_along_and_their_edits_are_named(repo, en
 
 
 @pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("conf/\n".encode("utf-16-le"), "Line 1 .* as UTF-8"),
+        (b"# Mine\n" + "conf/\r\n".encode("utf-16-le"), "Line 2 .* as UTF-8"),
+        ("# é\ncafé/\n".encode("cp1252"), "Line 2 .* as UTF-8"),
+        (b"# a\\b\n\\#a\nconf\\local.ini\n", "Line 3 .* with /"),
+    ],
+)
+def test_a_list_of_included_files_that_would_be_misread_is_refused(model, repo, content, said):
+    (repo / ".worktreeinclude").write_bytes(content)
+    with pytest.raises(co.InvalidInput, match=said):
+        co.run("work", cwd=repo, worktree=True)
+    assert (model.requests, list(model.home.glob("store/worktrees/*"))) == ([], [])
+
+
+@pytest.mark.parametrize(
     ("damage", "cause"),
     [
         ("git config core.repositoryFormatVersion 7", "version"),
