@@ -1,4 +1,3 @@
-import os
 import signal
 
 import pytest
@@ -35,8 +34,6 @@ def model(scripted_claude):
     """Every test gets the pinned CLI, a fresh HOME and store, and a bare environment."""
     # A commit or fetch would leave maintenance running, which writes in .git while a test reads it.
     (scripted_claude.home / ".gitconfig").write_text("[gc]\nautoDetach = false\n")
-    for name in [n for n in os.environ if n.startswith(("OTEL_", "TRACEPARENT", "TRACESTATE"))]:
-        del os.environ[name]
     return scripted_claude
 
 

@@ -33,6 +33,9 @@ _FOREIGN_PREFIXES = (
     "GH_",
     "GITHUB_TOKEN",
     "GITHUB_ENTERPRISE_TOKEN",
+    "OTEL_",
+    "TRACEPARENT",
+    "TRACESTATE",
 )
 _DONE: Block = {"type": "text", "text": "Done"}
 
@@ -44,9 +47,9 @@ class ScriptedModel:
     starts in the block talks to it.
 
     The block gets a fresh HOME and job store, and none of your `ANTHROPIC_*`, `CLAUDE*`, `TMUX*`,
-    `XDG_*` or `GH_*` variables or GitHub tokens. Leaving it cancels the jobs that still run,
-    deletes that HOME and puts the environment back. It then raises `AssertionError` if a prompt had
-    no script.
+    `XDG_*`, `GH_*` or `OTEL_*` variables, GitHub tokens or trace context. Leaving it cancels the
+    jobs that still run, deletes that HOME and puts the environment back. It then raises
+    `AssertionError` if a prompt had no script.
 
     Args:
         claude: The Claude Code program to run. The default is the copy from the `claude` extra, or

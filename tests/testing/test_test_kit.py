@@ -31,8 +31,8 @@ def test_an_unscripted_prompt_fails_the_test_even_if_the_error_is_swallowed(tmp_
 
 
 def test_the_block_is_isolated_and_leaves_nothing(repo, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "mine")
-    monkeypatch.setenv("TMUX", "mine")
+    for name in ("ANTHROPIC_AUTH_TOKEN", "TMUX", "OTEL_EXPORTER_OTLP_ENDPOINT", "TRACEPARENT"):
+        monkeypatch.setenv(name, "mine")
     before = dict(os.environ)
     with ScriptedModel() as inner:
         assert "mine" not in os.environ.values() and os.environ["HOME"] != before["HOME"]
