@@ -15,7 +15,7 @@ from claude_orchestrator.commands.output import print_json
 from claude_orchestrator.errors import CliUnavailable, GitHubError, NotSignedIn, OrchestratorError
 from claude_orchestrator.text import printable
 
-_OLDEST_GIT = (2, 30)
+_OLDEST_GIT = (2, 31)
 _OLDEST_TMUX = (3, 2)
 _OLDEST_GH = (2, 23)
 _ONLY_FOR_SOME_CALLS = ("gh", "tmux", "sandbox")

@@ -23,7 +23,7 @@ def git_redirection(host: str, target: str) -> dict[str, str]:
     prefixes = (f"https://{host}/", f"git@{host}:", f"ssh://git@{host}/")
     # Settings in variables leave everyone's own git configuration as it is.
     settings = [(f"url.{target}/.insteadOf", prefix) for prefix in prefixes]
-    # git 2.30 reads only this older form, and would otherwise go to the real host.
+    # A git before 2.31 reads only this older form, and would otherwise go to the real host.
     quoted = " ".join(f"'{key}={value}'" for key, value in settings)
     parameters = f"{quoted} {os.environ.get('GIT_CONFIG_PARAMETERS', '')}".strip()
     # git takes the first of two equal redirections, so an enclosing stand-in's come after ours.
