@@ -93,6 +93,14 @@ def test_a_key_helper_in_the_users_settings_signs_in(model, repo, monkeypatch):
     assert "helper-key" not in str(run("hi", cwd=repo).argv)
 
 
+@pytest.mark.slow
+def test_a_proxy_helper_in_the_users_settings_is_run(model, repo):
+    env = {"CLAUDE_CODE_ENABLE_PROXY_AUTH_HELPER": "1", "HTTPS_PROXY": model.url}
+    write_user_settings(model, {"proxyAuthHelper": "touch ran; echo Basic eDp5", "env": env})
+    model.when("hi").reply("ok")
+    assert run("hi", cwd=repo).text == "ok" and (repo / "ran").exists()
+
+
 def test_broken_user_settings_are_named(model, repo):
     write_user_settings(model, ["no object"])
     with pytest.raises(co.InvalidInput, match=r"settings\.json"):
