@@ -160,12 +160,13 @@ def ignored_paths(git: Git) -> set[str]:
     return _status(git)[1]
 
 
-def ignored_among(git: Git, paths: Sequence[str], *flags: str) -> list[str]:
+def matching_ignore_rules(git: Git, paths: Sequence[str]) -> list[str]:
+    """Those of the paths that an ignore rule covers, whether git tracks them or not."""
     if not paths:
         return []
     # "./" keeps a name that starts with ":" from being read as pathspec magic.
     asked = nul_joined(f"./{path}" for path in paths)
-    said = git.fields("check-ignore", *flags, "--stdin", "-z", stdin=asked, ok=(0, 1))
+    said = git.fields("check-ignore", "--no-index", "--stdin", "-z", stdin=asked, ok=(0, 1))
     return [path[2:] for path in said]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from claude_orchestrator.jobs.programs import Background
-from claude_orchestrator.workspace.baseline import Baseline, ignored_among, touched_ignored
+from claude_orchestrator.workspace.baseline import Baseline, matching_ignore_rules, touched_ignored
 from claude_orchestrator.workspace.git import SnapshotGit, as_lines
 from claude_orchestrator.workspace.history import made_and_dropped, refs_of
 from claude_orchestrator.workspace.stamps import (
@@ -182,7 +182,7 @@ def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp
             # The job deleted the repository; an empty one still applies the ignore files.
             git = git.using(GIT_DIR=f"{shadow}/.git")
             git.run("init", "--template=")
-        return ignored_among(git, list(new), "--no-index")
+        return matching_ignore_rules(git, list(new))
 
 
 def _earlier_versions(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from pathlib import Path
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
 
 from claude_orchestrator.errors import GitError
 from claude_orchestrator.jobs.programs import Background
@@ -14,7 +15,7 @@ from claude_orchestrator.workspace.baseline import (
     Baseline,
     first_files,
     identity,
-    ignored_among,
+    matching_ignore_rules,
     survey,
 )
 from claude_orchestrator.workspace.git import SnapshotGit, find_root
@@ -57,14 +58,19 @@ def _renewed(earlier: Baseline) -> Baseline | None:
     git, store = SnapshotGit(root), store_in(root)
     ignored = [p for p in earlier.ignored if p not in store and os.path.lexists(f"{root}/{p}")]
     refs = Background(lambda: refs_of(git))
-    still_ignored = Background(lambda: ignored_among(git, ignored, "--no-index"))
+    # Rules also come from files that have no stamp, such as `.git/info/exclude`.
+    copied = [p for p in earlier.stamps.keys() - earlier.in_git.keys() if not earlier.had_folder(p)]
+    matching = Background(lambda: matching_ignore_rules(git, [*ignored, *copied]))
     stamps, unreadable = earlier.walk_again()
     changed = differing(earlier.stamps, stamps)
-    if refs.result() != earlier.refs or still_ignored.result() != ignored:
+    matched = set(matching.result())
+    if refs.result() != earlier.refs or not matched.issuperset(ignored):
         return None
-    if unreadable or len(changed) > _MOST_CHANGED:
+    matched.difference_update(ignored)
+    if unreadable or len(changed) + len(matched) > _MOST_CHANGED or _untracked(git, matched):
         return None
-    ignored += ignored_among(git, [path for path in changed if path not in earlier.stamps])
+    new = [path for path in changed if path not in earlier.stamps]
+    ignored += _untracked(git, matching_ignore_rules(git, new))
     for path in ignored:
         stamps.pop(path, None)
     if any(_needs_survey(earlier, path, stamps.get(path)) for path in changed):
@@ -79,6 +85,15 @@ def _renewed(earlier: Baseline) -> Baseline | None:
         ignored={path: identity(root / path) for path in (*ignored, *store)},
         in_ignored=first_files(root, ignored),
     )
+
+
+def _untracked(git: SnapshotGit, paths: Collection[str]) -> list[str]:
+    """Those that are not in git's index, and hold no file that is."""
+    if not paths:
+        return []
+    listed = git.using(GIT_LITERAL_PATHSPECS="1").fields("ls-files", "-z", "--", *paths)
+    tracked = {str(part) for path in listed for part in (path, *PurePosixPath(path).parents)}
+    return [path for path in paths if path not in tracked]
 
 
 def _needs_survey(earlier: Baseline, path: str, now: Stamp | None) -> bool:

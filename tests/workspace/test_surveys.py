@@ -27,6 +27,8 @@ EDITS = (
     "echo log > src/new.log",
     "rm old.log",
     "rm kept.log",
+    "rm -r out",
+    "mkdir -p out; echo again > out/kept.log",
     "echo again > kept.log",
     "mkdir -p fresh/sub; echo x > fresh/sub/x",
     "mkdir -p src/build; echo x > src/build/x",
@@ -35,6 +37,11 @@ EDITS = (
     "echo '!*.log' > src/.gitignore; echo log > src/seen.log",
     "echo > .git/info/exclude",
     "echo > env/.gitignore",
+    "echo untracked >> .git/info/exclude",
+    "echo loose/ >> .git/info/exclude",
+    "mkdir -p ~/.config/git; echo u > ~/.config/git/ignore",
+    "echo glob > '*.log'",
+    "echo more >> kept.log",
     "git init -q src",
     "rm -rf nested/.git",
 )
@@ -50,11 +57,11 @@ def checkout(repo):
         for f in src/b.py src/deep/c.py build/o env/lib/l private/p old.log kept.log; do
             echo $f > $f
         done
-        git add -f kept.log
+        mkdir out; echo k > out/kept.log; git add -f kept.log out/kept.log
         """,
     )
     commit_all(repo)
-    sh(repo, "git init -q nested; echo n > nested/n")
+    sh(repo, "git init -q nested; echo n > nested/n; mkdir loose; echo u | tee loose/u > untracked")
     let_stamps_age(repo)
     return repo
 
