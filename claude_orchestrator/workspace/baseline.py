@@ -199,13 +199,13 @@ def _with_checkout(baseline: Baseline) -> Baseline:
     ignored.update(store_in(root))
     for path in ignored:
         stamps.pop(path, None)
-    rest, also_unreadable = walk(
-        root, [f for f in others if f in stamps and is_ours(f)], ignored, is_ours
-    )
+    # A folder may have failed only for an entry that turns out to be ignored.
+    waiting = [*unreadable, *(f for f in others if f in stamps and is_ours(f))]
+    rest, unreadable = walk(root, waiting, ignored, is_ours)
     stamps |= rest
 
     identities = {path: identity(root / path) for path in ignored}
-    unseen = nested + unreadable + also_unreadable
+    unseen = nested + unreadable
     inside = Path(baseline.cwd).relative_to(root)
     if ignored & set(map(str, (inside, *inside.parents))):
         unseen.append(str(inside))

@@ -45,6 +45,9 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
     stamps, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
     changed = {*differing(before, stamps)}
     changed.update(path for path in baseline.copied if baseline.is_recent(before[path]))
+    if "" in unreadable:
+        # With the top folder unread, every file looks deleted.
+        changed, uncovered, unreadable = set(), {"."}, set()
     touched = [
         path
         for path in changed

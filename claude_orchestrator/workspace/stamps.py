@@ -58,7 +58,7 @@ def walk(
     while waiting:
         folder = waiting.pop()
         try:
-            found, folders = ahead.get(folder) or _listing(root, folder)
+            found, folders = ahead.get(folder) or _listing(root, folder, skipped)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError:
@@ -111,7 +111,7 @@ def walk_from(
     stamps: dict[str, Stamp] = {}
     for path in tops - {""}:
         if path not in skipped and not blocker(root, path) and os.path.lexists(root / path):
-            stamps |= _listing(root, "", [path])[0]
+            stamps |= _listing(root, "", names=[path])[0]
     folders = [path for path, stamp in stamps.items() if is_folder(stamp) and enter(path)]
     below, unreadable = walk(root, [*folders, *(tops & {""})], skipped, enter)
     return stamps | below, unreadable
@@ -162,7 +162,10 @@ def _statx() -> Any:
     return getattr(ctypes.CDLL(None), "statx", None)
 
 
-def _listing(root: Path, folder: str, names: list[str] | None = None) -> Listing:
+def _listing(
+    root: Path, folder: str, skipped: Container[str] = (), names: list[str] | None = None
+) -> Listing:
+    """It may hold paths that are `skipped`, but does not fail for one, such as a dead mount."""
     stamps, folders, prefix = {}, [], f"{folder}/" if folder else ""
     descriptor = os.open(f"{root}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -171,8 +174,10 @@ def _listing(root: Path, folder: str, names: list[str] | None = None) -> Listing
                 continue
             try:
                 stamp = _stamp_of(os.lstat(name, dir_fd=descriptor))
-            except FileNotFoundError:
-                continue
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or prefix + name in skipped:
+                    continue
+                raise
             if stat.S_ISREG(mode := stamp[MODE]) or stat.S_ISLNK(mode):
                 stamps[prefix + name] = stamp
             elif stat.S_ISDIR(mode):
