@@ -58,9 +58,7 @@ def _forked(work: Callable[[T], Any], share: T) -> Iterator[BinaryIO]:
                 if (pid := os.fork()) == 0:
                     try:
                         gc.disable()
-                        # It must hold no lock of the job, and keep no program's input open.
-                        os.closerange(0, theirs)
-                        os.closerange(theirs + 1, os.sysconf("SC_OPEN_MAX"))
+                        _close_all_but(theirs)
                         pipe.write(marshal.dumps(work(share), 2))
                         pipe.close()
                     finally:
@@ -69,3 +67,13 @@ def _forked(work: Callable[[T], Any], share: T) -> Iterator[BinaryIO]:
     finally:
         if pid:
             os.waitpid(pid, 0)
+
+
+def _close_all_but(kept: int) -> None:
+    """A fork must hold no lock of the job, and keep no program's input open.
+
+    Some builds of Python do `closerange` one number at a time, and a container may allow a billion.
+    """
+    for descriptor in {*map(int, os.listdir("/dev/fd"))} - {kept}:
+        with contextlib.suppress(OSError):  # That of the listing itself is closed already.
+            os.close(descriptor)
