@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import io
 import os
 import stat
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from claude_orchestrator.jobs.programs import Background
 from claude_orchestrator.workspace.baseline import Baseline, matching_ignore_rules, touched_ignored
-from claude_orchestrator.workspace.git import SnapshotGit, as_lines
+from claude_orchestrator.workspace.git import SnapshotGit
 from claude_orchestrator.workspace.history import made_and_dropped, refs_of
 from claude_orchestrator.workspace.stamps import (
     INODE,
@@ -198,14 +197,9 @@ def _earlier_versions(
     wanted = [path for path in paths if path in baseline.in_git]
     if not wanted or not os.path.isdir(baseline.root):
         return versions
-    names = as_lines(baseline.in_git[path] for path in wanted)
-    git = SnapshotGit(Path(baseline.root))
-    answers = io.BytesIO(git.attempt("cat-file", "--batch=%(objectsize)", stdin=names).stdout)
-    for path in wanted:
-        size = answers.readline().strip()
-        if size.isdigit():
-            content = answers.read(int(size) + 1)[:-1]
-            if len(content) == baseline.stamps[path][SIZE]:
-                mode = stat.S_IFLNK if stat.S_ISLNK(modes[path]) else modes[path]
-                versions[path] = archive.add_bytes(mode, content)
+    contents = SnapshotGit(Path(baseline.root)).contents([baseline.in_git[p] for p in wanted])
+    for path, content in zip(wanted, contents, strict=True):
+        if content is not None and len(content) == baseline.stamps[path][SIZE]:
+            mode = stat.S_IFLNK if stat.S_ISLNK(modes[path]) else modes[path]
+            versions[path] = archive.add_bytes(mode, content)
     return versions

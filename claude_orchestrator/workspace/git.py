@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Self
@@ -108,6 +109,15 @@ class Git:
         done = self.attempt("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         return done.stdout.decode().strip() if done.returncode == 0 else None
 
+    def contents(self, blobs: Sequence[str]) -> Iterator[bytes | None]:
+        """The bytes of each blob, or None for one that git cannot give."""
+        done = self.attempt("cat-file", "--batch=%(objectsize)", stdin=as_lines(blobs))
+        said = io.BytesIO(done.stdout)
+        for _ in blobs:
+            size = said.readline().strip()
+            content = said.read(int(size)) if size.isdigit() else None
+            yield content if content is not None and said.read(1) else None
+
     def _execute(
         self, arguments: list[str], variables: dict[str, str], stdin: bytes
     ) -> subprocess.CompletedProcess[bytes]:
@@ -162,6 +172,11 @@ def nul_joined(paths: Iterable[str]) -> bytes:
 
 def as_lines(texts: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{text}\n" for text in texts))
+
+
+def quoted(text: str) -> str:
+    """As a config file and `git fast-import` take it."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def find_root(folder: Path) -> Path | None:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from claude_orchestrator.workspace.git import Git, as_lines
+from claude_orchestrator.workspace.git import Git, as_lines, quoted
 
 # With the user's own values, which suit their disk, git would miss edits or leave a daemon.
 _SETTINGS = {
@@ -96,9 +96,5 @@ def settings_of(git: Git) -> list[_Setting]:
 def _as_text(key: str, value: str) -> str:
     section, _, rest = key.partition(".")
     subsection, dot, name = rest.rpartition(".")
-    header = f"{section} {_quoted(subsection)}" if dot else section
-    return f"[{header}]\n\t{name} = {_quoted(value)}"
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+    header = f"{section} {quoted(subsection)}" if dot else section
+    return f"[{header}]\n\t{name} = {quoted(value)}"

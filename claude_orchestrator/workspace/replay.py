@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import io
 import os
 import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import commits
 from claude_orchestrator.workspace.commits import ABSENT, Entry
-from claude_orchestrator.workspace.git import Git, as_lines
+from claude_orchestrator.workspace.git import Git, as_lines, quoted
 
 _Sides = dict[str, tuple[Entry, Entry]]
 
@@ -164,16 +163,13 @@ class Replay:
             return None
         versions = [entry.blob for entry in (ours, old, new)]
         stored = [blob for blob in versions if blob not in self._unwritten]
-        said = io.BytesIO(
-            self._git.run("cat-file", "--batch=%(objectsize)", stdin=as_lines(stored))
-        )
+        contents = dict(zip(stored, self._git.contents(stored), strict=True))
         with tempfile.TemporaryDirectory() as scratch:
             files = [Path(scratch, name) for name in ("ours", "old", "new")]
             for file, blob in zip(files, versions, strict=True):
-                is_stored = blob in stored
-                file.write_bytes(
-                    said.read(int(said.readline()) + 1)[:-1] if is_stored else self._unwritten[blob]
-                )
+                if (content := self._unwritten.get(blob, contents.get(blob))) is None:
+                    return None
+                file.write_bytes(content)
             done = self._git.attempt("merge-file", "--stdout", *files)
         if done.returncode:
             return None
@@ -200,11 +196,11 @@ class Replay:
         for path, entry in entries.items():
             if entry.mode == ABSENT:
                 del self._files[path]
-                removed.append(f"D {_quoted(path)}")
+                removed.append(f"D {quoted(path)}")
             else:
                 self._files[path] = entry
                 self._folders.update(_folders_of(path))
-                written.append(f"M {entry.mode} {entry.blob} {_quoted(path)}")
+                written.append(f"M {entry.mode} {entry.blob} {quoted(path)}")
         tail = as_lines(["", *removed, *written, "", "get-mark :1"])
         self._queued.append(as_lines(head) + message + tail)
 
@@ -212,7 +208,3 @@ class Replay:
 def _folders_of(path: str) -> Iterator[str]:
     while path := os.path.dirname(path):
         yield path
-
-
-def _quoted(path: str) -> str:
-    return '"{}"'.format(path.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
