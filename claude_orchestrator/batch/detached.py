@@ -14,13 +14,11 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from claude_orchestrator.errors import CliUnavailable, InvalidInput
-from claude_orchestrator.jobs import forks
-from claude_orchestrator.jobs.launch import import_path, python_for
+from claude_orchestrator.jobs import outliving
 from claude_orchestrator.jobs.spawn import STOP_SIGNALS
 from claude_orchestrator.tracing import spans, switch
 
@@ -57,21 +55,13 @@ def pickled(value: object) -> bytes:
 
 def start_detached(call: Call, lock: int) -> None:
     """Return once the process runs. It holds the batch's lock from then on."""
-    with open(call.folder.log, "ab") as log, forks.held_off():
-        process = subprocess.Popen(
-            [*python_for(__name__), call.folder.key],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            pass_fds=[lock],
-            start_new_session=True,
-        )
-    assert process.stdin and process.stdout
-    threading.Thread(target=process.wait, daemon=True).start()
+    key, work = call.folder.key, pickled((call, lock, spans.current()))
+    with open(call.folder.log, "ab") as log:
+        process = outliving.start(__name__, key, stdout=subprocess.PIPE, stderr=log, held=[lock])
+    assert process.stdout
     try:
-        with contextlib.suppress(BrokenPipeError), process.stdin:
-            pickle.dump(import_path(), process.stdin)
-            process.stdin.write(pickled((call, lock, spans.current())))
+        with contextlib.suppress(BrokenPipeError):
+            outliving.send(process, work)
         if process.stdout.readline() != _STARTED:
             raise CliUnavailable(
                 f"The process of the detached batch did not start. See {call.folder.log}.",
@@ -85,12 +75,11 @@ def start_detached(call: Call, lock: int) -> None:
 
 
 def main() -> None:
-    sys.path += [entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path]
+    call, lock, parent = outliving.receive()
 
     from claude_orchestrator.batch.runner import Runner
     from claude_orchestrator.batch.this_machine import ThisMachine
 
-    call, lock, parent = pickle.load(sys.stdin.buffer)
     runner = Runner(call, ThisMachine(call.folder.key), lambda _: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in STOP_SIGNALS:

@@ -6,17 +6,13 @@ A detached job outlives its caller, so there a process of its own waits and ends
 from __future__ import annotations
 
 import contextlib
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from claude_orchestrator.errors import Cancelled, StoreError, WaitTimeout
-from claude_orchestrator.jobs import forks
 from claude_orchestrator.jobs.bash import NOT_NEEDED
-from claude_orchestrator.jobs.launch import import_path, python_for
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import State
 from claude_orchestrator.jobs.steps import read_steps
@@ -86,30 +82,20 @@ def _hand_over(span: spans.Span, folder: JobFolder, describe: Describe) -> bool:
     """Returns False if the process could not be started."""
     import pickle
 
+    from claude_orchestrator.jobs import outliving
+
     try:
-        with forks.held_off():
-            process = subprocess.Popen(
-                [*python_for(__name__), f"spans-of-{folder.job_id}"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        threading.Thread(target=process.wait, daemon=True).start()
-        assert process.stdin
-        with process.stdin:
-            pickle.dump(import_path(), process.stdin)
-            pickle.dump((span.start, span.trace, folder, describe), process.stdin)
+        process = outliving.start(__name__, f"spans-of-{folder.job_id}")
+        outliving.send(process, pickle.dumps((span.start, span.trace, folder, describe)))
     except OSError:
         return False
     return True
 
 
 def main() -> None:
-    import pickle
+    from claude_orchestrator.jobs import outliving
 
-    sys.path += [entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path]
-    start, trace, folder, describe = pickle.load(sys.stdin.buffer)
+    start, trace, folder, describe = outliving.receive()
     span = spans.Span(start, by_variables=True, ids=trace)
     report = _report(folder, describe, span.must_end, detach=True)
     span.end_with(lambda: report)
