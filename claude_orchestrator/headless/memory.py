@@ -36,7 +36,7 @@ class Memory:
         return any(entry.get("type") == "user" for entry in entries)
 
     def free_its_id(self) -> None:
-        """A CLI that is killed early leaves a file that it will neither resume nor begin again."""
+        """Delete the file of a CLI that was killed early, which it would not resume or reuse."""
         if path := self._transcript.path:
             path.unlink()
 

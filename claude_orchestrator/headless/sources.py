@@ -37,7 +37,7 @@ def key_of(job: JobFolder) -> str:
 
 
 def options_of_job(job: JobFolder) -> dict[str, Any]:
-    """Those that the store has."""
+    """The job's options, as far as they are stored."""
     return stored_values(job.path / "spec.json", job.read("spec", RunSpec).options)
 
 
@@ -172,7 +172,7 @@ def title_for(prompt: str) -> str:
 
 
 def _runs_in(job: JobFolder) -> list[JobFolder]:
-    """An interactive session has none."""
+    """The run itself, or a conversation's turns. An interactive session has none."""
     state = job.read_state(ConversationState)
     return [job] if state.kind == "local" else list(map(JobFolder.of, state.turns))
 

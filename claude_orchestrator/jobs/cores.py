@@ -17,7 +17,7 @@ _may_fork = False
 
 
 def allow_forks() -> None:
-    """For a keeper. A caller's process is the user's, and may be huge or unsafe to fork."""
+    """Only a keeper calls this. A caller's process may be huge, or unsafe to fork."""
     global _may_fork
     _may_fork = True
 

@@ -42,13 +42,13 @@ def prune_jobs(*, max_age_days: float = MAX_AGE_DAYS, max_bytes: int = MAX_BYTES
 
 
 def schedule_pruning(home: Path) -> None:
-    """Start a new store's first day. Doing so after a job would race with deleting the store."""
+    """Make a new store's first pruning due in a day. After a job, the store may be deleted."""
     if not (home / "pruned").exists():
         (home / "pruned").touch()
 
 
 def prune_if_due(home: Path) -> None:
-    """Housekeeping must neither fail nor delay a job. What is left is met again tomorrow."""
+    """Prune once a day, in a thread, so that it neither fails nor delays a job."""
 
     def prune() -> None:
         with contextlib.suppress(OSError, OrchestratorError):

@@ -36,7 +36,7 @@ def ref_word(text: str, unique: str) -> str:
 
 
 def usable_name(branch: str, refs: Container[str]) -> str:
-    """git cannot have a branch `a/b` beside a branch `a`."""
+    """The name, or if a branch `a` is in the way of `a/b`, then `a-b`."""
     is_blocked = is_within(f"refs/heads/{branch}".rpartition("/")[0], refs)
     return branch.replace("/", "-") if is_blocked else branch
 

@@ -89,7 +89,7 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
 
 
 def _keep_earlier(archive: Archive, path: str, version: Version) -> None:
-    """No revert will bring this version back, and git may not have it."""
+    """Save it under `before/`, since no revert will bring it back and git may not have it."""
     kept = archive.folder / "before" / path
     kept.parent.mkdir(parents=True, exist_ok=True)
     kept.write_bytes(archive.content(version))

@@ -1,4 +1,4 @@
-"""Running git under the job's deadline, with no hook: through GitPython, or for a snapshot bare."""
+"""Running git under the job's deadline, with no hook. Only a snapshot does without GitPython."""
 
 from __future__ import annotations
 

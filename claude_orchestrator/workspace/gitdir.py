@@ -35,7 +35,7 @@ _MOST_COPIED_FILES, _MOST_COPIED_BYTES = 200, 16 * 1024**2
 
 
 def gitdir_in(home: Path) -> Path:
-    """Claude Code asks before each `git log` in a folder whose git directory has another name."""
+    """Where it goes. Unless it is named `.git`, Claude Code asks before each `git log`."""
     return home / "git/.git"
 
 
@@ -100,7 +100,7 @@ def move_into(gitdir: Path, folder: Path) -> None:
 
 
 def fingerprint(gitdir: Path) -> str:
-    """It changes with the config, the hooks, or a merge that is under way, and not with commits."""
+    """A digest that changes with the config, the hooks or an open merge, and not with commits."""
     passing = (*_WORKING_FILES, "HEAD", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG")
     stamps, _ = walk(gitdir, [""], passing, lambda _: True)
     files = sorted((p, s[SIZE], s[MODIFIED]) for p, s in stamps.items() if not is_folder(s))

@@ -64,7 +64,7 @@ def head_move(root: Path, moves: Sequence[Move]) -> Move:
 
 
 def check_at_rest(root: Path) -> None:
-    """To take the files from under a merge would leave git with a state that fits nothing."""
+    """Raise during a merge or the like, whose state would fit no files after a rewind."""
     _, gitdir = git_directories(root)
     for name in (name for name in _UNDER_WAY if (gitdir / name).exists()):
         raise Conflict(

@@ -19,7 +19,7 @@ Staged: TypeAlias = Mapping[str, tuple[Entries, Entries]]
 
 
 def content_of(root: Path) -> bytes:
-    """Most turns leave the index alone, and then its bytes need not be listed."""
+    """The index's bytes. Most turns leave them alone, and then it need not be listed."""
     with contextlib.suppress(OSError, GitError):
         is_plain = (root / ".git").is_dir()
         path = ".git/index" if is_plain else Git(root).text("rev-parse", "--git-path", "index")

@@ -149,7 +149,7 @@ class Isolated(Workspace):
         self._write_changes(state.parent, uncovered)
 
     def check_intact(self) -> None:
-        """Without its link, git would take a repository above the folder for the worktree's."""
+        """Raise if its `.git` is damaged, since git would then use a repository above it."""
         if not self._worktree.is_intact():
             raise GitError(
                 f"The worktree {self._worktree.folder} has lost its link to the repository. Your "
@@ -159,7 +159,10 @@ class Isolated(Workspace):
             )
 
     def _redirect(self, keeper: AnyKeeper) -> None:
-        """Without a shell, Claude must not get its edits run by an MCP server or a hook."""
+        """Have the job's commands import the worktree's code.
+
+        The CLI does so only if Claude has a shell, lest an MCP server or a hook run Claude's edits.
+        """
         state, private = self._worktree.state, keeper.private
         listed = self._worktree.git.fields("ls-tree", "-z", state.start)
         tops = [x.partition("\t")[2] for x in listed if not x.startswith(commits.SUBMODULE)]

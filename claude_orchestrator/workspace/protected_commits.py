@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from claude_orchestrator.records import Record
 from claude_orchestrator.workspace import commits
@@ -43,14 +41,14 @@ def restore(git: Git, start: GitEntries, covers: Covers) -> list[str]:
         return []
     before = _in_commit(git, git.commit_of(f"{made[-1]}^"), covers)
     if committed := _way_back(git, _in_commit(git, head, covers), before):
-        tree = commits.tree_with(git, head, committed, Path(tempfile.gettempdir()))
+        tree = commits.tree_with(git, head, committed, None)
         undoing = commits.commit_tree(git, tree, [head], _MESSAGE)
         git.run("update-ref", "-m", _MESSAGE, "HEAD", undoing, head)
     return list(committed)
 
 
 def _way_back(git: Git, now: Mapping[str, str], was: Mapping[str, str]) -> dict[str, commits.Entry]:
-    """To stage or commit a file as the user left it is no change to it."""
+    """The entries that lead back to `was`, less those of files staged as the user left them."""
     gone = {path: f"0 {'0' * len(entry.split()[1])}" for path, entry in now.items()}
     return {
         path: commits.Entry(*entry.split())

@@ -167,7 +167,7 @@ class Protection(Unprotected):
         return {path: s for path, s in stamps.items() if self._is_protected(path, s)}
 
     def _may_hold_any(self, folder: str) -> bool:
-        """A pattern such as `tests/` is not about the packages in a virtualenv, or a build."""
+        """Whether to look into it. A pattern such as `tests/` means no virtualenv or build."""
         if self._patterns.leads_to(folder) or self._leads_to_target(folder):
             return True
         name, is_covered = os.path.basename(folder), self._covers(folder, folder=True)
@@ -256,7 +256,7 @@ class Protection(Unprotected):
                 shutil.copyfile(self._archive.blob(edit.before), folder / edit.path)
 
     def _delete_bytecode(self) -> None:
-        """Python would run that of an edited file, if its size and time were made to fit."""
+        """Python would run an edited file's bytecode, if its size and time were made to fit."""
         sources = (PurePosixPath(path) for path in self._versions or () if path.endswith(".py"))
         for folder in {source.parent / "__pycache__" for source in sources}:
             if not (blocker(self._root, str(folder)) or self._may_hold_any(str(folder))):

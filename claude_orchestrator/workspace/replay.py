@@ -143,7 +143,10 @@ class Replay:
         return self._tip
 
     def _perhaps_moved(self, sides: _Sides) -> list[str]:
-        """git takes a file that is gone on both sides for no conflict, unless it sees a rename."""
+        """The private files that the change deletes, and may have added under another name.
+
+        If they are gone here too, git finds no conflict unless it sees the rename.
+        """
         gone = [p for p, (_, new) in sides.items() if new.mode == ABSENT and p not in self._files]
         adds = any(old.mode == ABSENT for old, _ in sides.values())
         return [path for path in gone if adds and path in self._replayer.private]

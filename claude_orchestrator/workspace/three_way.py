@@ -40,9 +40,9 @@ def merged(edit: Edit, current: Version | None, archive: Archive) -> Edit | None
 
 
 def _with_line_ends_of(model: bytes, base: bytes | None, content: bytes) -> bytes:
-    """A checkout may hold CRLF where a fresh worktree of the same commit holds LF, or the reverse.
+    """`content` with the line ends of `model`: a checkout and its worktree may differ in those.
 
-    If the two agree, a change of line ends is part of the work, and stays.
+    If `base` has them too, a change of line ends is part of the work, and stays.
     """
     wanted = _line_end(model)
     if not wanted or b"\0" in content or (base is not None and _line_end(base) == wanted):

@@ -313,7 +313,7 @@ class Worktree:
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(private))
 
     def _is_as_checked_out(self, path: str, old: commits.Entry, new: commits.Entry) -> bool:
-        """A file that was committed without its filter or its line ends looks edited at once."""
+        """Whether it only looks edited, as a file does that was committed without its filter."""
         file = self.folder / path
         if not (old.mode == new.mode and old.mode.startswith("100") and os.path.isfile(file)):
             return False
