@@ -21,7 +21,7 @@ from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.jobs.bash import NOT_NEEDED
 from claude_orchestrator.jobs.state import FORMAT, State, StoredError
 from claude_orchestrator.records import Record
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.gitdir import OUR_REFS
 
 Status = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
@@ -234,7 +234,7 @@ class BatchFolder:
 
     @classmethod
     def named(cls, name: str, cwd: Path) -> Self:
-        return cls(name, find_root(cwd) or cwd)
+        return cls(name, workspace_root(cwd))
 
     @classmethod
     def find(cls, key: str) -> Self | None:

@@ -54,9 +54,9 @@ def is_batch(name: str) -> bool:
 
 def place_of(folder: Path) -> Path:
     """The repository that holds the folder, or outside git the folder itself."""
-    from claude_orchestrator.workspace.git import find_root
+    from claude_orchestrator.workspace.git import workspace_root
 
-    return find_root(folder) or folder
+    return workspace_root(folder)
 
 
 def _full_id(name: str) -> str:

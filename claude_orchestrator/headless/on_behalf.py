@@ -13,7 +13,7 @@ from claude_orchestrator.headless.options import run_config, stored_values
 from claude_orchestrator.headless.spec import RunSpec
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.policy import Policy
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 
 
 def check_run(policy: Policy, job: JobFolder) -> None:
@@ -42,4 +42,4 @@ def check_place(policy: Policy, given: Mapping[str, Any]) -> None:
         return
     policy.check_folder(cwd := Path(given["cwd"]))
     if given.get("worktree"):
-        policy.check_folder(find_root(cwd) or cwd)
+        policy.check_folder(workspace_root(cwd))

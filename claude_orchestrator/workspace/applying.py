@@ -15,7 +15,7 @@ from pathlib import Path
 from claude_orchestrator.errors import Conflict, GitError, OrchestratorError, StoreError, name_some
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.workspace import rewriting
-from claude_orchestrator.workspace.git import Git, find_root, is_bare
+from claude_orchestrator.workspace.git import Git, is_bare, workspace_root
 from claude_orchestrator.workspace.stamps import blocker
 from claude_orchestrator.workspace.store_clones import is_store_clone
 from claude_orchestrator.workspace.three_way import merged
@@ -34,7 +34,7 @@ _NEW_FOLDER = Version(0o40755)
 
 def holding_checkout(folder: Path) -> contextlib.AbstractContextManager[int]:
     """The lock that anything which may write in a checkout holds meanwhile."""
-    root = find_root(folder) or folder
+    root = workspace_root(folder)
     return locks.holding(
         f"checkout:{root}",
         f"Another job may be writing in {root}. Wait for it or cancel it (`claude-orchestrator "

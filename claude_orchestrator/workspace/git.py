@@ -188,6 +188,16 @@ def find_root(folder: Path) -> Path | None:
     return None
 
 
+def workspace_root(folder: Path) -> Path:
+    """The top of the checkout that holds `folder`, or outside git the folder itself."""
+    return find_root(folder) or folder
+
+
+def recorded_root(folder: Path, track: bool | Sequence[str]) -> Path | None:
+    """The folder whose changes are recorded. Outside git there is one only with `track`."""
+    return workspace_root(folder) if track else find_root(folder)
+
+
 def git_directories(root: Path) -> tuple[Path, Path]:
     """The repository's, and this checkout's own. They differ only in a linked worktree."""
     places = Git(root).text("rev-parse", "--git-common-dir", "--git-dir").split("\n")

@@ -13,7 +13,7 @@ from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import decoded
 from claude_orchestrator.workspace import protected_commits, rewriting
-from claude_orchestrator.workspace.git import Git, find_root
+from claude_orchestrator.workspace.git import Git, workspace_root
 from claude_orchestrator.workspace.gitconfig import excluded_lines
 from claude_orchestrator.workspace.patterns import Patterns, check_tracked_size, store_in
 from claude_orchestrator.workspace.protected_commits import GitEntries
@@ -65,7 +65,7 @@ class Protection(Unprotected):
     def __init__(self, home: Path, cwd: Path, lines: Sequence[str], *, is_shared: bool) -> None:
         self._is_shared = is_shared
         self._until: float | None = None
-        self._root = find_root(cwd) or cwd
+        self._root = workspace_root(cwd)
         self._patterns = Patterns(lines, self._root, cwd)
         self._saved = home / "restored"
         self._archive = Archive(home / "protected")

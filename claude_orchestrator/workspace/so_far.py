@@ -15,7 +15,7 @@ from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.workspace.baseline import has_baseline, load_baseline
 from claude_orchestrator.workspace.changes import Changes
 from claude_orchestrator.workspace.compare import record_changes
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import recorded_root
 from claude_orchestrator.workspace.isolated import Isolated
 from claude_orchestrator.workspace.spec import WorkspaceSpec
 from claude_orchestrator.workspace.versions import Archive, Manifest, archive_of
@@ -82,7 +82,7 @@ def _in_place(folder: JobFolder, spec: WorkspaceSpec, archive: Archive) -> None:
         if baseline := load_baseline(own):
             _copy(own, archive)
             record_changes(baseline, archive)
-        elif root := find_root(cwd) or (cwd if spec.track else None):
+        elif root := recorded_root(cwd, spec.track):
             archive.write(Manifest(str(root), [], [], []))
     finally:
         if own.exists() and not has_baseline(own):

@@ -14,7 +14,7 @@ from claude_orchestrator.jobs.keeper import AnyKeeper
 from claude_orchestrator.jobs.store import JobFolder, storing
 from claude_orchestrator.workspace import applying, branches, heads, index
 from claude_orchestrator.workspace.baseline import Baseline
-from claude_orchestrator.workspace.git import Git, find_root
+from claude_orchestrator.workspace.git import Git, find_root, recorded_root
 from claude_orchestrator.workspace.heads import Move, Tip
 from claude_orchestrator.workspace.history import log
 from claude_orchestrator.workspace.planning import commit_message
@@ -262,7 +262,7 @@ class ConversationWorkspace(Workspace):
     @property
     def _root(self) -> Path | None:
         cwd = Path(self._spec.cwd)
-        return find_root(cwd) or (cwd if self._spec.track else None)
+        return recorded_root(cwd, self._spec.track)
 
 
 def _landings(turns: Sequence[_TurnInWorktree]) -> list[Move]:

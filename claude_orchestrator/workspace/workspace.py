@@ -19,7 +19,7 @@ from claude_orchestrator.workspace.baseline import (
     take_baseline,
 )
 from claude_orchestrator.workspace.compare import record_changes
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import recorded_root
 from claude_orchestrator.workspace.versions import Archive, Manifest, archive_of
 
 # After a keeper's death, a file touched this long after its last sign of life is someone else's.
@@ -102,7 +102,7 @@ class InPlace(Workspace):
         self._cwd = cwd
         self._track = track
         self._previous = previous
-        self._root = find_root(cwd) or (cwd if track else None)
+        self._root = recorded_root(cwd, track)
         self._baseline = load_baseline(archive)
         self._last_commit = ""
 

@@ -35,7 +35,7 @@ from claude_orchestrator.policy import Policy
 from claude_orchestrator.records import Record
 from claude_orchestrator.sandbox import Sandbox, chosen_sandbox
 from claude_orchestrator.text import brief
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.patterns import check_protectable, pattern_lines
 
 PermissionMode = Literal["dontAsk", "acceptEdits", "plan", "auto", "manual"]
@@ -364,7 +364,7 @@ def claude_config(given: Mapping[str, Any], declared: type, kind: type[C]) -> C:
     if policy:
         _check_policy(config, policy)
     _check_place(config, declared)
-    check_protectable(config.protect, find_root(config.cwd) or config.cwd, config.cwd)
+    check_protectable(config.protect, workspace_root(config.cwd), config.cwd)
     _check_role(config)
     _check_tools(config)
     return config.replace(loop=loops.loop_for(itertools.chain(*config.callbacks.values())))
@@ -429,7 +429,7 @@ def _check_policy(config: ClaudeConfig, policy: Policy) -> None:
         raise PolicyRefused(f"The rule {rule!r} may reach past the roots. Use `add_dirs`.")
     if config.protect and not config.repository:
         # Files are put back wherever in the repository its patterns match.
-        policy.check_folder(find_root(config.cwd) or config.cwd)
+        policy.check_folder(workspace_root(config.cwd))
     if config.loads_more_than_text:
         policy.check_shell("`load_settings`, but for its parts 'skills' and 'agents',")
     if "Bash" in config.requested_tools or config.permission_mode == "auto":

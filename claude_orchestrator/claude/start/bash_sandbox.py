@@ -18,7 +18,7 @@ from claude_orchestrator.claude.stream.turn import check_sandbox_is_on
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec
 from claude_orchestrator.jobs.programs import run_program
 from claude_orchestrator.text import parse_line
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.patterns import Patterns
 from claude_orchestrator.workspace.stamps import is_folder, stamps_outside_caches
 
@@ -103,7 +103,7 @@ def closed_paths(
     block: Mapping[str, Any], denied: Sequence[str], cwd: Path
 ) -> tuple[list[str], list[str]]:
     """What the CLI keeps its Bash from reading, and from writing, by that sandbox and the rules."""
-    root = find_root(cwd) or cwd
+    root = workspace_root(cwd)
     named = [*block["filesystem"]["denyRead"], *(e["path"] for e in block["credentials"]["files"])]
     reads = [rule for rule in denied if rule.startswith("Read(")]
     reads += [f"Read(/{os.path.expanduser(path)})" for path in named if "*" in path]

@@ -21,7 +21,7 @@ from claude_orchestrator.claude.start.settings import SettingsFile, listed, read
 from claude_orchestrator.claude.start.skills import PROJECT_FOLDER, copy_skills
 from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.jobs.bubblewrap import SandboxSpec, check_available, closing
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.sandboxing import with_git
 
 S = TypeVar("S", bound=CliSpec)
@@ -148,7 +148,7 @@ def _servers(
         return {}
     state, cwd = settings.state_file(env), Path(spec.cwd)
     known = SettingsFile(path=state, folder=cwd, data=read_object(state, _MOST_STATE_BYTES))
-    root = spec.worktree.root if spec.worktree else str(find_root(cwd) or cwd)
+    root = spec.worktree.root if spec.worktree else str(workspace_root(cwd))
     here = SettingsFile(path=state, folder=cwd, data=known.get("projects", {}).get(root) or {})
     off = listed([*files, here], "disabledMcpjsonServers") + listed([here], "disabledMcpServers")
     shared = [

@@ -20,7 +20,7 @@ from claude_orchestrator.claude.start.settings import (
     project_settings,
 )
 from claude_orchestrator.claude.start.spec import CliSpec, asked_in
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 
 # The CLI lets its file tools use these parts of its config folder, with no rule and no question.
 _ALWAYS_WRITABLE = ("agent-memory", "jobs", "projects")
@@ -94,7 +94,7 @@ def permissions(
 def _folders(spec: CliSpec, env: Mapping[str, str]) -> Folders:
     cwd, home = Path(spec.cwd), home_folder(env)
     if not (plan := spec.worktree):
-        return Folders(root=find_root(cwd) or cwd, cwd=cwd, home=home)
+        return Folders(root=workspace_root(cwd), cwd=cwd, home=home)
     root = Path(plan.root)
     return Folders(
         root=root, cwd=root / cwd.relative_to(plan.folder), home=home, worktree=plan.folder

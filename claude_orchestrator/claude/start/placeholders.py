@@ -12,7 +12,7 @@ from claude_orchestrator.claude.start.spec import CliSpec
 from claude_orchestrator.errors import OrchestratorError
 from claude_orchestrator.jobs import programs, store
 from claude_orchestrator.records import Record
-from claude_orchestrator.workspace.git import Git, as_lines, find_root, nul_joined
+from claude_orchestrator.workspace.git import Git, as_lines, find_root, nul_joined, workspace_root
 from claude_orchestrator.workspace.stamps import CHANGED, is_within, stamps_outside_caches
 
 # While a command runs, the CLI mounts something on each of these that is missing.
@@ -88,7 +88,7 @@ def clear_up_after_bash(spec: CliSpec, *, for_good: bool = True) -> None:
     if not (file := Path(spec.scratch, _NOTES)).exists():
         return
     notes, since = store.read_record(file, _Notes), file.stat().st_mtime_ns
-    root = find_root(Path(spec.cwd)) or Path(spec.cwd)
+    root = workspace_root(Path(spec.cwd))
     # The CLI also makes a `.claude` in each folder that Bash changes to.
     stamps = stamps_outside_caches(root)
     new = [p for p, s in stamps.items() if ".claude" in p.split("/") and s[CHANGED] >= since]

@@ -13,7 +13,7 @@ from claude_orchestrator.claude.options.tools import enforceable
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import brief
-from claude_orchestrator.workspace.git import find_root, main_checkout
+from claude_orchestrator.workspace.git import main_checkout, workspace_root
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 BLOCK_READS = "blockReadsOutsideWorkingDirectories"
@@ -119,7 +119,7 @@ def no_other_servers() -> list[str]:
 
 def project_folders(cwd: Path) -> list[Path]:
     """From the repository's root down to `cwd`."""
-    root = find_root(cwd) or cwd
+    root = workspace_root(cwd)
     return [folder for folder in reversed((cwd, *cwd.parents)) if folder.is_relative_to(root)]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from claude_orchestrator.errors import InvalidInput
 from claude_orchestrator.text import FRONT_MATTER, decoded
-from claude_orchestrator.workspace.git import find_root
+from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.stamps import CACHES
 
 # Any other key is left out, so that one which a later CLI adds grants nothing either.
@@ -30,7 +30,7 @@ def copy_skills(sources: list[Path], cwd: Path, parts: Collection[str], target: 
 
     Of the project, nothing is copied through a link that leaves it.
     """
-    root = find_root(cwd) or cwd
+    root = workspace_root(cwd)
     copier = _Copier(root, cwd)
     for source in sources:
         within = root if source.is_relative_to(root) else None
