@@ -32,9 +32,10 @@ workspace.finish()
 print(json.dumps(Changes(folder).to_dict()))
 """
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not os.access("/dev/fuse", os.W_OK), reason="It needs Linux's FUSE."
-)
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="It needs Linux's FUSE."),
+]
 
 
 def changes_with_dead_mount(repo, when):
