@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -98,6 +97,8 @@ def verdict_of(check: Callable[[Any], object], result: object, loop: loops.Loop)
         verdict = loops.called(loop, check, result)
     except Exception as error:
         # An `assert` is a natural way to write a check. Our own frames are of no interest.
+        import traceback
+
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_MODULES):
             frames = frames.tb_next

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from claude_orchestrator.claude.account.status import sign_in_of
-from claude_orchestrator.claude.account.usage import check_usage
 from claude_orchestrator.claude.options.callbacks import SERVER_NAME
 from claude_orchestrator.claude.start.configuring import configured
 from claude_orchestrator.claude.start.invocation import (
@@ -59,7 +57,11 @@ def launch_job(
     images = [image_block(image) for image in config.images]
     with programs.before_start(deadline):
         call = _headless_invocation(config)
-        check_usage(config.policy, config.claude)
+        if config.policy:
+            # A run with no policy does not pay for this import.
+            from claude_orchestrator.claude.account.usage import check_usage
+
+            check_usage(config.policy, config.claude)
     call.env |= state.trace.variables() if state.trace else {}
     private = call.private(worktree).replace(images=images)
     for check in config.verify:
@@ -131,6 +133,14 @@ def _fields(
         "conversation": conversation_flags((config.resume or "").strip(), config.fork),
         "resumed": bool(config.resume),
         "hooks": control.hooks.registration,
-        "sign_in": sign_in_of(call.env),
+        "sign_in": _sign_in_of(call.env),
         "serves_cli": bool(callable(config.approve) or config.functions or config.hooks),
     }
+
+
+def _sign_in_of(env: Mapping[str, str]) -> str:
+    """What pays for a CLI with this environment, if it reports no API key. It holds no secret."""
+    for provider in ("bedrock", "vertex", "foundry"):
+        if env.get(f"CLAUDE_CODE_USE_{provider.upper()}", "").lower() in ("1", "true", "yes", "on"):
+            return provider
+    return next(filter(env.get, ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")), "login")

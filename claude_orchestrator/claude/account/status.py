@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -115,11 +114,3 @@ def auth_status(*, claude: StrPath | None = None) -> AuthStatus:
         subscription_type=fields.get("subscriptionType"),
         cli=cli,
     )
-
-
-def sign_in_of(env: Mapping[str, str]) -> str:
-    """What pays for a CLI with this environment, if it reports no API key. It holds no secret."""
-    for provider in ("bedrock", "vertex", "foundry"):
-        if env.get(f"CLAUDE_CODE_USE_{provider.upper()}", "").lower() in ("1", "true", "yes", "on"):
-            return provider
-    return next(filter(env.get, ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")), "login")
