@@ -23,7 +23,7 @@ def main(name, *arguments):
     home.mkdir(parents=True)
     corpus.mkdir(exist_ok=True)
     os.environ |= {"HOME": str(home), "CLAUDE_ORCHESTRATOR_HOME": str(home / "store")}
-    with atheris.instrument_imports(include=["claude_orchestrator", "pyte"]):
+    with atheris.instrument_imports(include=["claude_orchestrator"]):
         target = importlib.import_module(f"tests.fuzz.targets.{name}")
         seeds = target.seeds()
         for number, seed in enumerate(seeds):
