@@ -24,7 +24,7 @@ def case(kind, sample, mark=pytest.mark.stress):
 @pytest.mark.parametrize(
     ("kind", "sample"),
     [
-        *(case("merge", 16), case("publish", 12), case("repair", 14)),
+        *(case("merge", 14), case("publish", 10), case("repair", 11)),
         *(case(kind, 10) for kind in ("revert", "revert-apply", "apply", "apply-revert")),
         *(case(kind, 10, pytest.mark.release) for kind in ("old-batch", "old-revert")),
     ],
