@@ -46,7 +46,6 @@ class Checker:
         self.by_id = {check.id: check for check in spec.checks}
         self._keeper = keeper
         self._scratch = JobFolder(keeper.folder.path / "check")
-        self._ready_for: int | None = None
         self._protection = Unprotected()
         self._file = Path(spec.verdicts)
         self._verdicts: dict[str, Failure | None] = {}
@@ -72,15 +71,17 @@ class Checker:
 
     def clear_up(self) -> None:
         self._keeper.children.sweep()
-        self._ready_for = None
         clear_up_checks(self._keeper.folder, self._keeper.spec)
 
     def _first_failure(self, commit: str, checks: Checks, again: bool) -> Failure | None:
-        self.clear_up()
         where = "onto alone" if commit == self._keeper.spec.onto else commit[:12]
+        last_setting = None
         for check in sorted(map(self.by_id.__getitem__, checks), key=lambda check: check.setting):
+            afresh, last_setting = check.setting != last_setting, check.setting
+            if afresh:
+                self.clear_up()
             with self._keeper.steps.checking(check.name) as step:
-                error = self._run(commit, check, checks[check.id])
+                error = self._run(commit, check, checks[check.id], afresh=afresh)
                 if error:
                     # What stops the merge may have killed the check first.
                     self._keeper.check()
@@ -93,12 +94,12 @@ class Checker:
         return None
 
     def _run(
-        self, commit: str, check: MergeCheck, tasks: Sequence[str]
+        self, commit: str, check: MergeCheck, tasks: Sequence[str], *, afresh: bool
     ) -> OrchestratorError | None:
         keeper, setting = self._keeper, self._keeper.spec.settings[check.setting]
         try:
             with self._within(setting.timeout, check):
-                if self._ready_for != check.setting:
+                if afresh:
                     self._prepare(commit, check.setting)
                 if check.is_function:
                     changes = None if tasks else self._changes(commit, setting)
@@ -119,7 +120,6 @@ class Checker:
         return failure
 
     def _prepare(self, commit: str, number: int) -> None:
-        self.clear_up()
         keeper, setting = self._keeper, self._keeper.spec.settings[number]
         assert setting.worktree is not None
         env = keeper.call_and_wait("environment", number)
@@ -132,7 +132,6 @@ class Checker:
             raise SetupFailed(f"The setup {failure}")
         self._protection = protection_of(self._scratch.path, setting)
         self._protection.begin()
-        self._ready_for = number
 
     def _changes(self, commit: str, setting: Setting) -> str:
         """The folder of an archive with all that the commit adds to `onto`."""
