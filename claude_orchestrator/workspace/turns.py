@@ -41,7 +41,6 @@ class TurnWorkspace(InPlace):
         self, folder: JobFolder, spec: WorkspaceSpec, previous: Sequence[Archive] = ()
     ) -> None:
         super().__init__(archive_of(folder), Path(spec.cwd), spec.track, previous)
-        self.archive = self._archive
         self.reach: Reach = "anything"
         self.staged: index.Staged = {}
         self._index = b""

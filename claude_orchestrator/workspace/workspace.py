@@ -98,7 +98,7 @@ class InPlace(Workspace):
         track: bool | Sequence[str] = False,
         previous: Sequence[Archive] = (),
     ) -> None:
-        self._archive = archive
+        self.archive = archive
         self._cwd = cwd
         self._track = track
         self._previous = previous
@@ -108,23 +108,23 @@ class InPlace(Workspace):
 
     def prepare(self, keeper: AnyKeeper | None = None) -> None:
         if self._root:
-            self._baseline = take_baseline(self._survey(), self._archive)
-            self._baseline.save(self._archive)
+            self._baseline = take_baseline(self._survey(), self.archive)
+            self._baseline.save(self.archive)
 
     def record(self) -> None:
         if self._baseline:
-            record_changes(self._baseline, self._archive)
+            record_changes(self._baseline, self.archive)
 
     def finish(self, until: float | None = None) -> None:
         if self._baseline:
             with programs.patiently():
-                self._last_commit = record_changes(self._baseline, self._archive, until=until)
-            forget_baseline(self._archive)
-            self._archive.share_with(self._previous)
-        elif self._root and not self._archive.exists():
+                self._last_commit = record_changes(self._baseline, self.archive, until=until)
+            forget_baseline(self.archive)
+            self.archive.share_with(self._previous)
+        elif self._root and not self.archive.exists():
             # The job ended before its first snapshot did, so no work had begun.
-            self._archive.write(Manifest(str(self._root), [], [], []))
-            self._archive.keep_only([])
+            self.archive.write(Manifest(str(self._root), [], [], []))
+            self.archive.keep_only([])
 
     def _survey(self) -> Baseline:
         return survey(self._cwd, self._track)
