@@ -96,7 +96,7 @@ def drive(keeper: SessionKeeper) -> None:
     try:
         _stop(keeper, runner)
     finally:
-        runner.close(ending)
+        runner.end_request(ending)
         if worktree:
             withdraw_trust(worktree.folder, keeper.private.env)
         if keeper.spec.adds_config_root:
@@ -223,9 +223,22 @@ class SessionRunner(Runner):
         if self._spending.session != self._keeper.state.cost_usd:
             self._keeper.note(cost_usd=self._spending.session)
 
-    def close(self, reason: OrchestratorError) -> None:
-        """End the open request. Call it once the CLI is gone, so that its changes are final."""
-        self._end_request(reason)
+    def end_request(self, error: OrchestratorError | None) -> None:
+        """End the open request, if any. Call it once its turn has ended, or the CLI is gone."""
+        request, turn = self._request, self._turn
+        self._request = self._turn = None
+        if request is None:
+            return
+        if turn:
+            self._held.drop()
+            turn.read()
+            request.record = request.record.replace(
+                denials=turn.denials, cost_usd=self._spending.turn
+            )
+        request.record_changes()
+        # Whoever sees the request end must find the session free.
+        self._publish()
+        request.close(error, log_end=self._log.size, session_id=self._keeper.state.session_id)
 
     def step(self) -> None:
         super().step()
@@ -330,7 +343,7 @@ class SessionRunner(Runner):
                 self._editor_text.unlink(missing_ok=True)
             mod.swapped_text(self._scratch).unlink(missing_ok=True)
             self._await_record(None if error else str(value or ""))
-            self._end_request(error)
+            self.end_request(error)
         else:
             self._publish()
             self._keeper.answer(order, value, error)
@@ -386,23 +399,6 @@ class SessionRunner(Runner):
         assert self._request
         with programs.supervised(stop_reason):
             self._request.watch_files()
-
-    def _end_request(self, error: OrchestratorError | None) -> None:
-        keeper, request, self._request = self._keeper, self._request, None
-        turn, self._turn = self._turn, None
-        if turn:
-            self._held.drop()
-        if request and turn:
-            turn.read()
-            request.record = request.record.replace(
-                denials=turn.denials, cost_usd=self._spending.turn
-            )
-        if request:
-            request.record_changes()
-            # Whoever sees the request end must find the session free.
-            self._publish()
-            session_id = keeper.state.session_id
-            request.close(error, log_end=self._log.size, session_id=session_id)
 
     def _publish(self) -> None:
         activity, request = self._machine.activity, self._request
