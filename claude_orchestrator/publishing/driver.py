@@ -70,7 +70,6 @@ class _Pull:
     Attributes:
         due: When its next step is, on the monotonic clock. None while it waits for a repair.
         is_ours: Whether this job may write its record.
-        order: The repair that it waits for.
     """
 
     def __init__(self, keeper: PublishKeeper, source: Source) -> None:
@@ -81,7 +80,6 @@ class _Pull:
         self.watcher: Watcher | None = None
         self.due: float | None = 0
         self.is_ours = self.has_ended = False
-        self.order: RepairOrder | None = None
         self.refusal: errors.OrchestratorError | None = None
         self.outage: Deadline | None = None
         self.spent_before = 0.0
@@ -125,7 +123,7 @@ class _Campaign:
         self._keeper = keeper
         self._spec = keeper.spec
         self._pulls = [_Pull(keeper, source) for source in keeper.spec.sources]
-        self._waiting: list[_Pull] = []
+        self._waiting: list[tuple[_Pull, RepairOrder]] = []
         self._repairing = 0
         self._gh_for = functools.cache(
             lambda host: Gh(host, None, lambda line: _tell(keeper, line))
@@ -186,8 +184,8 @@ class _Campaign:
         if next_ is None:
             return pull.end(self._last_word(pull.publisher))
         if isinstance(next_, RepairOrder):
-            pull.order, pull.due = next_, None
-            return self._waiting.append(pull)
+            pull.due = None
+            return self._waiting.append((pull, next_))
         pull.due = time.monotonic() + next_ / pull.publisher.api.gh.speed
         return None
 
@@ -229,16 +227,16 @@ class _Campaign:
 
     def _start_repairs(self) -> None:
         while self._waiting and self._repairing < self._spec.concurrency:
-            pull = self._waiting.pop(0)
+            pull, order = self._waiting.pop(0)
             self._repairing += 1
             on_reply = functools.partial(self._repaired, pull)
             with self._keeper.steps.within(pull.step):
-                self._keeper.call("repair", vars(pull.order), on_reply)
+                self._keeper.call("repair", vars(order), on_reply)
 
     def _repaired(self, pull: _Pull, refusal: dict[str, Any] | None) -> None:
         self._repairing -= 1
         pull.refusal = errors.error_from_dict(refusal) if refusal else None
-        pull.order, pull.due = None, 0
+        pull.due = 0
 
 
 def _span_attributes(record: PullRecord) -> dict[str, Any]:
