@@ -35,13 +35,9 @@ def repository(repo: Hosted) -> Json:
     }
 
 
-def head_label(repo: Hosted, pull: ScriptedPull) -> str:
-    return f"{pull.fork_of or repo.owner}:{pull.branch}"
-
-
 def listed_pull(repo: Hosted, pull: ScriptedPull) -> Json:
     """As an item of a list, which says nothing of `merged` or `mergeable`."""
-    source = f"{pull.fork_of or repo.owner}/{repo.name.partition('/')[2]}"
+    owner = pull.fork_of or repo.owner
     head, base = pull.head, repo.bare.tip(pull.base)
     commit, merged_at = repo.merges.get(pull.number, (None, None))
     teams = [name.partition("/")[2] for name in pull.reviewers if "/" in name]
@@ -61,8 +57,8 @@ def listed_pull(repo: Hosted, pull: ScriptedPull) -> Json:
         "head": {
             "sha": head,
             "ref": pull.branch,
-            "label": head_label(repo, pull),
-            "repo": {"full_name": source},
+            "label": f"{owner}:{pull.branch}",
+            "repo": {"full_name": f"{owner}/{repo.name.partition('/')[2]}"},
         },
         "base": {"sha": base, "ref": pull.base, "repo": {"full_name": repo.name}},
     }
