@@ -71,7 +71,7 @@ def drop_refs(folder: BatchFolder) -> None:
 
 
 class Starts:
-    """Each start is built on an earlier one, so a task's costs the same however deep it lies."""
+    """Makes each task's start from an earlier start, so a long chain is not replayed each time."""
 
     def __init__(self, folder: BatchFolder, graph: Graph, bases: Mapping[str, Start]) -> None:
         self._folder = folder

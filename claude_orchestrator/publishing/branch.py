@@ -47,7 +47,7 @@ class PullBranch:
         return self._git.text("merge-base", self.base_tip, commit, ok=(0, 1)) or None
 
     def has_content_of(self, commit: str) -> bool:
-        """It may have been rebased since."""
+        """Whether the branch has the commit, or its changes after a rebase."""
         if self.has(commit):
             return True
         if not (self.head and (point := self.branching_point(commit))):
@@ -140,7 +140,7 @@ class PullBranch:
         return is_pushed
 
     def changed_files(self) -> list[str]:
-        """A line for each."""
+        """A line such as "M a.py" for each file that the branch changes."""
         point = self.branching_point(str(self.head)) or self.base_tip
         return [
             f"{'A' if old.mode == commits.ABSENT else 'D' if new.mode == commits.ABSENT else 'M'} "
@@ -160,7 +160,7 @@ class PullBranch:
         return ""
 
     def _starts(self) -> Iterator[str]:
-        """The second is for work that is older than the base now is, or newer than the branch."""
+        """Where the work may go: on the tip, else on an older base or with the base merged in."""
         yield self.head or self.base_tip
         if self.head is None:
             yield from filter(None, [self.branching_point(self._source.began_on)])

@@ -182,7 +182,7 @@ class _Campaign:
                 return pull.end(error)
             next_ = _OUTAGE_PAUSE
         if next_ is None:
-            return pull.end(self._last_word(pull.publisher))
+            return pull.end(self._final_error(pull.publisher))
         if isinstance(next_, RepairOrder):
             pull.due = None
             return self._waiting.append((pull, next_))
@@ -209,7 +209,7 @@ class _Campaign:
             pull.repairs.give_up("The pull request was closed meanwhile.")
         return pull.watcher.look()
 
-    def _last_word(self, publisher: Publisher) -> errors.OrchestratorError | None:
+    def _final_error(self, publisher: Publisher) -> errors.OrchestratorError | None:
         record = publisher.record
         if record.state != "open" and (any(publisher.unpublished()) or publisher.has_lost_work()):
             lack = (

@@ -173,7 +173,7 @@ class Settings:
         self._environments.append(planning.environment_in(tree, env))
 
     def _options_of_batch(self) -> dict[str, Any]:
-        """Where the batch has none, the first task's that has. So no task's sandbox lapses."""
+        """An option that the batch lacks comes from the first task with it, as a sandbox must."""
         options: dict[str, Any] = {}
         for name in reversed(list(self._records)):
             of_task = self._options_of(name, CHECK_OPTIONS, needs_all=False)

@@ -104,7 +104,7 @@ class IdleOperation(Operation[OrderT]):
 
 
 class Resting(IdleOperation[AwaitRest]):
-    """Text that comes too early is only queued, but a restart would cut a turn short."""
+    """Waits longer than a prompt does, since a restart that came early would cut a turn short."""
 
     _IDLENESS = timing.SURELY_SETTLED
 
