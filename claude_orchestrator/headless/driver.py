@@ -88,6 +88,8 @@ def recover(folder: JobFolder) -> None:
     turn, workspace = Turn(resumed=spec.resumed), Workspace()
     for _, event in JobLink(folder, RunState).events(follow=False):
         turn.add(event)
+    if state.holds_prompt:
+        turn.note_unbegun()
     last_event = folder.events.stat().st_mtime
     try:
         if state.turn_of:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -66,7 +67,7 @@ class CliProcess:
         self.has_had_prompt = False
         self._owner = owner
         self._listener: Listener | None = None
-        self._is_listened_to = self._is_prompted = self._goes_on = False
+        self._is_listened_to = self._is_prompted = self._goes_on = self._has_spoken = False
         self._lines = LineSplitter()
         self.failure: OrchestratorError | None = None
         self._request_numbers = itertools.count()
@@ -103,7 +104,7 @@ class CliProcess:
     def begin(self, listener: Listener, prompt: str, *, goes_on: bool) -> None:
         """With `goes_on`, the prompt is part of the attempt before it."""
         keeper, turn, _ = self._listener = listener
-        self.objection = None
+        self.objection, self._has_spoken = None, False
         step, attempt = ("go_on", turn.attempts) if goes_on else ("attempt", turn.attempts + 1)
         event = {"type": OUR_EVENT, "subtype": step, "attempt": attempt, "prompt": prompt}
         keeper.emit(event)
@@ -189,19 +190,33 @@ class CliProcess:
         if self.has_had_prompt and not self._listener:
             self.end_input()
             children.pump_until(lambda: self.exit_code is not None, _EXIT_GRACE_SECONDS)
+        was_running = self.exit_code is None
         children.stop(self._child, lambda: not self._listener or self._has_answered())
         self._read(b"")
+        if self._listener and (not self._is_prompted or (was_running and self._never_began())):
+            self._listener.turn.note_unbegun()
 
     @property
     def _keeper(self) -> RunKeeper:
         return self._listener.keeper if self._listener else self._owner
+
+    def _never_began(self) -> bool:
+        """For a CLI that we have stopped. It prints `init` before it calls the model."""
+        spec = self._owner.spec
+        # A hook of the type "prompt" or "agent" calls the model before that.
+        loads_hooks = spec.has_others_settings and (spec.load_settings or "hooks" in spec.parts)
+        has_said_all = self.exit_code not in (None, -signal.SIGKILL)
+        return has_said_all and not (self._has_spoken or loads_hooks or spec.plugins)
 
     def _set_up(self, subtype: str, **fields: Any) -> None:
         self._setup[subtype] = None
         self.request(subtype, lambda reply: self._setup.update({subtype: reply}), **fields)
 
     def _check_setup(self) -> None:
-        self._keeper.wait(lambda: all(self._setup.values()) or self.exit_code is not None)
+        if not all(self._setup.values()):
+            self._keeper.update(holds_prompt=True)
+            self._keeper.wait(lambda: all(self._setup.values()) or self.exit_code is not None)
+            self._keeper.update(holds_prompt=False)
         replies = {subtype: value_of(reply, subtype) for subtype, reply in self._setup.items()}
         self._check_settings(replies.get("get_settings") or {})
         if (skill := self._owner.spec.skill) and (reply := replies["initialize"]) is not None:
@@ -242,6 +257,7 @@ class CliProcess:
         self._last_heard = time.monotonic()
         for line in self._lines.feed(data):
             if line.startswith(_DELTA):
+                self._has_spoken = True
                 self._keeper.emit(line)
             elif line and not line.isspace():
                 self._take(line, parse_line(line))
@@ -249,6 +265,7 @@ class CliProcess:
             self._on_reply.popitem()[1](None)
 
     def _take(self, line: bytes, event: dict[str, Any]) -> None:
+        self._has_spoken |= event.get("type") != "control_response"
         match event:
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 self._pass_on(request_id, request)

@@ -98,6 +98,7 @@ class RunState(State):
         pending: The calls that wait for an answer.
         repair_of: The address of the pull request that it repairs, if it does.
         is_pushed: Whether that has got its work.
+        holds_prompt: Whether the newest attempt's prompt still waits for the CLI to start.
     """
 
     session_id: str | None = None
@@ -105,6 +106,7 @@ class RunState(State):
     pending: Sequence[dict[str, Any]] = ()
     repair_of: str | None = None
     is_pushed: bool = False
+    holds_prompt: bool = False
 
 
 class ConversationState(RunState):

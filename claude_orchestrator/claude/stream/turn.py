@@ -60,6 +60,7 @@ class Turn:
         self.has_compacted = False
         self._resumed = resumed
         self._spent: float | None = 0.0
+        self._is_unbegun = False
 
     @property
     def text(self) -> str:
@@ -67,8 +68,8 @@ class Turn:
 
     @property
     def cost_usd(self) -> float | None:
-        """None unless the CLI has reported on every attempt."""
-        unreported = self.attempts and self.last_result is None
+        """None unless the CLI has reported on every attempt that it began."""
+        unreported = self.attempts and self.last_result is None and not self._is_unbegun
         return None if unreported or self._spent is None else round(self._spent, 10)
 
     @property
@@ -80,12 +81,17 @@ class Turn:
     def is_answered(self) -> bool:
         return self.last_result is not None and not self.background
 
+    def note_unbegun(self) -> None:
+        """The CLI has ended before it began the newest attempt, which therefore cost nothing."""
+        self._is_unbegun = True
+
     def add(self, event: dict[str, Any]) -> None:
         self.answer.add(event)
         match event:
             case {"type": kind, "subtype": "attempt" | "go_on" as step} if kind == OUR_EVENT:
                 self.attempts += step == "attempt"
                 self.last_result = self.last_api_error = None
+                self._is_unbegun = False
             case {"type": kind, "subtype": "restored", "paths": list(paths)} if kind == OUR_EVENT:
                 self.restored.update(map(str, paths))
             case {"type": kind, "subtype": "steer", "id": str(name)} if kind == OUR_EVENT:
