@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, TaskRun
+from claude_orchestrator.batch.limits import Charges
 from claude_orchestrator.errors import OutputInvalid, StoreError, VerifyFailed
 from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.headless.spec import RunSpec, RunState
@@ -38,15 +39,17 @@ def with_follow_ups(record: TaskRecord) -> TaskRecord:
     return record
 
 
-def charged_so_far(folder: BatchFolder) -> float:
-    """All that counts against the budget."""
-    records = list(folder.all_records())
+def charged_so_far(folder: BatchFolder) -> Charges:
+    records, held = list(folder.all_records()), dict[str, float]()
     for version in (version for record in records for version in (record, *record.earlier)):
         for job_id in {i for run in version.runs for i in JobFolder.of(run.job_id).follow_ups()}:
             with contextlib.suppress(StoreError):
                 JobLink(JobFolder.of(job_id), RunState).state()  # A lost one ends here, and counts.
         with_follow_ups(version)
-    return sum(record.charged for record in records)
+        held |= {
+            run.job_id: run.share for run in version.runs if run.cost_usd is None and run.share
+        }
+    return Charges(sum(record.charged for record in records), held)
 
 
 def _note_branch_of_repair(record: TaskRecord, job_id: str) -> None:

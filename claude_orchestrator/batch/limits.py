@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import threading
 import time
+from typing import NamedTuple
 
-from claude_orchestrator.errors import BudgetExceeded, OrchestratorError, UsageLimit
+from claude_orchestrator.errors import BudgetExceeded, OrchestratorError, UsageLimit, name_some
 from claude_orchestrator.text import dollars
 
 _NO_MONEY = 1e-9
 _LONGEST_RETRY_SECONDS = 300
+
+
+class Charges(NamedTuple):
+    """All that counts against a budget. Of that, `held` is for the jobs of unknown cost."""
+
+    total: float
+    held: dict[str, float]
 
 
 class Limits:
@@ -24,11 +32,12 @@ class Limits:
         paused_until: The time at which a usage limit lifts.
     """
 
-    def __init__(self, budget: float | None, spent: float, tasks: int, lanes: int) -> None:
+    def __init__(self, budget: float | None, charges: Charges, tasks: int, lanes: int) -> None:
         self.stopped: OrchestratorError | None = None
         self.paused_until = 0.0
         self._budget = budget
-        self._spent = spent
+        self._spent = charges.total
+        self._held = dict(charges.held)
         self._unfinished = tasks
         self._lanes = lanes
         self._shares: list[float] = []
@@ -57,9 +66,12 @@ class Limits:
                     self.stop(self._budget_spent())
             raise self.stopped.with_traceback(None)
 
-    def release(self, share: float | None, charged: float) -> None:
+    def release(self, share: float | None, job_id: str, cost: float | None) -> None:
+        """An unknown cost may have been the whole share."""
         with self._changed:
-            self._spent += charged
+            if cost is None and share:
+                cost = self._held[job_id] = share
+            self._spent += cost or 0
             if share is not None:
                 self._shares.remove(share)
             self._changed.notify_all()
@@ -90,7 +102,14 @@ class Limits:
         return share if share > _NO_MONEY and share >= fair / 2 else 0
 
     def _budget_spent(self) -> BudgetExceeded:
+        budget, held = dollars(self._budget), sum(self._held.values())
+        if not held:
+            return BudgetExceeded(
+                f"The batch has used {dollars(self._spent)} of its {budget}. Raise "
+                "max_total_cost_usd."
+            )
         return BudgetExceeded(
-            f"The batch has used {dollars(self._spent)} of its {dollars(self._budget)}. Raise "
-            "max_total_cost_usd."
+            f"Of the batch's {budget}, {dollars(max(self._spent - held, 0))} is spent, and "
+            f"{dollars(held)} is held for {name_some(self._held, 2)}, whose cost is unknown. Raise "
+            f"max_total_cost_usd by {dollars(held)} to make up for that."
         )

@@ -26,15 +26,15 @@ class RepairBudget(Limits):
     """
 
     def __init__(self, folder: BatchFolder) -> None:
-        batch, spent = folder.read(), charged_so_far(folder)
+        batch, charges = folder.read(), charged_so_far(folder)
         self.lanes = batch.concurrency
         if batch.budget is not None:
             if folder.is_running():
                 raise Busy("The running batch has the budget. Wait for it, or leave `repair` out.")
             costs = (run.charged for record in folder.all_records() for run in record.runs)
             share = max(costs, default=0) * _TASKS_IN_A_SHARE or batch.budget
-            self.lanes = max(1, min(self.lanes, int((batch.budget - spent) / share)))
-        super().__init__(batch.budget, spent, self.lanes, self.lanes)
+            self.lanes = max(1, min(self.lanes, int((batch.budget - charges.total) / share)))
+        super().__init__(batch.budget, charges, self.lanes, self.lanes)
 
     @classmethod
     def of_task(cls, job_id: str) -> Self | None:

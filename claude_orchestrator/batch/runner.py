@@ -78,8 +78,7 @@ class Runner:
         self._schedule = Schedule(call.graph, to_run, passed)
         self._scheduling = threading.Condition()
         self._lanes = min(call.concurrency, len(to_run))
-        spent = charged_so_far(call.folder)
-        self._limits = Limits(call.budget, spent, len(to_run), self._lanes)
+        self._limits = Limits(call.budget, charged_so_far(call.folder), len(to_run), self._lanes)
         self._checks_run: set[str] = set()
         self._cancelled = threading.Event()
         self._finished: queue.SimpleQueue[TaskRecord | None] = queue.SimpleQueue()
@@ -231,7 +230,7 @@ class Runner:
             try:
                 error = run_once(self._folder, plan, record, run, start, self._run_job)
             finally:
-                self._limits.release(share, run.charged)
+                self._limits.release(share, run.job_id, run.cost_usd)
             deaths += run.lost
             if isinstance(error, errors.UsageLimit) and self._call.wait_for_limit:
                 self._limits.pause_for(error)

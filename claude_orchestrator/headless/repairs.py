@@ -63,7 +63,7 @@ class Repairable(NamedTuple):
 class SharedBudget(Protocol):
     def acquire(self) -> float | None: ...
 
-    def release(self, share: float | None, charged: float) -> None: ...
+    def release(self, share: float | None, job_id: str, cost: float | None) -> None: ...
 
     def stop(self, reason: errors.OrchestratorError) -> None: ...
 
@@ -204,7 +204,7 @@ class Repairer:
                 cost: float | None = 0
                 with contextlib.suppress(errors.StoreError):
                     cost = JobFolder.of(order.job_id).read_state(RunState).cost_usd
-                self._shared.release(share, (share or 0) if cost is None else cost)
+                self._shared.release(share, order.job_id, cost)
 
     def _run(self, order: RepairOrder, share: float | None) -> errors.OrchestratorError | None:
         work = self._repairables[order.key]

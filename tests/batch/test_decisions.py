@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from claude_orchestrator import Agent, Role, Sandbox, Task
+from claude_orchestrator import Agent, BudgetExceeded, Role, Sandbox, Task
 from claude_orchestrator.batch.digests import first_digests
+from claude_orchestrator.batch.limits import Charges, Limits
 from claude_orchestrator.batch.resuming import with_limits_left
 from claude_orchestrator.batch.task import plans_for
 from claude_orchestrator.headless.options import run_config
@@ -120,3 +121,11 @@ def test_every_change_that_can_alter_the_work_counts():
 def test_the_digests_stay_as_they_are_stored():
     plan = plan_of(permission_mode="acceptEdits", verify="true", attempts=2, tools=[])
     assert plan.digests == ("1f1f49c7f1f030785a623a41095eae58", "e7dced055ead90ed61f7901cc60d87d6")
+
+
+def test_a_share_that_is_held_is_not_called_spent():
+    limits = Limits(10, Charges(3, {"job_a": 2}), 1, 1)
+    limits.release(limits.acquire(), "job_b", None)
+    told = r"\$1.00 is spent, and \$9.00 is held for 'job_a'.*'job_b', whose cost is unknown. Raise"
+    with pytest.raises(BudgetExceeded, match=told):
+        limits.acquire()

@@ -153,7 +153,7 @@ class Redoer:
         try:
             return run_once(self._folder, plan, record, run, start, self._run_job)
         finally:
-            self._limits.release(share, run.charged)
+            self._limits.release(share, run.job_id, run.cost_usd)
 
     def _run_job(self, next_run: resuming.NextRun, run: TaskRun) -> None:
         def must_stop() -> bool:
