@@ -114,10 +114,11 @@ class LineSplitter:
         return lines
 
 
-def dollars(cost: float | None) -> str:
-    if cost is None:
+def dollars(cost: float | None, *, is_partial: bool = False) -> str:
+    """A plus marks a sum of which a part is unknown."""
+    if cost is None or (is_partial and not cost):
         return "unknown"
-    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"
+    return (f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}") + "+" * is_partial
 
 
 def duration_text(seconds: float) -> str:

@@ -17,7 +17,13 @@ from claude_orchestrator.batch.applying import Merged, apply_done
 from claude_orchestrator.batch.bases import drop_refs
 from claude_orchestrator.batch.cluster import Cluster
 from claude_orchestrator.batch.detached import start_detached
-from claude_orchestrator.batch.folder import BatchFolder, TaskRecord, graph_of, known_cost
+from claude_orchestrator.batch.folder import (
+    BatchFolder,
+    TaskRecord,
+    cost_text,
+    graph_of,
+    known_cost,
+)
 from claude_orchestrator.batch.follow_ups import with_follow_ups
 from claude_orchestrator.batch.forecast import Forecast, forecast_of
 from claude_orchestrator.batch.merge.job import MergeJob
@@ -62,7 +68,6 @@ from claude_orchestrator.policy import Policy
 from claude_orchestrator.publishing.job import PublishJob
 from claude_orchestrator.publishing.options import PublishOptions
 from claude_orchestrator.publishing.pull_request import PullRequest
-from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.branches import delete_branch, tip_to_discard
 
 BatchStatus = Literal["running", "done", "failed", "cancelled"]
@@ -506,7 +511,7 @@ class Batch(Job):
             return f"<Batch {self.name!r}: damaged>"
         lost = ", lost" if self._is_lost(records) else ""
         counts = counts_text(record.status for record in records)
-        return f"<Batch {self.name!r}: {counts}{lost}, cost {dollars(self._cost(records))}>"
+        return f"<Batch {self.name!r}: {counts}{lost}, cost {self._cost_text(records)}>"
 
     def _repr_html_(self) -> str | None:
         try:
@@ -621,13 +626,16 @@ class Batch(Job):
     def _cost(self, records: Iterable[TaskRecord]) -> float:
         return known_cost([*records, *self._folder.all_records(only_redos=True)])
 
+    def _cost_text(self, records: Iterable[TaskRecord]) -> str:
+        return cost_text([*records, *self._folder.all_records(only_redos=True)])
+
     def _summary(self, records: Sequence[TaskRecord]) -> Summary:
         merge = self._latest_merge()
         return Summary(
             name=self.name,
             outcomes=self._outcomes(records),
             graph=graph_of({record.name: record for record in records}),
-            cost_usd=self._cost(records),
+            cost=self._cost_text(records),
             stopped=self.stopped_by,
             forecast=self._forecast(records),
             merge=merge.result if merge else None,

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.jobs.bash import NOT_NEEDED
 from claude_orchestrator.jobs.state import FORMAT, State, StoredError
 from claude_orchestrator.records import Record
+from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.git import workspace_root
 from claude_orchestrator.workspace.gitdir import OUR_REFS
 
@@ -333,6 +334,12 @@ class BatchFolder:
 
 def known_cost(records: Iterable[TaskRecord]) -> float:
     return round(sum(run.cost_usd or 0 for record in records for run in record.runs), 10)
+
+
+def cost_text(records: Collection[TaskRecord]) -> str:
+    """Their known cost, as every view shows it. It is marked if an ended run's is missing."""
+    ended = (run for record in records for run in record.runs if run.ended_at)
+    return dollars(known_cost(records), is_partial=any(run.cost_usd is None for run in ended))
 
 
 def graph_of(records: Mapping[str, TaskRecord]) -> Graph:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from claude_orchestrator.batch.folder import Status, TaskRecord, known_cost
+from claude_orchestrator.batch.folder import Status, TaskRecord, cost_text, known_cost
 from claude_orchestrator.batch.forecast import Forecast
 from claude_orchestrator.batch.merges import Fate
 from claude_orchestrator.batch.pulls import keys_of_task, pull_request_of
@@ -18,7 +18,7 @@ from claude_orchestrator.batch.resuming import failed_attempts, results_of
 from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import RunResult, Usage, denied_tools
 from claude_orchestrator.publishing.pull_request import PullRequest
-from claude_orchestrator.text import dollars, one_line
+from claude_orchestrator.text import one_line
 
 # An experiment's own labels for these are what its author wants to group by.
 _REPLACEABLE_COLUMNS = (
@@ -171,7 +171,15 @@ class Outcome:
 
     def __repr__(self) -> str:
         cause = f" ({self._record.error.code})" if self._record.error else ""
-        return f"<Outcome {self.name[:50]!r}: {self.status}{cause}, cost {dollars(self.cost_usd)}>"
+        return (
+            f"<Outcome {self.name[:50]!r}: {self.status}{cause}, cost {cost_text([self._record])}>"
+        )
+
+
+def cost_cell(outcome: Outcome) -> str:
+    """For a table. It is empty until one of the task's runs has ended."""
+    record = outcome._record
+    return cost_text([record]) if any(run.ended_at for run in record.runs) else ""
 
 
 def readable(outcome: Outcome) -> tuple[RunResult[Any] | None, OrchestratorError | None]:

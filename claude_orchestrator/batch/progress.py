@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from claude_orchestrator.batch.folder import TaskRecord, known_cost
+from claude_orchestrator.batch.folder import TaskRecord, cost_text
 from claude_orchestrator.batch.resuming import results_of
 from claude_orchestrator.display.progress import Frame, open_display
 from claude_orchestrator.errors import OrchestratorError, StoreError
 from claude_orchestrator.headless.result import denied_tools
-from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.text import duration_text, one_line
 
 _ORDER = ("done", "failed", "skipped", "cancelled", "running", "pending")
 _RUNNING_SHOWN = 8
@@ -43,7 +43,7 @@ class BatchProgress:
         if record.status in ("done", "failed") and not record.reused:
             why = f" {record.error.code}: {one_line(record.error.message)}" if record.error else ""
             count = f"[{self._ended}/{self._to_run}]"
-            cost = dollars(known_cost([record]))
+            cost = cost_text([record])
             line = f"{count} {record.status} {one_line(record.name, 60)} ({cost}){why}"
             with contextlib.suppress(StoreError):
                 if denied := denied_tools(*results_of(record)):
@@ -78,9 +78,7 @@ class BatchProgress:
 
     def _frame(self, timing: str, details: list[str]) -> Frame:
         counts = counts_text(record.status for record in self._records)
-        headline = (
-            f"{one_line(self._name)}: {counts} · {dollars(known_cost(self._records))} · {timing}"
-        )
+        headline = f"{one_line(self._name)}: {counts} · {cost_text(self._records)} · {timing}"
         return Frame(headline, self._ended / self._to_run if self._to_run else 1, details)
 
 

@@ -31,6 +31,8 @@ from claude_orchestrator.headless.sources import (
     options_of_job,
     title_for,
 )
+from claude_orchestrator.headless.spec import RunState
+from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.state import StoredError
 from claude_orchestrator.jobs.store import JobFolder
 from claude_orchestrator.publishing import record as pulls
@@ -111,7 +113,7 @@ class Publishing:
         origin_of(root)
         chosen = [str(given["commit_message"]) for given in options if given.get("commit_message")]
         left_out = [f"{one_line(name, 60)}: {merged.fates[name]}" for name in merged.reasons]
-        costs = [run.cost_usd for record in records for run in record.current_runs]
+        costs = _costs_of(records)
         source = Source(
             key=key_of_merge(self._folder, merged.branch),
             root=str(root),
@@ -127,7 +129,8 @@ class Publishing:
             asked=list(dict.fromkeys(shortened(record.prompt) for record in records)),
             said=shortened("\n".join(["Tasks that were left out:", *left_out])) if left_out else "",
             checks=list(map(without_secrets, merged.checks)),
-            cost_usd=None if None in costs else sum(filter(None, costs)) + merged.cost_usd,
+            cost_usd=sum(filter(None, costs)) + merged.cost_usd,
+            is_cost_partial=None in costs,
         )
         if self._config.repair:
             self._repairables[source.key] = self._for_merge(merged, records, root, checks)
@@ -158,6 +161,8 @@ class Publishing:
             source = lineage.source(key).replace(name=record.name)
         except OrchestratorError as error:
             return Source(key=key, name=record.name, error=StoredError.of(error))
+        costs = _costs_of([record])
+        source = source.replace(cost_usd=sum(filter(None, costs)), is_cost_partial=None in costs)
         if self._config.repair:
             spent = sum(run.cost_usd or 0 for run in record.current_runs)
             config = self._config_of(record)
@@ -216,3 +221,16 @@ class Publishing:
             with contextlib.suppress(StoreError):
                 found.append(options_of_job(JobFolder.of(str(record.newest_job))))
         return found
+
+
+def _costs_of(records: Iterable[TaskRecord]) -> list[float | None]:
+    """Of every try, as the batch's views count. A pull request tells of its repairs apart."""
+    runs = (run for record in records for run in record.runs)
+    return [
+        run.cost_usd for run in runs if not (run.kind == "cost only" and _is_repair(run.job_id))
+    ]
+
+
+def _is_repair(job_id: str) -> bool:
+    state = JobLink(JobFolder.of(job_id), RunState).peek()
+    return bool(state and state.repair_of)

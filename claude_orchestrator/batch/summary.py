@@ -11,7 +11,7 @@ from claude_orchestrator.batch.folder import known_cost
 from claude_orchestrator.batch.forecast import Forecast
 from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.batch.merges import MergeResult
-from claude_orchestrator.batch.outcome import Outcome, readable
+from claude_orchestrator.batch.outcome import Outcome, cost_cell, readable
 from claude_orchestrator.batch.progress import counts_text
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.display import report
@@ -19,7 +19,7 @@ from claude_orchestrator.display.lines import describe
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
 from claude_orchestrator.headless.result import denied_tools
 from claude_orchestrator.publishing.pull_request import PullRequest
-from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.text import duration_text, one_line
 
 _ROWS_SHOWN, _CAUSES_SHOWN = 30, 10
 
@@ -29,7 +29,7 @@ class Summary:
     name: str
     outcomes: list[Outcome]
     graph: Graph
-    cost_usd: float
+    cost: str
     stopped: OrchestratorError | None
     forecast: Forecast | None
     merge: MergeResult | None
@@ -57,7 +57,7 @@ def batch_view(summary: Summary) -> markup.Html:
     outcomes, merge = summary.outcomes, summary.merge
     facts = {
         "tasks": summary.counts,
-        "cost": dollars(summary.cost_usd),
+        "cost": summary.cost,
         "forecast": summary.forecast_text,
         "merged into": merge,
         "pull request": summary.merge_pull,
@@ -81,6 +81,7 @@ def write_report(path: Path, summary: Summary) -> Path:
             name=outcome.name,
             status=outcome.status,
             cost_usd=known_cost([outcome._record]),
+            cost=cost_cell(outcome),
             spans=[report.Span(r.lane, r.started_at, r.ended_at) for r in outcome._record.runs],
             after=summary.graph.nearest(outcome.name),
             fate=outcome.merge,
@@ -92,7 +93,7 @@ def write_report(path: Path, summary: Summary) -> Path:
     overview = report.Overview(
         name=summary.name,
         counts=summary.counts,
-        cost_usd=summary.cost_usd,
+        cost=summary.cost,
         stopped=str(summary.stopped or ""),
         forecast=summary.forecast_text,
         causes=summary.causes(),
@@ -140,7 +141,7 @@ def _row(outcome: Outcome) -> dict[str, str]:
         "status": markup.badge(outcome.status),
         "merge": markup.badge(outcome.merge) if outcome.merge else "",
         "pull request": markup.link(pull.url, pull) if pull and pull.url else str(pull or ""),
-        "cost": dollars(outcome.cost_usd) if outcome.job_ids else "",
+        "cost": cost_cell(outcome),
         "time": duration_text(result.duration) if result else "",
         "said": one_line(said, 70),
     }

@@ -26,7 +26,7 @@ from claude_orchestrator.commands.run import (
     shows_progress,
 )
 from claude_orchestrator.errors import InvalidInput, JobNotFound, StoreError, name_some
-from claude_orchestrator.text import dollars, one_line, printable
+from claude_orchestrator.text import one_line, printable
 
 
 def register(commands: Commands) -> None:
@@ -126,9 +126,8 @@ def list_batches(args: argparse.Namespace) -> None:
     for batch in batches:
         facts, counts = batch_facts(batch), counts_text(outcome.status for outcome in batch)
         status = "discarded" if facts["discarded"] else facts["status"]
-        rows.append(
-            (one_line(batch.name), batch.job_id, status, dollars(facts["cost_usd"]), counts)
-        )
+        cost = batch._cost_text(batch._records())
+        rows.append((one_line(batch.name), batch.job_id, status, cost, counts))
     print_table(rows)
     return None if batches else tell("There are no batches here. --all lists every one.")
 

@@ -22,7 +22,7 @@ from claude_orchestrator.commands.output import (
     tell,
 )
 from claude_orchestrator.errors import Cancelled, OrchestratorError, name_some
-from claude_orchestrator.text import dollars, one_line
+from claude_orchestrator.text import one_line
 
 Ending = tuple[Any, OrchestratorError | None]
 _PENDING_SHOWN = 10
@@ -175,14 +175,15 @@ def _print_batch(batch: co.Batch) -> None:
     unlisted = set(pending[_PENDING_SHOWN:])
     print_table([_task_row(outcome) for outcome in outcomes if outcome.name not in unlisted])
     counts = counts_text(outcome.status for outcome in outcomes)
+    cost = batch._cost_text(outcome._record for outcome in outcomes)
     discarded = ", discarded" if batch._folder.read().discarded else ""
-    print(f"{one_line(batch.name)}: {counts}, cost {dollars(batch.cost_usd)}{discarded}")
+    print(f"{one_line(batch.name)}: {counts}, cost {cost}{discarded}")
     if (forecast := batch.forecast) and forecast.remaining:
         print(f"Forecast: {forecast}")
 
 
 def _task_row(outcome: co.Outcome) -> list[str]:
-    from claude_orchestrator.batch.outcome import readable
+    from claude_orchestrator.batch.outcome import cost_cell, readable
     from claude_orchestrator.headless.result import denied_tools
 
     (result, error), pull = readable(outcome), outcome.pull_request
@@ -196,7 +197,7 @@ def _task_row(outcome: co.Outcome) -> list[str]:
     return [
         one_line(outcome.name, 60),
         outcome.status,
-        "" if outcome.cost_usd is None else dollars(outcome.cost_usd),
+        cost_cell(outcome),
         outcome.job_ids[-1] if outcome.job_ids else "",
         told or one_line(result.text if result else ""),
     ]

@@ -10,7 +10,7 @@ from importlib import resources
 
 from claude_orchestrator import markup
 from claude_orchestrator.markup import escaped
-from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.text import duration_text, one_line
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 # A longer time in which nothing ran, such as a night between two calls, is drawn this short.
@@ -33,6 +33,7 @@ class TaskLine:
     name: str
     status: str
     cost_usd: float
+    cost: str
     spans: list[Span]
     after: list[str]
     fate: str | None
@@ -55,7 +56,7 @@ class Overview:
 
     name: str
     counts: str
-    cost_usd: float
+    cost: str
     stopped: str
     forecast: str | None
     causes: list[tuple[str, list[str]]]
@@ -76,7 +77,7 @@ def page(
     began = f"{datetime.fromtimestamp(min(offsets)):%Y-%m-%d %H:%M}" if spans else "not yet"
     totals = {
         "Tasks": f"{len(lines)}: {overview.counts}",
-        "Cost": dollars(overview.cost_usd),
+        "Cost": overview.cost,
         "Time at work": duration_text(length),
         "Began": began,
     }
@@ -164,7 +165,7 @@ def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float)
 
 def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) -> str:
     seconds = sum(span.seconds for span in line.spans)
-    figures = (dollars(line.cost_usd), duration_text(seconds)) if line.spans else ("", "")
+    figures = (line.cost, duration_text(seconds)) if line.spans else ("", "")
     fate = f" {markup.badge(line.fate)}" if line.fate and line.fate != "unfinished" else ""
     is_done = line.status == "done" and line.fate in (None, "applied", "redone", "unchanged")
     is_done &= not line.is_held_up

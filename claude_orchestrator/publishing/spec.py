@@ -29,6 +29,7 @@ class Source(Record):
         base: The branch that the work was asked to start from.
         asked, said: The prompts, and Claude's last reply.
         checks: Those of `verify` that it has passed.
+        is_cost_partial: Whether `cost_usd` lacks a run whose cost is unknown.
     """
 
     key: str
@@ -49,6 +50,7 @@ class Source(Record):
     said: str = ""
     checks: Sequence[str] = ()
     cost_usd: float | None = None
+    is_cost_partial: bool = False
     warnings: Sequence[str] = ()
 
 

@@ -55,13 +55,14 @@ def default_body(source: Source, files: Sequence[str], repairs: str, template: s
     said = [fenced(inert(source.said))] if source.said.strip() else []
     checks = "\n".join(shortened(check, 200) for check in _some(source.checks, _MOST_CHECKS))
     passed = ["These passed where the work was done:", fenced(inert(checks))]
+    cost = dollars(source.cost_usd, is_partial=source.is_cost_partial)
     parts = [
         *("## What was asked", *asked),
         *("## What changed", *said, fenced(inert(shortened("\n".join(_some(files, _MOST_FILES)))))),
         *("## Checks", *(passed if checks else ["None ran where the work was done."])),
         *(
             "## Cost",
-            f"Claude Code did this work, at a cost of {dollars(source.cost_usd)}.{repairs}",
+            f"Claude Code did this work, at a cost of {cost}.{repairs}",
         ),
     ]
     if template := printable("\n".join(template.splitlines())).strip():
