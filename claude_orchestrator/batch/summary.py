@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from claude_orchestrator import markup
-from claude_orchestrator.batch.folder import known_cost
+from claude_orchestrator.batch.folder import TaskRecord, TaskRun, known_cost
 from claude_orchestrator.batch.forecast import Forecast
 from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.batch.merges import MergeResult
@@ -16,10 +18,25 @@ from claude_orchestrator.batch.progress import counts_text
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
-from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
-from claude_orchestrator.headless.result import denied_tools
-from claude_orchestrator.publishing.pull_request import PullRequest
-from claude_orchestrator.text import duration_text, one_line
+from claude_orchestrator.errors import (
+    BudgetExceeded,
+    GitError,
+    InvalidInput,
+    JobNotFound,
+    OrchestratorError,
+    StoreError,
+    UsageLimit,
+    name_some,
+)
+from claude_orchestrator.headless.result import RunResult, denied_tools
+from claude_orchestrator.headless.run import LocalRun
+from claude_orchestrator.headless.spec import RunSpec, RunState
+from claude_orchestrator.jobs.link import JobLink
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.publishing.pull_request import PullRequest, RepairRound
+from claude_orchestrator.text import dollars, duration_text, one_line
+from claude_orchestrator.workspace.git import Git
+from claude_orchestrator.workspace.planning import worktree_of
 
 _ROWS_SHOWN, _CAUSES_SHOWN = 30, 10
 
@@ -82,7 +99,7 @@ def write_report(path: Path, summary: Summary) -> Path:
             status=outcome.status,
             cost_usd=known_cost([outcome._record]),
             cost=cost_cell(outcome),
-            spans=[report.Span(r.lane, r.started_at, r.ended_at) for r in outcome._record.runs],
+            spans=[_span(outcome._record, run) for run in outcome._record.runs],
             after=summary.graph.nearest(outcome.name),
             fate=outcome.merge,
             is_held_up=bool(outcome.pull_request and outcome.pull_request.error),
@@ -99,6 +116,7 @@ def write_report(path: Path, summary: Summary) -> Path:
         causes=summary.causes(),
         order=summary.graph.order,
         merge=markup.Html("".join(x._repr_html_() for x in (merge, summary.merge_pull) if x)),
+        merge_repairs=_repairs(summary.merge_pull),
         pull_requests=_pull_requests(summary.outcomes),
     )
     page = report.page(overview, lines, map(_detail, summary.outcomes))
@@ -147,22 +165,67 @@ def _row(outcome: Outcome) -> dict[str, str]:
     }
 
 
-def _detail(outcome: Outcome) -> report.TaskDetail:
+def _span(record: TaskRecord, run: TaskRun) -> report.Span:
+    """A task that is done may have had runs that were not."""
+    status: str = record.status
+    if run.job_id != record.newest_job:
+        state = JobLink(JobFolder.of(run.job_id), RunState).peek()
+        status = state.status if state else "failed" if run.lost else "unknown"
+        error = state and state.error and state.error.rebuilt()
+        if isinstance(error, UsageLimit | BudgetExceeded) and run in record.current_runs:
+            status = "paused"
+    return report.Span(run.lane, run.started_at, run.ended_at, status)
+
+
+def _detail(outcome: Outcome) -> report.Detail:
     try:
-        return _whole_detail(outcome)
+        detail = _task_detail(outcome)
     except StoreError as error:
-        told = f"{error.code}: {error}"
-        return report.TaskDetail(facts={}, error=told, reply="", diff="", checks="", transcript="")
+        detail = _detail_of((), None, error)
+    return replace(detail, repairs=_repairs(_own_pull(outcome)))
 
 
-def _whole_detail(outcome: Outcome) -> report.TaskDetail:
+def _repairs(pull: PullRequest | None) -> list[tuple[str, report.Detail]]:
+    return [
+        (
+            f"Repair {number}, of {', '.join(repair.reasons)}: {repair.status}",
+            _repair_detail(repair),
+        )
+        for number, repair in enumerate(pull.rounds if pull else (), 1)
+    ]
+
+
+def _repair_detail(repair: RepairRound) -> report.Detail:
+    try:
+        folder = JobFolder.find(repair.job_id)
+        job = LocalRun[object](folder)
+        detail = _detail_of([job], job.result, job.error)
+        facts = {"job": job.job_id, "cost": dollars(job.cost_usd)}
+        if (diff := _own_diff(folder, job.result)) is None:
+            diff, facts["diff"] = detail.diff, "of the whole pull request, as git lacks the commits"
+        return replace(detail, facts=facts, asked=folder.read("spec", RunSpec).prompt, diff=diff)
+    except JobNotFound:
+        return report.Detail(error=repair.problem or "Its run is not in the store.")
+    except StoreError as error:
+        return _detail_of((), None, error)
+
+
+def _own_diff(repair: JobFolder, result: RunResult[Any] | None) -> str | None:
+    """Its `changes` hold the work under it too. None if git no longer has the commits."""
+    plan = worktree_of(repair)
+    if not (plan and result and result.changes and result.changes.commits):
+        return ""
+    showing = ("diff-tree", "-r", "--patch", "--find-renames")
+    try:
+        diff = Git(Path(plan.root)).run(*showing, plan.start, result.changes.commits[-1].sha)
+    except GitError:
+        return None
+    return diff.decode(errors="replace")
+
+
+def _task_detail(outcome: Outcome) -> report.Detail:
     result, error = readable(outcome)
     jobs = filter(None, (run.job() for run in outcome._record.current_runs))
-    checks, transcript = [], []
-    for event in itertools.chain.from_iterable(job.events(follow=False) for job in jobs):
-        told = describe(event, whole=True)
-        transcript += [told] if told else []
-        checks += [told] if told and isinstance(event, CommandEnded) else []
     facts = {
         "after": ", ".join(outcome.after) or None,
         "merge": outcome.merge_reason and markup.block(outcome.merge_reason),
@@ -176,8 +239,18 @@ def _whole_detail(outcome: Outcome) -> report.TaskDetail:
         "worker deaths": outcome.worker_deaths or None,
         **{f"metadata {key}": value for key, value in outcome.metadata.items()},
     }
-    return report.TaskDetail(
-        facts=facts,
+    return replace(_detail_of(jobs, result, error), facts=facts)
+
+
+def _detail_of(
+    jobs: Iterable[LocalRun[Any]], result: RunResult[Any] | None, error: OrchestratorError | None
+) -> report.Detail:
+    checks, transcript = [], []
+    for event in itertools.chain.from_iterable(job.events(follow=False) for job in jobs):
+        told = describe(event, whole=True)
+        transcript += [told] if told else []
+        checks += [told] if told and isinstance(event, CommandEnded) else []
+    return report.Detail(
         error=f"{error.code}: {error}" if error else "",
         reply=result.text if result else "",
         diff=result.changes.diff if result and result.changes else "",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib import resources
 
@@ -22,6 +22,7 @@ class Span:
     lane: int
     start: float
     end: float | None
+    status: str
 
     @property
     def seconds(self) -> float:
@@ -41,13 +42,17 @@ class TaskLine:
 
 
 @dataclass(frozen=True)
-class TaskDetail:
-    facts: Mapping[str, object]
-    error: str
-    reply: str
-    diff: str
-    checks: str
-    transcript: str
+class Detail:
+    """What a task or a repair did. `repairs` has those of its pull request, by their titles."""
+
+    facts: Mapping[str, object] = field(default_factory=dict)
+    error: str = ""
+    asked: str = ""
+    reply: str = ""
+    diff: str = ""
+    checks: str = ""
+    transcript: str = ""
+    repairs: Sequence[tuple[str, Detail]] = ()
 
 
 @dataclass(frozen=True)
@@ -62,11 +67,12 @@ class Overview:
     causes: list[tuple[str, list[str]]]
     order: list[str]
     merge: markup.Html
+    merge_repairs: Sequence[tuple[str, Detail]]
     pull_requests: markup.Html
 
 
 def page(
-    overview: Overview, tasks: Mapping[str, TaskLine], details: Iterable[TaskDetail]
+    overview: Overview, tasks: Mapping[str, TaskLine], details: Iterable[Detail]
 ) -> Iterator[str]:
     """Yield the page in pieces, so that only one task's details are in memory at a time."""
     name, lines = overview.name, list(tasks.values())
@@ -97,7 +103,7 @@ def page(
     if overview.forecast:
         yield f"<h2>Forecast</h2><p>{escaped(overview.forecast)}</p>"
     if overview.merge:
-        yield f"<h2>Merge</h2>{overview.merge}"
+        yield f"<h2>Merge</h2>{overview.merge}{_repairs(overview.merge_repairs)}"
     if overview.pull_requests:
         yield f'<h2>Pull requests</h2><div class="wide">{overview.pull_requests}</div>'
     if overview.causes:
@@ -152,9 +158,9 @@ def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float)
     for number, line in enumerate(lines):
         for span in line.spans:
             place = f"left:{offsets[span.start] / length:.3%};width:{span.seconds / length:.3%}"
-            title = escaped(f"{one_line(line.name)}: {line.status}, {duration_text(span.seconds)}")
+            title = escaped(f"{one_line(line.name)}: {span.status}, {duration_text(span.seconds)}")
             link = f'href="#task-{number}" title="{title}"'
-            bar = f'<a class="{line.status}" style="{place}" {link}></a>'
+            bar = f'<a class="{span.status}" style="{place}" {link}></a>'
             lanes.setdefault(span.lane, []).append(bar)
     yield from (f'<div class="lane">{"".join(bars)}</div>' for _, bars in sorted(lanes.items()))
     yield (
@@ -163,7 +169,7 @@ def _timeline(lines: list[TaskLine], offsets: dict[float, float], length: float)
     )
 
 
-def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) -> str:
+def _task(number: int, line: TaskLine, detail: Detail, highest_cost: float) -> str:
     seconds = sum(span.seconds for span in line.spans)
     figures = (line.cost, duration_text(seconds)) if line.spans else ("", "")
     fate = f" {markup.badge(line.fate)}" if line.fate and line.fate != "unfinished" else ""
@@ -176,13 +182,24 @@ def _task(number: int, line: TaskLine, detail: TaskDetail, highest_cost: float) 
         f'<span class="figure">{figures[0]}</span><span class="figure">{figures[1]}</span>'
         "</summary>"
     )
+    body = f'<div class="body" id="task-{number}">{_body(detail)}</div>'
+    return f'<details class="task{" is-done" * is_done}">{summary}{body}</details>'
+
+
+def _body(detail: Detail) -> markup.Html:
     parts = (
         markup.table((key, value) for key, value in detail.facts.items() if value is not None),
         f'<div class="problem">{markup.block(detail.error)}</div>' if detail.error else "",
+        markup.folded("What it was asked", markup.block(detail.asked)),
         markup.block(detail.reply),
         markup.diff_block(detail.diff),
         markup.folded("Setup and checks", markup.block(detail.checks)),
         markup.folded("Transcript", markup.block(detail.transcript)),
+        _repairs(detail.repairs),
     )
-    body = f'<div class="body" id="task-{number}">{"".join(parts)}</div>'
-    return f'<details class="task{" is-done" * is_done}">{summary}{body}</details>'
+    return markup.Html("".join(parts))
+
+
+def _repairs(repairs: Iterable[tuple[str, Detail]]) -> str:
+    shown = (markup.folded(title, _body(detail)) for title, detail in repairs)
+    return "".join(f'<div class="repair">{repair}</div>' for repair in shown)
