@@ -126,7 +126,8 @@ class MergeResult:
     def __str__(self) -> str:
         counts = [(len(getattr(self, attr)), attr) for attr in (*LISTS.values(), "flaky")]
         told = ", ".join(f"{n} {f.removesuffix('s') if n == 1 else f}" for n, f in counts if n)
-        return f"{self.branch}: {told or 'no task'}{'' if self.checks else ', with no check'}"
+        is_unchecked = self.applied and not self.checks
+        return f"{self.branch}: {told or 'no task'}{', with no check' if is_unchecked else ''}"
 
     def __repr__(self) -> str:
         return f"<MergeResult {self}>"

@@ -49,6 +49,7 @@ def test_what_is_at_fault_is_left_out_and_then_redone(model, repo, clashing, cap
     merged = batch.merge("all")
     assert (merged.applied, merged.conflicts, merged.broken) == (["t0", "x"], ["y"], ["t1"])
     assert (merged.blocked, merged.files) == (["t2"], {"y": ["a.txt"]})
+    assert merged.reasons["y"] == "It conflicts with 'x' in 'a.txt'."
     assert "both are there" in merged.reasons["t1"] and merged.checks == [NOT_BOTH]
     assert subjects(repo, "all") == ["task 0.", "say x"]
     assert git(repo, "diff", "--name-only", "main", "all").split() == ["a.txt", "f0.txt"]
@@ -305,3 +306,17 @@ def test_bad_input_changes_nothing(model, repo):
         with pytest.raises(error, match=message):
             batch.merge(**{"branch": "new", **arguments})
     assert (git(repo, "for-each-ref"), len(co.list_jobs())) == before
+
+
+def test_a_task_that_needs_uncommitted_work_is_told_so(model, repo):
+    (repo / "b.txt").write_text("helper\n")
+    check = "test ! -f f0.txt || grep helper b.txt"
+    batch = run_many(writers(model, 1), cwd=repo, verify=check, **WRITING)
+    for _ in range(2):
+        merged = batch.merge("all", progress=False)
+        assert str(merged) == "all: 1 broken"
+        hint = "The task began with your uncommitted work in 'b.txt'"
+        assert merged.reasons["t0"].count(hint) == 1
+        assert hint in merged.reasons["t0"].splitlines()[0]
+    commit_all(repo)
+    assert batch.merge("all", progress=False).applied == ["t0"]

@@ -121,13 +121,36 @@ class _Merge:
             yield candidate.replace(change=redone, is_redone=True, own=change)
 
     def _reason(self, verdict: Verdict) -> str:
-        notes = [verdict.reason, self._redo_problems.get(verdict.candidate.name, "")]
-        if paths := [path for path in verdict.files if path in self._uncommitted]:
-            notes[0] += (
-                f" The task began with your uncommitted work in {name_some(paths)}, which the "
-                "branch does not get. If it builds on that, commit it and merge again."
+        """The first line is all that a table shows, so a hint goes there."""
+        first, newline, rest = verdict.reason.partition("\n")
+        if verdict.files:
+            first = f"It conflicts with {self._other_side(verdict)} in {name_some(verdict.files)}."
+        if paths := self._uncommitted_behind(verdict):
+            first = (
+                f"{first.rstrip('.:')}. The task began with your uncommitted work in "
+                f"{name_some(paths)}, which the branch does not get. If it builds on that, commit "
+                "it and merge again."
             )
+        notes = [first + newline + rest, self._redo_problems.get(verdict.candidate.name, "")]
         return "\n\n".join(filter(None, notes))
+
+    def _other_side(self, conflict: Verdict) -> str:
+        """The tasks that changed the same files. Later ones count only if none is earlier."""
+        place, files = self._graph.place, set(conflict.files)
+        names = [
+            other.name
+            for other in self._queue.stack
+            if other.change and not files.isdisjoint(self._replayer.sides(other.change))
+        ]
+        before = [name for name in names if place[name] < place[conflict.candidate.name]]
+        return name_some(before or names) if names else "`onto`"
+
+    def _uncommitted_behind(self, verdict: Verdict) -> list[str]:
+        """The user's files whose lack may be the cause. A check may depend on any of them."""
+        change = verdict.candidate.own or verdict.candidate.change
+        if verdict.failed_checks and change and self._uncommitted:
+            return sorted(uncommitted_paths(self._replayer.git, [change.old], self._spec.onto))
+        return [path for path in verdict.files if path in self._uncommitted]
 
     def _record(self, passed: list[str]) -> MergeRecord:
         spec, queue, checks = self._spec, self._queue, self._checker.by_id

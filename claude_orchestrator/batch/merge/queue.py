@@ -137,7 +137,7 @@ class Queue:
                 continue
             has_commit, files = line.add(candidate.change) if candidate.change else Added(False)
             fate: Fate = "conflict" if files else "applied" if has_commit else "unchanged"
-            why = f"It conflicts with what is before it in {name_some(files)}." if files else ""
+            why = f"It conflicts in {name_some(files)}." if files else ""
             new[candidate.name] = Verdict(candidate, fate, why, files=files)
         commits = iter(line.commits())
         for name, verdict in new.items():
@@ -173,7 +173,9 @@ class Queue:
             if len(self._holders.get(alone.check, ())) > 1:
                 raise self._of_onto
             why = "Its own check fails on `onto`, with its work and without, so it is not blamed."
-            return Verdict(candidate, "blocked", f"{why}\n{alone.message}")
+            return Verdict(
+                candidate, "blocked", f"{why}\n{alone.message}", failed_checks=[alone.check]
+            )
         owners = (v.candidate for v in (*self._checked, suspect))
         failed = next((c.checks for c in owners if failure.check in c.checks), self._common)
         return Verdict(candidate, "broken", failure.message, failed_checks=failed)
