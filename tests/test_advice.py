@@ -6,6 +6,7 @@ import re
 import pytest
 
 import claude_orchestrator as co
+from claude_orchestrator.batch.progress import resume_advice
 from claude_orchestrator.commands.advice import _PHRASES, in_shell_terms
 from claude_orchestrator.options import docstrings
 from claude_orchestrator_mcp.errors import _IN_TERMS_OF_TOOLS, _RECOVERY
@@ -64,3 +65,8 @@ def test_each_code_that_the_server_has_advice_for_is_in_use(messages):
 )
 def test_the_command_puts_no_flag_into_a_python_call(advice, reworded):
     assert in_shell_terms(advice) == reworded
+
+
+@pytest.mark.parametrize("name", ["port", "it's", "'a' \"b\""])
+def test_the_command_goes_on_with_a_batch_by_its_file(name):
+    assert in_shell_terms(resume_advice(name)).endswith("To go on, run the batch file again.")

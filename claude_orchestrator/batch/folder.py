@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from claude_orchestrator.batch.graph import Graph
-from claude_orchestrator.errors import Cancelled, JobNotFound, OrchestratorError, StoreError
+from claude_orchestrator.errors import (
+    Cancelled,
+    JobNotFound,
+    OrchestratorError,
+    StoreError,
+    UsageLimit,
+)
 from claude_orchestrator.headless.result import RunResult
 from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.headless.spec import StoredOptions
@@ -45,6 +51,8 @@ CHECK_OPTIONS = (
     "policy",
     "timeout",
 )
+# The next call takes such a task up by itself, so a lone run's advice would be a detour.
+_RUNS_OWN_WAY_ON = re.compile(r"use follow_up\(\) or resume='[^']*'|go on with follow_up\(\)")
 _KEY = re.compile(r"[0-9a-f]{24}")
 
 
@@ -185,7 +193,10 @@ class TaskRecord:
         run.cost_usd = result.cost_usd if result else None
         if result:
             self.note_branch(result)
-        return job.error
+        error = job.error
+        if isinstance(error, Cancelled | UsageLimit) and self.redo_of is None:
+            error.args = (_RUNS_OWN_WAY_ON.sub("run the batch again", str(error)),)
+        return error
 
 
 class Base(Record):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from datetime import datetime
 
 from claude_orchestrator.batch.folder import TaskRecord, cost_text
@@ -18,6 +19,8 @@ from claude_orchestrator.text import duration_text, one_line
 _ORDER = ("done", "failed", "skipped", "cancelled", "running", "pending")
 _RUNNING_SHOWN = 8
 REDRAW_SECONDS = 0.25
+# The command sets this, since the advice in these lines speaks of Python.
+rewording: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=str)
 
 
 def counts_text(statuses: Iterable[str]) -> str:
@@ -32,6 +35,7 @@ class BatchProgress:
         self._name = name
         self._records = records.values()
         self._display = open_display(wanted)
+        self._reworded = rewording.get()
         self._began = time.monotonic()
         self._to_run = to_run
         self._drawn_at = 0.0
@@ -41,14 +45,15 @@ class BatchProgress:
     def ended(self, record: TaskRecord) -> None:
         self._ended += 1
         if record.status in ("done", "failed") and not record.reused:
-            why = f" {record.error.code}: {one_line(record.error.message)}" if record.error else ""
+            error = record.error
+            why = f" {error.code}: {one_line(self._reworded(error.message))}" if error else ""
             count = f"[{self._ended}/{self._to_run}]"
             cost = cost_text([record])
             line = f"{count} {record.status} {one_line(record.name, 60)} ({cost}){why}"
             with contextlib.suppress(StoreError):
                 if denied := denied_tools(*results_of(record)):
                     line += f" Denied: {one_line(denied)}. See permission_mode and allowed_tools."
-            self._display.log(line)
+            self._display.log(self._reworded(line))
 
     def show(self, paused_until: float) -> None:
         # A frame counts all tasks, so it is not made anew for each that ends.
@@ -67,7 +72,8 @@ class BatchProgress:
 
     def close(self, stopped: OrchestratorError | None) -> None:
         if stopped:
-            self._display.log(f"{one_line(str(stopped), 300)} {resume_advice(self._name)}")
+            told = f"{one_line(str(stopped), 300)} {resume_advice(self._name)}"
+            self._display.log(self._reworded(told))
         self._display.close(self._frame(duration_text(time.monotonic() - self._began), []))
 
     def _time_left(self) -> str:

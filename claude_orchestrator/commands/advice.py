@@ -9,9 +9,12 @@ PROGRAM = "claude-orchestrator"
 # Neither a command line nor TOML has a None.
 NO_LIMIT = "none"
 
+_FOLLOW_UP = f"`{PROGRAM} follow-up JOB`"
 _PHRASES = {
     r" The id of a request or a batch is only for Job\.attach\(\) and its own class\.": "",
-    r"\bfollow_up\(\)": f"`{PROGRAM} follow-up`",
+    r"\bfollow_up\(\)": _FOLLOW_UP,
+    r"\bRaise max_total_cost_usd\b": "Raise --max-total-cost-usd",
+    r"\bSee permission_mode and allowed_tools\b": "See --permission-mode and --allowed-tools",
     r"\b(merge|publish)\(\) takes `env`\. For any other,[^.]*\.": r"Give `\1` the --env.",
     r"\bbatch\.merge\(branch\)\.publish\(\)": "`batch merge` and then `batch publish --branch`",
     r"\bBatch\.load\(\)\.discard\(\)": f"`{PROGRAM} batch discard`",
@@ -20,7 +23,7 @@ _PHRASES = {
     ),
     r"\bGive it to Conversation\.start\(\)\.": "Leave it out.",
     r"\bDeny\(reason\)": "--deny",
-    r"\bcall again with name=": "run the same file again. The batch is ",
+    r"\bcall again with name=(['\"])(?:\\.|(?!\1).)*\1": "run the batch file again",
     r"\b\w+\.start\(resume='([0-9a-f-]{36})'\)": rf"`{PROGRAM} run --resume \1`",
     r"\bresume='([0-9a-f-]{36})'": r"--resume \1",
     r"\b(Pass|pass|with) (rebase|force|redo|fork|worktree)=True": r"\1 --\2",
@@ -31,11 +34,11 @@ _PHRASES = {
 _SETTING = r"""\b(?P<set>\w+)=(?:(?P<switch>True|False)|["'](?P<word>\w+)["'])"""
 
 
-def in_shell_terms(message: str) -> str:
+def in_shell_terms(message: str, job_id: str = "JOB") -> str:
     """Reword the advice. A message may quote a check's output, so only our own phrases change."""
     for phrase, replacement in _PHRASES.items():
         message = re.sub(phrase, replacement, message)
-    return message
+    return message.replace(_FOLLOW_UP, _FOLLOW_UP.replace("JOB", job_id))
 
 
 def with_flags(text: str, names: Container[str]) -> str:

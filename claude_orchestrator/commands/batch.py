@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import contextvars
 import shlex
 from collections.abc import Container, Sequence
 from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.advice import PROGRAM
+from claude_orchestrator.commands.advice import PROGRAM, in_shell_terms
 from claude_orchestrator.commands.finding import find_batch
 from claude_orchestrator.commands.flags import add_flags, advice_in_flags, given_flags
 from claude_orchestrator.commands.jobs import cancel_job
@@ -70,6 +71,7 @@ def _add_merge_flags(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Run a batch file, and fail if a task does. Run it again to go on where it stopped."""
+    from claude_orchestrator.batch.progress import rewording
     from claude_orchestrator.commands.batch_file import read_batch
 
     flags = given_flags(args, co.BatchOptions) | ({"each": args.each} if args.each else {})
@@ -80,7 +82,9 @@ def run(args: argparse.Namespace) -> None:
         earlier = _done_tasks(options)
         if args.dry_run:
             return _warn_of_dropped(earlier, _list_tasks(tasks, options, args))
-        batch = co.Batch.start(tasks, **options)
+        context = contextvars.copy_context()
+        context.run(rewording.set, in_shell_terms)
+        batch = context.run(co.Batch.start, tasks, **options)
     _warn_of_dropped(earlier, {outcome.name for outcome in batch})
     if options.get("detach"):
         return hand_over(batch, args)
@@ -88,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
         return see_through(batch, args)
     finally:
         if not (args.json or args.quiet):
-            _tell_next_step(batch, options.get("cwd"))
+            _tell_next_step(batch, args.file, options)
 
 
 def _done_tasks(options: dict[str, Any]) -> list[str]:
@@ -106,11 +110,20 @@ def _warn_of_dropped(done: Sequence[str], now: Container[str]) -> None:
         )
 
 
-def _tell_next_step(batch: co.Batch, cwd: str | None) -> None:
+def _tell_next_step(batch: co.Batch, file: str, options: dict[str, Any]) -> None:
     outcomes = list(batch)
     if any(outcome.status == "failed" and outcome.reused for outcome in outcomes):
         tell("Tasks that had failed before were not run again. To do so, add --retry-failed.")
-    if any(outcome.branch for outcome in outcomes):
+    if left := sum(not (o._record.final or o.skipped_because == "after") for o in outcomes):
+        # It is no whole command, since a flag that was dropped would make other tasks of them.
+        changes = [f"without --{name}" for name in ("limit", "only") if options.get(name)]
+        if isinstance(batch.stopped_by, co.BudgetExceeded):
+            changes.append("with a higher --max-total-cost-usd")
+        how = f", but {' and '.join(changes)}" if changes else ""
+        tasks = "1 task is" if left == 1 else f"{left} tasks are"
+        tell(f"Next: {PROGRAM} batch run {shlex.quote(file)} as before{how}. {tasks} left.")
+    elif any(outcome.branch for outcome in outcomes):
+        cwd = options.get("cwd")
         name = shlex.join([*(["--cwd", cwd] if cwd else []), batch.name])
         tell(f"Next: {PROGRAM} batch merge {name} BRANCH, or batch publish {name}")
 

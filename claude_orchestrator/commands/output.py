@@ -24,7 +24,7 @@ def print_error(error: OrchestratorError) -> None:
 def error_data(error: OrchestratorError | None) -> dict[str, object] | None:
     if error is None:
         return None
-    return {"code": error.code, "message": in_shell_terms(str(error)), **error.details}
+    return {"code": error.code, "message": error_message(error), **error.details}
 
 
 def result_data(result: object) -> object:
@@ -37,7 +37,14 @@ def tell(line: str) -> None:
 
 
 def error_text(error: OrchestratorError) -> str:
-    return f"{error.code}: {in_shell_terms(str(error))}"
+    return f"{error.code}: {error_message(error)}"
+
+
+def error_message(error: OrchestratorError) -> str:
+    """In the command's terms, with the id of the run that its advice is about."""
+    if type(error.result).__name__ == "RunResult":
+        return in_shell_terms(str(error), error.result.job_id)
+    return in_shell_terms(str(error))
 
 
 def print_text(text: str) -> None:

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import claude_orchestrator as co
-from claude_orchestrator.commands.advice import PROGRAM
+from claude_orchestrator.commands.advice import PROGRAM, in_shell_terms
 from claude_orchestrator.commands.output import (
     error_data,
+    error_message,
     error_text,
     print_error,
     print_json,
@@ -26,6 +27,14 @@ from claude_orchestrator.text import one_line
 
 Ending = tuple[Any, OrchestratorError | None]
 _PENDING_SHOWN = 10
+_REASON_WIDTH = 400
+_REDO = "To have Claude redo what conflicts or breaks a check, merge with --redo."
+_STEP_FOR = {
+    "conflict": _REDO,
+    "broken": _REDO,
+    "unfinished": "For what is not done, run the batch file again, with --retry-failed if it "
+    "failed, and repeat this command.",
+}
 
 
 def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] = ()) -> None:
@@ -44,7 +53,7 @@ def see_through(job: co.Job, args: argparse.Namespace, left_out: Sequence[str] =
             print_result(result, failed=True)
         raise
     if left_out and not error:
-        error = _left_out(f"{name_some(left_out)}: not done, and so not published.")
+        error = _left_out(f"{name_some(left_out)}: not done, and so not published.", {"unfinished"})
     report((result, error), args)
 
 
@@ -75,6 +84,7 @@ def report(ending: Ending, args: argparse.Namespace) -> None:
     if not args.json and result is not None:
         print_result(result, failed=bool(error), quiet=getattr(args, "quiet", False))
     if error:
+        error.args = (error_message(error),)
         error.result = as_json(result) if args.json else None
         raise error
     if args.json:
@@ -89,13 +99,15 @@ def ending_of(job: Any) -> Ending:
     except OrchestratorError as error:
         return job if kind == "Batch" else error.result, error
     if kind == "MergeJob" and result.reasons:
-        return result, _left_out(f"{result.branch} lacks {name_some(result.reasons)}.")
+        what = f"{result.branch} lacks {name_some(result.reasons)}."
+        return result, _left_out(what, set(result.fates.values()))
     return result, job.error
 
 
-def _left_out(what: str) -> OrchestratorError:
-    advice = f"`{PROGRAM} batch show` says why. Get those done, and repeat this command."
-    return OrchestratorError(f"{what} {advice}", code="TASKS_LEFT_OUT")
+def _left_out(what: str, fates: set[str]) -> OrchestratorError:
+    steps = dict.fromkeys(step for fate, step in _STEP_FOR.items() if fate in fates)
+    told = " ".join([what, f"`{PROGRAM} batch show` says why.", *steps])
+    return OrchestratorError(told, code="TASKS_LEFT_OUT")
 
 
 def as_json(result: Any) -> object:
@@ -130,8 +142,8 @@ def print_result(result: Any, *, failed: bool = False, quiet: bool = False) -> N
             _print_batch(result)
         case "MergeResult":
             print(one_line(str(result), 300))
-            left_out = result.reasons.items()
-            print_table([(one_line(n, 60), result.fates[n], one_line(w, 200)) for n, w in left_out])
+            fates, left_out = result.fates, result.reasons.items()
+            print_table([(one_line(n, 60), fates[n], _reason_text(why)) for n, why in left_out])
         case "PullRequest":
             _print_pulls([result])
         case "list":
@@ -187,13 +199,14 @@ def _task_row(outcome: co.Outcome) -> list[str]:
     from claude_orchestrator.headless.result import denied_tools
 
     (result, error), pull = readable(outcome), outcome.pull_request
+    why = outcome.merge != "unfinished" and outcome.merge_reason
     notes = [
-        error and error_text(error),
-        result and result.permission_denials and f"denied {denied_tools(result)}",
-        outcome.merge and f"merge: {outcome.merge}",
-        pull and str(pull),
+        error and one_line(error_text(error), 120),
+        result and result.permission_denials and one_line(f"denied {denied_tools(result)}", 120),
+        outcome.merge and f"merge: {outcome.merge}" + (f". {_reason_text(why)}" if why else ""),
+        pull and one_line(str(pull), 120),
     ]
-    told = "; ".join(one_line(note, 120) for note in notes if note)
+    told = "; ".join(note for note in notes if note)
     return [
         one_line(outcome.name, 60),
         outcome.status,
@@ -201,6 +214,10 @@ def _task_row(outcome: co.Outcome) -> list[str]:
         outcome.job_ids[-1] if outcome.job_ids else "",
         told or one_line(result.text if result else ""),
     ]
+
+
+def _reason_text(reason: str) -> str:
+    return one_line(in_shell_terms(reason), _REASON_WIDTH)
 
 
 def _print_pulls(pulls: Sequence[co.PullRequest]) -> None:
