@@ -99,6 +99,21 @@ def settled(
     return record
 
 
+def what_changed(stored: TaskRecord, plan: Plan) -> str | None:
+    """Why a task that had ended by itself would run again, unless that was simply asked for."""
+    if not stored.final:
+        return None
+    if not _fits(stored, plan):
+        return (
+            "its options have changed" if stored.prompt == plan.prompt else "its prompt has changed"
+        )
+    if stored.status == "done":
+        return "the work of the tasks before it changes"
+    if stored.status == "skipped":
+        return None if stored.only_if == plan.config.only_if else "its only_if has changed"
+    return None if stored.limits == _digests_for(stored, plan).limits else "its limits have changed"
+
+
 def forget_if_discarded(folder: BatchFolder) -> None:
     """A damaged record of the batch is made afresh, since those of its tasks stand without it."""
     try:

@@ -144,8 +144,11 @@ def open_call(request: Request) -> Call:
     )
 
 
-def preview(request: Request) -> dict[str, str]:
-    """For each task, "run" if the call would run it, or else the status that it would keep."""
+def preview(request: Request) -> dict[str, tuple[str, str | None]]:
+    """For each task, "run" if the call would run it, or else the status that it would keep.
+
+    With that comes the reason, if the task had ended and its result no longer stands.
+    """
     folder, given, graph, _ = request
     selection, stored = _selection(request), reuse.readable_records(folder, given.plans)
     for cwd, base in {
@@ -153,9 +156,13 @@ def preview(request: Request) -> dict[str, str]:
     }:
         if base and (root := find_root(cwd)):
             starting_commit(root, base)
+    changed = {name: reuse.what_changed(stored[name], given.plans[name]) for name in stored}
     records = reuse.settled_records(stored.get, given.plans, graph, selection)
     return {
-        name: "run" if name in selection.names and not record.reused else record.status
+        name: (
+            "run" if name in selection.names and not record.reused else record.status,
+            None if record.reused else changed.get(name),
+        )
         for name, record in records.items()
     }
 

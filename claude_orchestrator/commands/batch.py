@@ -203,7 +203,8 @@ def _list_tasks(tasks: Sequence[co.Task], options: Any, args: argparse.Namespace
     rows: list[dict[str, Any]] = [
         {
             "name": name,
-            "status": fates[name],
+            "status": fates[name][0],
+            "reason": fates[name][1],
             "prompt": plan.prompt,
             "after": plan.after,
             "only_if": plan.config.only_if,
@@ -220,6 +221,6 @@ def _list_tasks(tasks: Sequence[co.Task], options: Any, args: argparse.Namespace
         for key, value in row.items():
             for text in [value] if isinstance(value, str) else value or ():
                 print(f"{'':9}  {key}: {one_line(text, 200)}")
-    count = sum(fate == "run" for fate in fates.values())
+    count = sum(fate == "run" for fate, _ in fates.values())
     tell(f"{request.folder.name}: {count} of {len(rows)} would run. Nothing was started.")
     return set(fates)

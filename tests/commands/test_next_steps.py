@@ -60,3 +60,17 @@ def test_after_ctrl_c(model, repo):
 def test_a_follow_up_is_advised_with_its_job(command):
     _, err = command("run", "Say x", *EDITING, "--verify", "false", "--attempts", "1", code=1)
     assert f"`claude-orchestrator follow-up {co.list_jobs()[0].job_id}`" in err
+
+
+def test_a_dry_run_says_why_a_finished_task_would_run_again(command, repo):
+    def first(*flags):
+        task, untried, _ = command(*RUN, "--dry-run", "--json", *flags)["tasks"]
+        assert untried["reason"] is None
+        return task["status"], task["reason"]
+
+    command(*RUN, "--limit", "1")
+    assert first() == ("done", None)
+    assert first(*EDITING) == ("run", "its options have changed")
+    file = repo.parent / "port.toml"
+    file.write_text(file.read_text().replace("Say x", "Say more"))
+    assert "reason: its prompt has changed" in command(*RUN, "--dry-run")[0]
