@@ -61,10 +61,9 @@ def demo(args: argparse.Namespace) -> None:
     # With --json, the steps go to stderr and only the outcome to stdout.
     steps = sys.stderr if args.json else sys.stdout
     with ScriptedModel() as model, contextlib.redirect_stdout(steps):
-        # These would lead to the user's own git settings and collector. The model puts them back.
-        for name in [n for n in os.environ if n.startswith(("GIT_", "OTEL_"))]:
-            if name != "GIT_EXEC_PATH":
-                del os.environ[name]
+        # These would lead to the user's own git settings. The model puts them back.
+        for name in [n for n in os.environ if n.startswith("GIT_") and n != "GIT_EXEC_PATH"]:
+            del os.environ[name]
         os.environ["GIT_CONFIG_NOSYSTEM"] = "1"
         outcome = demo_campaign.rehearse(model) if args.campaign else _fix_a_bug(model)
     if args.json:

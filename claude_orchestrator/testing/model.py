@@ -23,6 +23,7 @@ from claude_orchestrator.testing.conversation import Conversations, prompts_in, 
 from claude_orchestrator.testing.script import Block, Fault, Script
 from claude_orchestrator.testing.server import MessagesServer
 from claude_orchestrator.text import one_line
+from claude_orchestrator.workspace.git import REDIRECTING_VARIABLES
 
 _KEY = "sk-ant-scripted-model-needs-no-account"
 _FOREIGN_PREFIXES = (
@@ -47,9 +48,10 @@ class ScriptedModel:
     starts in the block talks to it.
 
     The block gets a fresh HOME and job store, and none of your `ANTHROPIC_*`, `CLAUDE*`, `TMUX*`,
-    `XDG_*`, `GH_*` or `OTEL_*` variables, GitHub tokens or trace context. Leaving it cancels the
-    jobs that still run, deletes that HOME and puts the environment back. It then raises
-    `AssertionError` if a prompt had no script.
+    `XDG_*`, `GH_*` or `OTEL_*` variables, GitHub tokens or trace context. Nor does it get those
+    that point git at a repository, such as `GIT_DIR`. Leaving it cancels the jobs that still run,
+    deletes that HOME and puts the environment back. It then raises `AssertionError` if a prompt had
+    no script.
 
     Args:
         claude: The Claude Code program to run. The default is the copy from the `claude` extra, or
@@ -125,6 +127,9 @@ class ScriptedModel:
 
     def _isolate(self) -> None:
         kept = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_PREFIXES)}
+        # git's other variables stay: a test may get its identity, or a stand-in, from them.
+        for name in REDIRECTING_VARIABLES:
+            kept.pop(name, None)
         direct = ",".join(filter(None, [kept.get("NO_PROXY") or kept.get("no_proxy"), "127.0.0.1"]))
         ours = {
             "HOME": str(self.home),

@@ -70,3 +70,12 @@ def test_a_script_goes_on_when_the_feedback_matches_it_too(model, repo):
     model.when("a.txt").write("a.txt", "bad").reply("1").write("a.txt", "good").reply("2")
     options = {"permission_mode": "acceptEdits", "verify": "grep good a.txt", "attempts": 2}
     assert co.run("Mend a.txt", cwd=repo, **options).text == "2"
+
+
+def test_a_git_hooks_repository_is_left_behind_and_an_identity_is_kept(monkeypatch):
+    given = {"GIT_DIR": "/theirs/.git", "GIT_INDEX_FILE": "/theirs/index", "GIT_AUTHOR_NAME": "Me"}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    with ScriptedModel():
+        assert given.keys() & os.environ.keys() == {"GIT_AUTHOR_NAME"}
+    assert given.items() <= os.environ.items()
