@@ -15,6 +15,7 @@ _PHRASES = {
     r"\bfollow_up\(\)": _FOLLOW_UP,
     r"\bRaise max_total_cost_usd\b": "Raise --max-total-cost-usd",
     r"\bSee permission_mode and allowed_tools\b": "See --permission-mode and --allowed-tools",
+    r'\bwith permission_mode="acceptEdits"': "with --permission-mode acceptEdits",
     r"\b(merge|publish)\(\) takes `env`\. For any other,[^.]*\.": r"Give `\1` the --env.",
     r"\bbatch\.merge\(branch\)\.publish\(\)": "`batch merge` and then `batch publish --branch`",
     r"\bBatch\.load\(\)\.discard\(\)": f"`{PROGRAM} batch discard`",

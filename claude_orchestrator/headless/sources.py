@@ -69,10 +69,7 @@ class Lineage:
         self._turns = list(turns[: turns.index(job.job_id) + 1] if state.turn_of else turns)
         self._is_conversation = state.kind == "conversation"
         if (plan := worktree_of(self.job)) is None:
-            raise InvalidInput(
-                "Only isolated work can be published, since work in place is mixed with yours. "
-                "Run it with worktree=True."
-            )
+            raise _not_isolated(self.job)
         self.plan: WorktreePlan = plan
         self._earlier = [f for f in map(JobFolder.of, plan.earlier) if f.has("state")]
         self._repairs = [f for f in (*self._earlier, self.job) if f.read_state(RunState).repair_of]
@@ -193,6 +190,21 @@ def _left_out(branch: str | None, commits: Sequence[str]) -> str:
     return (
         f"{branch} has commits that no run made, which were not published: {ids}. Push them to the "
         "pull request's branch yourself, if they belong there."
+    )
+
+
+def _not_isolated(job: JobFolder) -> InvalidInput:
+    """A batch isolates only the tasks that may write, so there the mode is what is missing."""
+    archive = archive_of(job)
+    is_editing = job.read("spec", RunSpec).permission_mode in ("acceptEdits", "auto")
+    if is_editing or (archive.exists() and archive.read().edits):
+        return InvalidInput(
+            "Only isolated work can be published, since work in place is mixed with yours. "
+            "Run it with worktree=True."
+        )
+    return InvalidInput(
+        "The work changed no file, and its permission mode accepts no edits. Run it with "
+        'permission_mode="acceptEdits" and, outside a batch, with worktree=True.'
     )
 
 

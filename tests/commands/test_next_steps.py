@@ -74,3 +74,9 @@ def test_a_dry_run_says_why_a_finished_task_would_run_again(command, repo):
     file = repo.parent / "port.toml"
     file.write_text(file.read_text().replace("Say x", "Say more"))
     assert "reason: its prompt has changed" in command(*RUN, "--dry-run")[0]
+
+
+def test_publish_names_a_forgotten_permission_mode(command, scripted_github):
+    command(*RUN, "--limit", "1")
+    _, err = command("batch", "publish", "port", code=2)
+    assert "Run it with --permission-mode acceptEdits" in err
