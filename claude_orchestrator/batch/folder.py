@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -26,6 +25,7 @@ from claude_orchestrator.headless.spec import StoredOptions
 from claude_orchestrator.jobs import locks, store
 from claude_orchestrator.jobs.bash import NOT_NEEDED
 from claude_orchestrator.jobs.state import FORMAT, State, StoredError
+from claude_orchestrator.publishing.record import key_for
 from claude_orchestrator.records import Record
 from claude_orchestrator.text import dollars
 from claude_orchestrator.workspace.git import workspace_root
@@ -237,7 +237,7 @@ class BatchFolder:
     def __init__(self, name: str, root: Path) -> None:
         self.name = name
         self.root = root
-        self.key = _file_name(f"{root}\0{name}")
+        self.key = key_for(f"{root}\0{name}")
         self.path = store.home() / "batches" / self.key
         self.keep = self.path / "keep"
         self.cancel_request = self.path / "cancel"
@@ -340,7 +340,7 @@ class BatchFolder:
         store.write_json(self._file(record.name, _REDO * (record.redo_of is not None)), data)
 
     def _file(self, name: str, prefix: str = "") -> Path:
-        return self.path / "tasks" / f"{prefix}{_file_name(name)}.json"
+        return self.path / "tasks" / f"{prefix}{key_for(name)}.json"
 
 
 def known_cost(records: Iterable[TaskRecord]) -> float:
@@ -365,7 +365,3 @@ def _read_task(path: Path) -> TaskRecord:
     if not all(map(store.JOB_ID.fullmatch, job_ids)):
         raise store.damaged(path, "a run has no job id")
     return record
-
-
-def _file_name(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

@@ -208,8 +208,8 @@ class Publishing:
         return Repairable(config, None, str(root), asked, None, (), lambda: None, first)
 
     def _config_of(self, record: TaskRecord) -> RunConfig | None:
-        plan = self._given.plans.get(record.name)
-        return plan.config if plan and plan.digests.work == record.work else None
+        plan = self._given.plan_of(record.name, record.work)
+        return plan.config if plan else None
 
     def _options(self, records: Iterable[TaskRecord]) -> list[Mapping[str, Any]]:
         """As this process has them, or else as they were stored."""

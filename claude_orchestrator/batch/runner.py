@@ -138,7 +138,7 @@ class Runner:
         working = self._lanes
         while working:
             if self._folder.cancel_request.exists():
-                self._halt(errors.Cancelled(_CANCELLED))
+                self.ask_to_stop()
             progress.show(self._limits.paused_until)
             with contextlib.suppress(queue.Empty):
                 if record := self._finished.get(timeout=REDRAW_SECONDS):

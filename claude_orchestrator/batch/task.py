@@ -90,6 +90,11 @@ class Given:
     shared: Mapping[str, Any] | None = None
     output: Any = None
 
+    def plan_of(self, name: str, work: str) -> Plan | None:
+        """The task's plan, if it is still for the work that has this digest."""
+        plan = self.plans.get(name)
+        return plan if plan and plan.digests.work == work else None
+
     def output_of(self, name: str) -> Any:
         return self.plans[name].output if name in self.plans else self.output
 

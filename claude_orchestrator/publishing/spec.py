@@ -70,7 +70,7 @@ class RepairOrder(Record):
         base: The newest commit of the base branch that `start` has.
         branch: The local branch for the run's work.
         session_id: The conversation of the latest repair.
-        spent: What the earlier repairs have cost.
+        spent: What the earlier repairs have cost, or were allowed if that is unknown.
     """
 
     key: str

@@ -222,8 +222,7 @@ class Settings:
         return [check.command for check in checks if check.command]
 
     def _plan(self, name: str) -> Plan | None:
-        plan = self._given.plans.get(name)
-        return plan if plan and plan.digests.work == self._records[name].work else None
+        return self._given.plan_of(name, self._records[name].work)
 
     def _job(self, name: str) -> JobFolder:
         return JobFolder.of(self._records[name].current_runs[0].job_id)
