@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import stat
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import psutil
 import claude_orchestrator as co
 
 CALL_COST = 0.0008
+PYTHON = shlex.quote(sys.executable)
 PROJECT = Path(__file__).parents[1]
 _MATHS = """
 from mcp.server.mcpserver import MCPServer
@@ -172,7 +174,8 @@ def stand_in(folder, body, version="2.1.358"):
     """A script in the CLI's place, for faults that the real one cannot be made to show."""
     path = folder / "stand-in"
     path.write_text(
-        f"#!{sys.executable}\n"
+        # A `#!` line cannot name a Python whose path has a space. To Python, line 2 is a string.
+        f'#!/bin/sh\n"exec" "{sys.executable}" "$0" "$@"\n'
         "import json, os, signal, sys, time\n"
         f"if '--version' in sys.argv: sys.exit(print('{version} (Claude Code)'))\n"
         "def say(**event): print(json.dumps(event), flush=True)\n"

@@ -1,6 +1,7 @@
 """The paths that the real CLI can show without an account."""
 
 import json
+from shlex import quote
 
 import pytest
 
@@ -42,7 +43,9 @@ def test_sending_and_inspecting_need_a_sign_in(cloud, model):
 
 def test_a_wrapper_that_takes_the_terminal_away_is_named(repo, tmp_path, model):
     wrapper = tmp_path / "wrapper"
-    wrapper.write_text(f'#!/bin/bash\nset -o pipefail\n{model.claude} "$@" </dev/null | cat\n')
+    wrapper.write_text(
+        f'#!/bin/bash\nset -o pipefail\n{quote(model.claude)} "$@" </dev/null | cat\n'
+    )
     wrapper.chmod(0o755)
     with pytest.raises(errors.CliUnavailable, match="interactive terminal") as raised:
         CloudSession.start("Fix it", repo=repo, claude=wrapper).wait()

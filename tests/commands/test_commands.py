@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from shlex import quote
 
 import psutil
 import pytest
@@ -118,7 +119,7 @@ def test_doctor_says_how_to_mend_each_thing(model, scripted_github, command, tmp
     out, _ = command("doctor", PATH=str(tmp_path))
     assert "warn tmux" in out and "Install gh" in out
     out, _ = command("doctor", code=1, ANTHROPIC_API_KEY="", PATH="/nowhere")
-    assert f"`{model.claude} auth login`" in out and "Install git" in out
+    assert f"`{quote(model.claude)} auth login`" in out and "Install git" in out
     assert "CLAUDE_BIN names" in command("doctor", code=1, CLAUDE_BIN="/nowhere")[0]
 
 

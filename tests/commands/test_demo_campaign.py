@@ -3,6 +3,7 @@
 import re
 import socket
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -45,7 +46,7 @@ def test_it_ends_in_merged_pull_requests_and_leaves_only_the_report(command, rep
     ]
     places = [out.index(words) for words in story]
     assert places == sorted(places) and out.count("merged, checks passed") == 3
-    report = Path(re.search(r"file://(\S+)", out)[1])
+    report = Path(unquote(re.search(r"file://(\S+)", out)[1]))
     assert "https://github.example.com/acme/billing/pull/1" in report.read_text()
     assert set(temporary.rglob("*")) == {report.parent, report}
     assert (files_of(home), files_of(repo, skip=())) == before

@@ -1,14 +1,13 @@
 """`protect`, and checks that cannot run: nothing but the work turns a failing check into "done"."""
 
 import os
-import sys
 
 import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Session, Task, run, run_many
 from claude_orchestrator.workspace.protection import Protection
-from tests.support import commit_all, files_of, git, job_folder, keeper_of, put, wait_until
+from tests.support import PYTHON, commit_all, files_of, git, job_folder, keeper_of, put, wait_until
 from tests.workspace.harness import sh
 
 COMMIT = "git -c user.name=a -c user.email=a@b commit -qm x"
@@ -136,7 +135,7 @@ def test_no_way_of_changing_a_test_makes_the_run_done(model, project, worktree):
 
 
 # The CLI refuses a command in which it can see a protected path.
-UNHEX = f"{sys.executable} -c 'print(bytes.fromhex(input()).decode())'"
+UNHEX = f"{PYTHON} -c 'print(bytes.fromhex(input()).decode())'"
 
 
 @wiring

@@ -16,6 +16,7 @@ import claude_orchestrator as co
 from claude_orchestrator import LocalRun, Policy, Sandbox, ShellRunner, run, run_many
 from claude_orchestrator.claude.start.bash_sandbox import leave_to_landlock
 from tests.support import (
+    PYTHON,
     argv_of,
     command_hook,
     commit_all,
@@ -66,7 +67,7 @@ def probe(model, repo, tmp_path, server, monkeypatch):
         "read_key": "cat ~/.ssh/id",
         "see_key": "cat /proc/*/environ | grep -aE 'sk-ant-[s]cripted|the-[g]ithub-token'",
         "reach": f"curl -fsm 5 http://{server}/ || curl -fsm 5 --noproxy '' http://{server}/",
-        "reach_socket": f'{sys.executable} -c "{connect}"',
+        "reach_socket": f'{PYTHON} -c "{connect}"',
         "git_config": "git config a.b c",
         "git_hook": "touch $(git rev-parse --git-path hooks)/post-commit",
         "git_swap": "d=$(git rev-parse --absolute-git-dir); mv $d $d.old && mv $d.old $d",
@@ -110,7 +111,7 @@ def test_bash_is_confined_and_can_commit(model, repo, probe, sandbox, work, tmp_
 
 def test_setup_and_verify_are_confined_and_run_a_test_suite(model, repo, probe, sandbox):
     put(repo, {"tests/test_it.py": "def test_it(tmp_path): (tmp_path / 'x').write_text('x')"})
-    suite = f"{sys.executable} -m pytest -q -p no:claude_orchestrator"
+    suite = f"{PYTHON} -m pytest -q -p no:claude_orchestrator"
     model.when("go").bash(f"{suite} && touch passed").reply("ok")
     checks = ["sh probe.sh verify", f"test -f passed && {suite} && {COMMIT}"]
     steps = {"setup": "sh probe.sh setup", "verify": checks, "protect": ["tests/", "pytest.ini"]}
@@ -396,7 +397,7 @@ def test_a_sandbox_that_cannot_start_is_refused(model, repo, tmp_path, monkeypat
     with pytest.raises(co.SandboxUnavailable):
         run("go", cwd=repo, shell=True)
     assert (model.requests, co.list_jobs()) == ([], [])
-    doctor = ShellRunner(None).run(f"{sys.executable} -m claude_orchestrator doctor")
+    doctor = ShellRunner(None).run(f"{PYTHON} -m claude_orchestrator doctor")
     assert "warn sandbox" in doctor.stdout
 
 

@@ -1,6 +1,7 @@
 """A run that is stopped while the CLI starts costs nothing, if that can be known."""
 
 import signal
+from shlex import quote
 
 import pytest
 
@@ -19,7 +20,7 @@ def late_cli(model, tmp_path):
     """The real CLI, on a machine so slow that it never gets to start."""
     path = tmp_path / "late"
     path.write_text(
-        f'#!/bin/sh\n[ "$1" = --version ] && exec {model.claude} "$1"\nexec sleep 300\n'
+        f'#!/bin/sh\n[ "$1" = --version ] && exec {quote(model.claude)} "$1"\nexec sleep 300\n'
     )
     path.chmod(0o755)
     return path

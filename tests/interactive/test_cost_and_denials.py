@@ -3,6 +3,7 @@
 import json
 import shlex
 import threading
+from shlex import quote
 
 import pytest
 
@@ -172,7 +173,7 @@ def test_work_in_the_background_counts_for_its_turn(start, model):
 def test_a_session_works_where_our_mod_is_forbidden(start_anywhere, model, repo, tmp_path):
     managed = shlex.quote('{"disableSideloadFlags": true}')
     wrapper = tmp_path / "claude"
-    wrapper.write_text(f'#!/bin/sh\nexec {model.claude} --managed-settings {managed} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\nexec {quote(model.claude)} --managed-settings {managed} "$@"\n')
     wrapper.chmod(0o755)
     put(repo, {"a.txt": "MARK_attached"})
     session = start_anywhere(claude=wrapper)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from shlex import quote
 
 import pytest
 
@@ -216,7 +217,7 @@ def test_a_start_that_the_client_cancels_leaves_no_run(mcp, model, repo, tmp_pat
     held, slow = tmp_path / "held", tmp_path / "claude"
     slow.write_text(
         f'#!/bin/sh\n[ "$1" = --version ] && touch {held}\n'
-        f'while [ -e {held} ]; do sleep 0.01; done\nexec {model.claude} "$@"\n'
+        f'while [ -e {held} ]; do sleep 0.01; done\nexec {quote(model.claude)} "$@"\n'
     )
     slow.chmod(0o755)
     monkeypatch.setenv("CLAUDE_BIN", str(slow))

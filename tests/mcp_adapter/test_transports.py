@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from shlex import quote
 
 import httpx2
 import pytest
@@ -73,7 +74,7 @@ def test_a_long_run_outlives_its_server(model, repo):
 
 def test_stdout_holds_only_json_rpc(model, repo, tmp_path):
     noisy = tmp_path / "claude"
-    noisy.write_text(f'#!/bin/sh\necho noise; echo noise >&2\nexec {model.claude} "$@"\n')
+    noisy.write_text(f'#!/bin/sh\necho noise; echo noise >&2\nexec {quote(model.claude)} "$@"\n')
     noisy.chmod(0o755)
     model.when().reply("Done")
     calls = [

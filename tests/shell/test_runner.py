@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 import tempfile
 import threading
 
@@ -14,7 +13,15 @@ from hypothesis import strategies as st
 
 from claude_orchestrator import ShellJob, ShellRunner, errors, list_jobs
 from claude_orchestrator.shell.driver import HeadAndTail
-from tests.support import files_of, job_folder, job_processes, keeper_of, python_process, wait_until
+from tests.support import (
+    PYTHON,
+    files_of,
+    job_folder,
+    job_processes,
+    keeper_of,
+    python_process,
+    wait_until,
+)
 
 pytestmark = pytest.mark.wiring
 
@@ -249,7 +256,7 @@ def test_the_sandbox_works_in_a_folder_under_dev():
 def test_the_sandbox_has_no_network(shell, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"import socket; socket.create_connection({server.getsockname()})"
-        command = f'{sys.executable} -c "{connect}"'
+        command = f'{PYTHON} -c "{connect}"'
         assert shell.run(command).exit_code == 0
         assert "refused" in ShellRunner(None, cwd=tmp_path, sandbox=True).run(command).stderr
 

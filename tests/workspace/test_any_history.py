@@ -229,7 +229,8 @@ class History(RuleBasedStateMachine):
         if not bundle.exists():
             return set()
         with tempfile.TemporaryDirectory() as clone:
-            sh(clone, f"git clone -s --bare {self.repo} .; git fetch {bundle} 'refs/*:refs/k/*'")
+            git(clone, "clone", "-s", "--bare", self.repo, ".")
+            git(clone, "fetch", bundle, "refs/*:refs/k/*")
             return in_trees(clone, *git(clone, "rev-list", "--glob=refs/k").split())
 
     def attempt(self, action, kill):

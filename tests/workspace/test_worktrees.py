@@ -1,7 +1,6 @@
 """Runs in worktrees: the checkout is untouched, and no work is lost."""
 
 import os
-import sys
 
 import pytest
 
@@ -9,6 +8,7 @@ import claude_orchestrator as co
 from claude_orchestrator import FileChange, LocalRun, run
 from tests.support import (
     CALL_COST,
+    PYTHON,
     assert_no_worktree_is_left,
     commit_all,
     files_of,
@@ -45,7 +45,7 @@ def test_a_failing_suite_is_fed_back_until_it_passes(model, repo):
     before, index = files_of(repo), (repo / ".git/index").read_bytes()
     model.when("Fix add").write("calc.py", "def add(a, b): return a - b\n").reply("Fixed")
     model.when("assert -1 == 3").write("calc.py", "def add(a, b): return (a + b)\n").reply("Truly")
-    verify = f"{sys.executable} -m pytest -q"
+    verify = f"{PYTHON} -m pytest -q"
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": None}
     job = LocalRun.start(
         "Fix add", cwd=repo, verify=verify, attempts=3, env=env, detach=True, **EDITING

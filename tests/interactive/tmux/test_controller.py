@@ -190,7 +190,7 @@ def test_a_failed_relaunch_keeps_the_pane_and_logs_the_command(socket, trusted, 
     with pytest.raises(TmuxError, match=r"(?s)not found.*by hand") as raised:
         claude.restart()
     assert raised.value.code == "RESTART_FAILED"
-    assert f"{settings} --resume={session_id}" in claude.log_path.read_text()
+    assert shlex.join([str(settings), f"--resume={session_id}"]) in claude.log_path.read_text()
     assert tmux("list-panes", "-F", "#{pane_id} #{pane_dead}") == "%0 1"
 
 
