@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import importlib.util
 import logging
 import os
@@ -33,13 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for warning in settings.warnings():
             _say(f"warning: {warning}")
 
-        # What the imports make stays for good, and collecting meanwhile takes a sixth of the time.
-        gc.disable()
         from claude_orchestrator_mcp.server import build_server, serve_stdio
 
         server = build_server(settings)
-        gc.freeze()
-        gc.enable()
         if settings.http:
             from claude_orchestrator_mcp.http import serve_http
 

@@ -1,33 +1,32 @@
-"""The MCP server: lists the tools, and runs each call in a thread that a cancel can reach."""
+"""The MCP server.
+
+A client lists the tools at each of its starts, and may never call one. So the list comes from a
+file, and the tools, which take half as long to load as `mcp` does, wait for the first call.
+"""
 
 from __future__ import annotations
 
 import json
-import logging
-import math
 import signal
+from pathlib import Path
 from typing import Any
 
 import anyio
-import anyio.to_thread
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
-from pydantic import ValidationError
 
-from claude_orchestrator import InvalidInput, OrchestratorError, __version__
-from claude_orchestrator_mcp.errors import bad_arguments, error_fields
+from claude_orchestrator import __version__
 from claude_orchestrator_mcp.settings import Settings
-from claude_orchestrator_mcp.tool import Call, Tool, encodable
-from claude_orchestrator_mcp.tools import BY_TOOLSET, served
 
-_PROGRESS_SECONDS = 1
-_log = logging.getLogger(__name__)
+# `python -m tests.mcp_adapter.test_listings` writes it, from the tools' signatures and docstrings.
+LISTINGS = Path(__file__).with_name("listings.jsonl")
 
 
 def build_server(settings: Settings) -> Server[Any]:
-    tools = served(settings.toolsets)
-    listings = [tool.listing() for tool in tools.values()]
+    with LISTINGS.open(encoding="utf-8") as file:
+        stored = [json.loads(line) for line in file]
+    listings = [types.Tool(**e["tool"]) for e in stored if settings.toolsets & {*e["toolsets"]}]
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listings)
@@ -35,21 +34,9 @@ def build_server(settings: Settings) -> Server[Any]:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if params.name not in tools:
-            return _error_result(_unknown_tool(params.name))
-        call = Call(settings)
-        async with anyio.create_task_group() as group:
-            await group.start(_send_progress, context, call)
-            # The default limiter also serves stdin, so 40 waiting calls would stall the server.
-            result = await anyio.to_thread.run_sync(
-                _answer,
-                tools[params.name],
-                params.arguments or {},
-                call,
-                limiter=anyio.CapacityLimiter(math.inf),
-            )
-            group.cancel_scope.cancel()
-        return result
+        from claude_orchestrator_mcp.calls import run_call
+
+        return await run_call(settings, context, params)
 
     return Server(
         "claude-orchestrator",
@@ -70,55 +57,6 @@ def serve_stdio(server: Server[Any]) -> None:
     anyio.run(serve)
 
 
-async def _send_progress(
-    context: ServerRequestContext[Any], call: Call, *, task_status: Any
-) -> None:
-    """Send progress while the call lasts, and pass a cancel on to its thread."""
-    try:
-        task_status.started()
-        while True:
-            await anyio.sleep(_PROGRESS_SECONDS)
-            await context.session.report_progress(round(call.elapsed, 1), None, call.note)
-    finally:
-        call.cancelled.set()
-
-
-def _answer(tool: Tool, given: dict[str, Any], call: Call) -> types.CallToolResult:
-    try:
-        arguments = tool.arguments.model_validate(given)
-    except ValidationError as error:
-        return _error_result(bad_arguments(tool, error))
-    try:
-        fields = tool.function(arguments, call).model_dump(mode="json", by_alias=True)
-    except OrchestratorError as error:
-        return _error_result(error)
-    except Exception as error:
-        _log.exception("%s failed", tool.name)
-        return _error_result(OrchestratorError(f"{tool.name} failed: {error!r}"))
-    return types.CallToolResult(content=[_text(fields)], structured_content=fields)
-
-
-def _error_result(error: OrchestratorError) -> types.CallToolResult:
-    # No structured content: some clients would check it against the output schema, and throw.
-    return types.CallToolResult(
-        is_error=True,
-        content=[_text({"error": encodable(error_fields(error))})],
-        _meta={"code": error.code},
-    )
-
-
-def _text(fields: dict[str, Any]) -> types.TextContent:
-    return types.TextContent(text=json.dumps(fields, ensure_ascii=False))
-
-
-def _unknown_tool(name: str) -> InvalidInput:
-    for toolset, tools in BY_TOOLSET.items():
-        if any(tool.name == name for tool in tools):
-            message = f"{name} is in the `{toolset}` toolset, which this server does not serve."
-            return InvalidInput(message, code="TOOLSET_DISABLED")
-    return InvalidInput(f"There is no tool {name!r:.80}.", code="UNKNOWN_TOOL")
-
-
 def _instructions(settings: Settings) -> str:
     """Tell the client this server's own limits, which the tools' descriptions cannot."""
     policy = settings.policy
@@ -133,4 +71,4 @@ def _instructions(settings: Settings) -> str:
         lines.append("All commands run in a sandbox, with no network.")
     if settings.shell and settings.shell.allowed:
         lines.append(f"run_bash runs only: {', '.join(settings.shell.allowed)}.")
-    return str(encodable(" ".join(lines)))
+    return " ".join(lines).encode(errors="replace").decode()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 import threading
@@ -173,7 +172,7 @@ class Tool:
             title=self._hints.title,
             description="\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs),
             input_schema=_flattened(self.arguments.model_json_schema()),
-            output_schema=_output_schema(output),
+            output_schema=_flattened(output.model_json_schema(mode="serialization")),
             annotations=self._hints,
             _meta={"anthropic/maxResultSizeChars": REPLY_CHARACTERS},
         )
@@ -207,11 +206,6 @@ def encodable(value: Any) -> Any:
     if isinstance(value, dict):
         return {encodable(key): encodable(item) for key, item in value.items()}
     return value
-
-
-@functools.cache
-def _output_schema(output: type[Output]) -> dict[str, Any]:
-    return _flattened(output.model_json_schema(mode="serialization"))
 
 
 def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
