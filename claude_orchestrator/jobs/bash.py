@@ -40,7 +40,7 @@ NOT_NEEDED, ONLY_IF_FAILED = "NOT_NEEDED", "ONLY_IF_FAILED"
 _NOT_FOUND = 127
 # Comments and variables may come before it. A name before "()" defines a function.
 _FIRST_WORD = re.compile(
-    r"""(?:\s|\#.*+|\w+=(?:[^\s'"`(;&|\\]|'[^']*'|"[^"\\]*")*+[ \t])*+"""
+    r"""(?>(?:\s|\#.*+|\w+=(?>(?:[^\s'"`(;&|\\]|'[^']*'|"[^"\\]*")*)[ \t])*)"""
     r"""(?P<quote>['"]?)(?P<name>\w[\w.+-]*+)(?P=quote)(?![ \t]*\()(?=[\s;&|]|$)"""
 )
 

@@ -63,9 +63,9 @@ class Cursor:
 
     def skip_blanks(self) -> None:
         """Pass blanks, line continuations and a comment."""
-        if self.peek(r"(?<=[^ \t\n])(\\\n)++[^ \t\n]"):
+        if self.peek(r"(?<=[^ \t\n])(?>(\\\n)+)[^ \t\n]"):
             raise refusal("\\\n", "bash would not end a word there. Put a space before it.")
-        self.take(r"(?:[ \t]|\\\n)*+(?:#[^\n]*+)?")
+        self.take(r"(?>(?:[ \t]|\\\n)*)(?:#[^\n]*+)?")
 
     def since(self, start: int) -> str:
         return self.text[start : self.position]

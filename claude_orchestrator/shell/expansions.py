@@ -26,7 +26,9 @@ _PARAMETER = rf"(?:{NAME}|[0-9?!#@*-]|\$(?![({{\[']|\\\n))"
 _SUBSCRIPTED = rf"(?:(?P<name>{NAME})(?:\[(?:-?[0-9]+|[@*])\])?|[0-9]+|[?#@*])"
 # Quotes inside `${...}` mean different things in different places. Around this text, none matters.
 _INERT = r"""(?:[^\x00-\x08\n'"\\`${}<>]|[<>](?!\())"""
-_OPERAND_TEXT = rf"""{_INERT}++|\\[^\x00-\x1f'"`${{}}<>]|'{_INERT}*+'|"(?:{_INERT}|\${NAME})*+\""""
+_OPERAND_TEXT = (
+    rf"""{_INERT}++|\\[^\x00-\x1f'"`${{}}<>]|'{_INERT}*+'|"(?>(?:{_INERT}|\${NAME})*)\""""
+)
 
 
 def read_word(cursor: Cursor) -> Word:
@@ -56,7 +58,7 @@ def read_piece(cursor: Cursor) -> list[Piece]:
         return [Piece("brace" if found[0] == "{" else "wildcard", found[0])]
     if cursor.take('"'):
         return read_quoted(cursor, '"')
-    if found := cursor.take(r"\$'(?:[^'\\]|\\[^\n])*+'"):
+    if found := cursor.take(r"\$'(?>(?:[^'\\]|\\[^\n])*)'"):
         cursor.require_bash(found[0])
         if not re.fullmatch(r"\$'(?:[ -\[\]-~]|\\[tnr])*'", found[0]):
             return [Piece("single")]
@@ -118,7 +120,7 @@ def _read_substitution(cursor: Cursor) -> None:
 
 
 def _read_backticks(cursor: Cursor) -> None:
-    found = cursor.take(r"""`((?:[^`\\]|\\[^`\\$"\n])*+)`""")
+    found = cursor.take(r"""`((?>(?:[^`\\]|\\[^`\\$"\n])*))`""")
     if not found:
         raise cursor.refusal("bash reads escapes between backticks twice. Use `$(...)`.")
     _read_inner_commands(cursor.inner(cursor.text[: found.end(1)], found.start(1)), r"\Z")

@@ -18,8 +18,8 @@ _AWK_STARTS = re.compile(r"system|@[\s\\]*[\w:]+[\s\\]*[(\"]")
 _LONE_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 # A slash begins a pattern, and is no division, only where no operand comes before it.
 _AWK_PIECE = re.compile(
-    r"""(?P<text>"(?:[^"\\\n]|\\.)*+"
-    |(?:\A|(?<=[(,~!;{}&|]))[ ]*+/(?:[^/\\\[\n]|\\.|\[\^?+[^\]/\\\[\n]++\])++/)
+    r"""(?P<text>"(?>(?:[^"\\\n]|\\.)*)"
+    |(?:\A|(?<=[(,~!;{}&|]))[ ]*+/(?>(?:[^/\\\[\n]|\\.|\[\^?+[^\]/\\\[\n]++\])+)/)
     |[^"/\#\\]""",
     re.VERBOSE,
 )
@@ -49,12 +49,12 @@ def _without_awk_text(program: str) -> str:
 def _sed_pattern(delimiter: str) -> str:
     # Versions of sed differ over a delimiter inside brackets, so it is accepted there only alone:
     # a sed that ended the pattern at it would find the bracket open, and run nothing.
-    inside = rf"\[\^?+\]?+(?:\[:[a-z]+:\]|(?!{delimiter}|\[[:.=])[^\]\n])*+\]"
-    return rf"(?:\\.|\[\^?{delimiter}\]|{inside}|(?!{delimiter})[^\\\[\n])*+{delimiter}"
+    inside = rf"\[\^?+\]?+(?>(?:\[:[a-z]+:\]|(?!{delimiter}|\[[:.=])[^\]\n])*)\]"
+    return rf"(?>(?:\\.|\[\^?{delimiter}\]|{inside}|(?!{delimiter})[^\\\[\n])*){delimiter}"
 
 
-_SED_ADDRESS = rf"(?:[0-9$,~+! ]|/{_sed_pattern('/')}I?)*+"
-_SED_TEXT = r"(?:\\.|(?!(?P=mark))[^\\\n])*+(?P=mark)"
+_SED_ADDRESS = rf"(?>(?:[0-9$,~+! ]|/{_sed_pattern('/')}I?)*)"
+_SED_TEXT = r"(?>(?:\\.|(?!(?P=mark))[^\\\n])*)(?P=mark)"
 _SED_REPLACE = (
     rf"(?:(?P<s>s)|y)(?P<mark>[^\w\s\\\[\]^])(?(s){_sed_pattern('(?P=mark)')}|{_SED_TEXT})"
     rf"{_SED_TEXT}[0-9gpiImM]*+"

@@ -26,7 +26,7 @@ from claude_orchestrator.shell.words import (
 
 _LIST_END = rf"\Z|\)|;[;&]|(?:then|elif|else|fi|do|done|esac|\}}){WORD_END}"
 # A line may be continued straight after an operator, unless that makes another operator of it.
-_CONTINUED = r"(?:(?:\\\n)++(?![;&|]))?"
+_CONTINUED = r"(?:(?>(?:\\\n)+)(?![;&|]))?"
 _DECLARATIONS = ("export", "readonly", "declare", "typeset", "local")
 _TIMED_COMPOUND = r"time( +-p)?(?= +(\((?!\()|(\{|for|while|until|if)\s))"
 

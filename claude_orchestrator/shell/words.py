@@ -21,7 +21,7 @@ _NUMBERS = re.compile(
 _BEGINS_WITH_FOLDER = re.compile(
     r'"(\$(PWD|HOME)|\$\{(PWD|HOME)\}|`pwd`|\$\((pwd|git rev-parse --show-toplevel)\))("\Z|"?/)'
 )
-_BEGINS_WITH_NAMES = re.compile(r"\{\w[\w./-]*+(,\w[\w./-]*+)++\}")
+_BEGINS_WITH_NAMES = re.compile(r"\{\w[\w./-]*+(?>(,\w[\w./-]*+)+)\}")
 _LEADING_VARIABLE = re.compile(
     rf'"?\$(\{{)?(?P<name>{NAME})(?(1)\}})"?(\Z|(?P<rest>[/.][\w./*?-]*))'
 )

@@ -18,6 +18,7 @@ from claude_orchestrator.errors import CommandNotAllowed, InvalidInput
 from claude_orchestrator.shell.guard import AllowList
 from claude_orchestrator.shell.runner import bash_argv
 from claude_orchestrator.shell.syntax import commands_in
+from tests.support import PROJECT
 
 LISTED = ["echo", "env", "find", "git", "xargs", "sh", "bash", "timeout", "nice", "sed", "awk"]
 LISTED += ["tar", "sort", "printf", "test", "[", "command", "eval", "time", "cat", "grep", "ls"]
@@ -460,3 +461,9 @@ def test_any_text_is_accepted_or_refused(program, text):
         AllowList(LISTED).line_to_run(f"{program} {text}")
     except CommandNotAllowed as error:
         assert error.details["word"] in str(error) or repr(error.details["word"]) in str(error)
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, Python matches `(a|b)*+` wrongly. Write `(?>(a|b)*)`."""
+    sources = PROJECT.glob("claude_orchestrator*/**/*.py")
+    assert [p.name for p in sources if re.search(r"(?<!\\)\)[*+?]\+", p.read_text())] == []
