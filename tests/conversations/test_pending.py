@@ -123,7 +123,7 @@ def test_a_plan_is_presented_and_its_approval_lasts_for_the_turn(start, model, r
 
     chat = start(permission_mode="plan", questions=True, approve=approve)
     chat.ask("think")
-    plan_file = re.search(r"/[^\s\"]+/plans/[\w-]+\.md", sent(model))[0]
+    plan_file = str(model.home) + re.search(r"/\.claude/plans/[\w-]+\.md", sent(model))[0]
     script = model.when("go").tool("AskUserQuestion", ONE.input).write(plan_file, "MARK_plan")
     script.tool("ExitPlanMode").write("new.txt", "x").reply("Done")
     turn = chat.submit("go", verify="test -e second || ! touch second", attempts=2)

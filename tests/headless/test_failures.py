@@ -54,7 +54,7 @@ def test_being_signed_out(model, repo, monkeypatch):
     assert co.auth_status().logged_in
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert not co.auth_status().logged_in
-    with pytest.raises(co.NotSignedIn, match=r"Not logged in.*claude auth login"):
+    with pytest.raises(co.NotSignedIn, match=r"Not logged in.*claude'? auth login"):
         run("hi", cwd=repo)
 
 

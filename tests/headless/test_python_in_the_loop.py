@@ -75,7 +75,10 @@ def test_limits_span_all_attempts(model, repo, limit, error):
     ("blocked", "stop"),
     [
         *((name, "cancel") for name in ("approve", "function", "hook", "check", "setup", "verify")),
-        *((name, "deadline") for name in ("approve", "function", "setup", "verify", "on_event")),
+        *(
+            pytest.param(name, "deadline", marks=pytest.mark.slow)
+            for name in ("approve", "function", "setup", "verify", "on_event")
+        ),
     ],
 )
 def test_a_stop_reaches_a_run_that_is_blocked(model, repo, tmp_path, blocked, stop):

@@ -36,7 +36,7 @@ class Cli:
     def __init__(self, model, cwd, **env):
         self.config, self.log, self.screen = model.home / ".claude", model.home / "hooks", Screen()
         self.log.touch()
-        hook = [{"hooks": [{"type": "command", "command": f"(cat; echo) >> {self.log}"}]}]
+        hook = [{"hooks": [{"type": "command", "command": f"(cat; echo) >> '{self.log}'"}]}]
         settings = json.dumps({"hooks": dict.fromkeys(HOOK_FIELDS, hook)})
         self.process = pexpect.spawn(
             model.claude,

@@ -156,12 +156,14 @@ def test_no_way_of_installing_leads_python_to_the_checkout(repo, site, through, 
     sh(repo, "echo _version.py >> .gitignore; cd src/pkg; touch _version.py")
     sh(repo, "echo 'from . import _version' >> src/pkg/__init__.py")
     work = Work(repo)
+    # Debian's Python has a sitecustomize of its own, which comes before that one.
+    usual = subprocess.check_output("python -c pass", shell=True, env=env)
     env = redirected(env, work.spec.worktree, ["src"])
 
     def check():
         return subprocess.run(CHECK, shell=True, cwd=work.cwd, env=env, capture_output=True)
 
-    assert (check().returncode, check().stdout) == (0, b"theirs ran\n")
+    assert (check().returncode, check().stdout) == (0, usual)
     sh(work.cwd, edit)
     assert (b"ModuleNotFoundError" if "rm" in edit else b"AssertionError") in check().stderr
 

@@ -46,8 +46,8 @@ def test_no_git_command_reaches_the_users_repository(model, repo, hooks):
         """git stash; ! git stash pop; git tag v1; git tag -d v0; git branch -D side
         git config user.name x; git remote add extra /nowhere; git notes add -m Note
         git switch -q main; echo x > c.txt; git add -A; git commit -m Mine; git gc -q --prune=now
-        for hooks in $(git rev-parse --git-common-dir)/hooks $(git rev-parse --git-path hooks); do
-            mkdir -p $hooks; echo 'exit 1' > $hooks/pre-commit
+        for at in "$(git rev-parse --git-common-dir)/hooks" "$(git rev-parse --git-path hooks)"; do
+            mkdir -p "$at"; echo 'exit 1' > "$at/pre-commit"
         done; rm -rf hooks""",
     )
     assert (settings_of(repo), work.paths) == (before, ["c.txt"])
@@ -142,7 +142,7 @@ def test_stashes_side_branches_and_tags_are_named_and_kept(repo):
     )
     names = ["refs/heads/side", "refs/stashes/0", "refs/stashes/1", "refs/tags/v1"]
     assert (work.branch, work.changes.uncovered) == (None, names)
-    sh(repo, f"{GC}; git fetch {work.kept}/uncovered.bundle 'refs/*:refs/kept/*'")
+    sh(repo, f"{GC}; git fetch '{work.kept}/uncovered.bundle' 'refs/*:refs/kept/*'")
     assert sh(repo, "git show kept/heads/side:s.txt kept/stashes/{0,1}^3:c.txt") == "s\n2\n1"
 
 
@@ -151,9 +151,9 @@ def test_stashes_side_branches_and_tags_are_named_and_kept(repo):
     [
         ("git update-index --assume-unchanged a.txt; echo x > a.txt", ["M a.txt"]),
         ("git update-index --skip-worktree a.txt; echo x > a.txt", ["M a.txt"]),
-        ("echo x > a.txt; rm $(git rev-parse --git-path index)", ["M a.txt"]),
-        ("echo x > a.txt; echo junk > $(git rev-parse --git-path index)", ["M a.txt"]),
-        ("echo x > a.txt; touch $(git rev-parse --git-path index.lock)", ["M a.txt"]),
+        ('echo x > a.txt; rm "$(git rev-parse --git-path index)"', ["M a.txt"]),
+        ('echo x > a.txt; echo junk > "$(git rev-parse --git-path index)"', ["M a.txt"]),
+        ('echo x > a.txt; touch "$(git rev-parse --git-path index.lock)"', ["M a.txt"]),
         ("echo a.txt > .gitignore; git rm --cached a.txt", ["A .gitignore", "D a.txt"]),
         ("git rm -r .", ["D a.txt", "D b.txt"]),
         (

@@ -139,7 +139,8 @@ def test_commits_that_were_dropped_are_named_and_old_ones_are_not_the_runs(repo,
 @pytest.mark.parametrize("command", ["echo x >> a.txt", "rm a.txt", "sed -i s/one/1/ a.txt"])
 def test_the_owner_comes_back(repo, command):
     # Anyone but root can give a file only to one of their own groups.
-    owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), max(os.getgroups()))
+    group = max(os.getgroups(), default=os.getegid())
+    owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), group)
     os.chown(repo / "a.txt", *owner)
     in_place(repo, command).changes.revert()
     isolated(repo, "echo applied >> a.txt").changes.apply()
