@@ -35,8 +35,11 @@ class Stall:
         (repo / "old.big").write_text("old\n")
         commit_all(repo)
 
-    def begin(self, direction, only_for="", wait="sleep 600"):
+    def begin(self, direction, only_for="", wait="sleep 600", only_ours=False):
         hang = f"echo $$ >> {self.pids}; {wait}"
+        if only_ours:
+            # The CLI runs `git status` as it starts, and lacks this setting of ours.
+            hang = f"if git config core.packedRefsTimeout >/dev/null; then {hang}; fi"
         command = f"case %f in {only_for}*) {hang};; esac; cat"
         git(self.repo, "config", f"filter.slow.{direction}", command)
 
@@ -208,7 +211,7 @@ def test_a_request_whose_snapshot_stalls_never_reaches_the_model(model, repo, st
     model.when("later").reply("ok")
     with Session.start(cwd=repo, trust=True) as session:
         (repo / "old.big").write_text("new\n")
-        stall.begin("clean")
+        stall.begin("clean", only_ours=True)
         request = session.submit(prompt, timeout=3 if how == "timeout" else None)
         stall.await_it()
         if how == "interrupt":
