@@ -133,7 +133,8 @@ def oldest(session: nox.Session) -> None:
     session.install(*lowest(project["dependencies"] + extras["dask"] + extras["otel"]), *tools)
     session.install("--no-deps", OLDEST_CLI, "-e", ".")
     run = ("python", "-m", "pytest", "-n", "4")
-    session.run(*run, "--ignore=tests/mcp_adapter", "--ignore=tests/stress")
+    with_mcp = ("tests/mcp_adapter", "tests/stress", "tests/test_advice.py")
+    session.run(*run, *(f"--ignore={path}" for path in with_mcp))
     session.run(*run, *USING_DEPENDENCIES, "-k", "not mcp")
     session.run(*run, "tests/tracing", "-m", "slow", "-k", "not mcp and not pull_request")
     # The MCP library needs later versions of some of those.
