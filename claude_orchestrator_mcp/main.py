@@ -34,13 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         from claude_orchestrator_mcp.server import build_server, serve_stdio
 
-        server = build_server(settings)
         if settings.http:
             from claude_orchestrator_mcp.http import serve_http
 
-            serve_http(server, settings.http, _say)
+            serve_http(build_server(settings), settings.http, _say)
         else:
-            serve_stdio(server)
+            serve_stdio(build_server(settings))
     except OrchestratorError as error:
         _say(str(error))
         return 2

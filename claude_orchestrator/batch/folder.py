@@ -237,7 +237,7 @@ class BatchFolder:
     def __init__(self, name: str, root: Path) -> None:
         self.name = name
         self.root = root
-        self.key = key_for(f"{root}\0{name}")
+        self.key = key_for(str(root), name)
         self.path = store.home() / "batches" / self.key
         self.keep = self.path / "keep"
         self.cancel_request = self.path / "cancel"
