@@ -11,8 +11,9 @@ import itertools
 import marshal
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from claude_orchestrator.jobs import store
@@ -49,10 +50,11 @@ class Baseline(NamedTuple):
     Attributes:
         refs: What HEAD and each ref pointed at. None for a folder that is not in git.
         in_git: The blob that holds each clean file's bytes.
-        copied: The version of each other file, in the archive.
+        copied: The version of each other file. Its bytes are in `small`, or else in the archive.
         ignored: What git ignored, with its inode and modification time.
         unseen: Nested repositories and unreadable folders.
         in_ignored: The first files in the ignored folders, to know one that is moved out.
+        small: Bytes by their digest. Most never change, and a file for each is slow to make.
         listings: What `read_ahead` found. They only save time, and are not stored.
     """
 
@@ -67,6 +69,7 @@ class Baseline(NamedTuple):
     cwd: str
     track: bool | Sequence[str]
     in_ignored: Sequence[str] = ()
+    small: Mapping[str, bytes] = MappingProxyType({})
     listings: Listings = NO_LISTINGS
 
     @property
@@ -84,6 +87,16 @@ class Baseline(NamedTuple):
     def had_folder(self, path: str) -> bool:
         return path in self.stamps and is_folder(self.stamps[path])
 
+    def not_in_git(self) -> list[str]:
+        return list(itertools.filterfalse(self.in_git.__contains__, self.stamps))
+
+    def archived(self, path: str, archive: Archive) -> Version:
+        """The version of a file that was copied, once its bytes are in the archive."""
+        version = self.copied[path]
+        if version.digest in self.small:
+            archive.add_bytes(version.mode, self.small[version.digest])
+        return version
+
     def walk_again(self) -> tuple[dict[str, Stamp], list[str]]:
         """Stamp what is now in the folders that were looked into. Also gives the unreadable."""
         root, unseen = Path(self.root), set(self.unseen)
@@ -97,6 +110,7 @@ class Baseline(NamedTuple):
         archive.folder.mkdir(exist_ok=True)
         fields = self._asdict()
         del fields["listings"]
+        fields["small"] = dict(self.small)
         fields["copied"] = {path: tuple(version) for path, version in self.copied.items()}
         store.write_atomically(_file(archive), marshal.dumps(fields, _MARSHAL_VERSION))
 
@@ -143,16 +157,16 @@ def take_baseline(surveyed: Baseline, archive: Archive) -> Baseline:
         [""] if baseline.refs is None else [*baseline.ignored, *baseline.unseen]
     )
     check_tracked_size(tracked)
-    stamps = baseline.stamps
+    stamps, small = baseline.stamps, dict[str, bytes]()
     stamps |= tracked
     baseline.unseen.extend(unreadable)
-    for path in stamps.keys() - baseline.in_git.keys():
+    for path in baseline.not_in_git():
         if not is_folder(stamps[path]) and stamps[path][SIZE] <= MAX_COPIED_BYTES:
             check_stop()
             with contextlib.suppress(PermissionError):
-                if version := archive.add_path(f"{baseline.root}/{path}"):
+                if version := archive.add_path(f"{baseline.root}/{path}", small):
                     baseline.copied[path] = version
-    return baseline
+    return baseline._replace(small=small)
 
 
 def ignored_paths(git: Git) -> set[str]:

@@ -41,8 +41,7 @@ def record_changes(baseline: Baseline, archive: Archive, *, until: float | None 
     # git is asked meanwhile, since every run waits for this.
     git, is_in_git = SnapshotGit(root), baseline.refs is not None and os.path.lexists(root / ".git")
     listing = Background(lambda: refs_of(git) if is_in_git else {})
-    stamps, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
-    changed = {*differing(before, stamps)}
+    stamps, changed, uncovered, unreadable = _stamps_now(baseline, archive, is_moved_in)
     changed.update(path for path in baseline.copied if baseline.is_recent(before[path]))
     if "" in unreadable:
         # With the top folder unread, every file looks deleted.
@@ -134,17 +133,16 @@ def _moved_in_test(baseline: Baseline) -> Callable[[str, Stamp], bool]:
 
 def _stamps_now(
     baseline: Baseline, archive: Archive, is_moved_in: Callable[[str, Stamp], bool]
-) -> tuple[dict[str, Stamp], set[str], set[str]]:
-    """The stamps, what is not looked into, and the folders that cannot be read."""
+) -> tuple[dict[str, Stamp], set[str], set[str], set[str]]:
+    """The stamps, the paths that differ, what is not looked into, and the unreadable folders."""
     root, before = Path(baseline.root), baseline.stamps
     if baseline.refs is None:
         stamps, unreadable = baseline.patterns.stamps([""])
-        return stamps, set(), {*unreadable, *baseline.unseen}
+        return stamps, {*differing(before, stamps)}, set(), {*unreadable, *baseline.unseen}
     unseen, ignored = set(baseline.unseen), set(baseline.ignored)
 
-    def sift(stamps: dict[str, Stamp]) -> list[str]:
+    def sift(stamps: dict[str, Stamp], changed: Collection[str]) -> list[str]:
         """Drop the new paths that are none of our business, and return the new folders left."""
-        changed = [path for path, stamp in stamps.items() if before.get(path) != stamp]
         new = {path: stamps[path] for path in changed if path not in before}
         for path in _ignored_at_start(baseline, archive, new):
             ignored.add(path)
@@ -158,13 +156,17 @@ def _stamps_now(
 
     # New folders are entered only once they are known not to be ignored, as node_modules is.
     stamps, unreadable = baseline.walk_again()
-    inner, also_unreadable = walk(root, sift(stamps), (), lambda f: not is_repository(root, f))
-    sift(inner)
+    changed = differing(before, stamps)
+    inner, also_unreadable = walk(
+        root, sift(stamps, changed), (), lambda folder: not is_repository(root, folder)
+    )
+    sift(inner, list(inner))
     tracked, closed = baseline.patterns.stamps(ignored | unseen)
     # A repository that the job made stays named, since its history is not covered.
     unseen -= tracked.keys() & before.keys()
     stamps |= inner | tracked
-    return stamps, unseen, {*unreadable, *also_unreadable, *closed}
+    differs = {p for p in (*changed, *inner, *tracked) if before.get(p) != stamps.get(p)}
+    return stamps, differs, unseen, {*unreadable, *also_unreadable, *closed}
 
 
 def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp]) -> list[str]:
@@ -175,7 +177,7 @@ def _ignored_at_start(baseline: Baseline, archive: Archive, new: dict[str, Stamp
         for path, version in baseline.copied.items():
             if os.path.basename(path) == ".gitignore" and stat.S_ISREG(version.mode):
                 os.makedirs(os.path.dirname(f"{shadow}/{path}"), exist_ok=True)
-                Path(shadow, path).write_bytes(archive.content(version))
+                Path(shadow, path).write_bytes(archive.content(baseline.archived(path, archive)))
         for path, stamp in new.items():
             if is_folder(stamp):
                 os.makedirs(f"{shadow}/{path}", exist_ok=True)
@@ -191,7 +193,7 @@ def _earlier_versions(
     baseline: Baseline, archive: Archive, paths: Collection[str]
 ) -> dict[str, Version]:
     """What the paths held at the start. One whose bytes cannot be had is left out."""
-    versions = {path: baseline.copied[path] for path in paths if path in baseline.copied}
+    versions = {path: baseline.archived(path, archive) for path in paths if path in baseline.copied}
     modes = {path: baseline.stamps[path][MODE] for path in paths}
     versions |= {path: Version(mode) for path, mode in modes.items() if stat.S_ISDIR(mode)}
     wanted = [path for path in paths if path in baseline.in_git]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import itertools
 import operator
 import os
 import stat
@@ -91,9 +92,7 @@ def read_ahead(
 
 def differing(before: Mapping[str, Stamp], now: Mapping[str, Stamp]) -> list[str]:
     """The paths that are new, changed or gone."""
-    if before == now:
-        return []
-    paths = [path for path, stamp in now.items() if before.get(path) != stamp]
+    paths = list(itertools.compress(now, map(operator.ne, map(before.get, now), now.values())))
     # Counting tells whether any is gone, which is quicker than a search.
     gone = len(before) + sum(path not in before for path in paths) - len(now)
     return [*paths, *(before.keys() - now.keys() if gone else ())]

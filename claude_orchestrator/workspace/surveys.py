@@ -59,7 +59,7 @@ def _renewed(earlier: Baseline) -> Baseline | None:
     ignored = [p for p in earlier.ignored if p not in store and os.path.lexists(f"{root}/{p}")]
     refs = Background(lambda: refs_of(git))
     # Rules also come from files that have no stamp, such as `.git/info/exclude`.
-    copied = [p for p in earlier.stamps.keys() - earlier.in_git.keys() if not earlier.had_folder(p)]
+    copied = [path for path in earlier.not_in_git() if not earlier.had_folder(path)]
     matching = Background(lambda: matching_ignore_rules(git, [*ignored, *copied]))
     stamps, unreadable = earlier.walk_again()
     changed = differing(earlier.stamps, stamps)

@@ -21,6 +21,7 @@ from claude_orchestrator.text import brief
 
 MAX_COPIED_BYTES = 256 * 1024**2
 _CHUNK_BYTES = 1 << 20
+_SMALL_BYTES, _MOST_SMALL = 32 * 1024, 500
 _DIGEST = re.compile(r"(?:[0-9a-f]{64})?")
 _NO_PATH_BELOW = re.compile(rb"\A(?:/|\Z)|\0|(?<![^/])\.\.(?![^/])")
 
@@ -130,8 +131,12 @@ class Archive:
     def add_bytes(self, mode: int, content: bytes) -> Version:
         return self.add_file(mode, io.BytesIO(content))
 
-    def add_path(self, path: str | Path) -> Version | None:
-        """Keep a copy of what is at `path`, which is never followed as a link."""
+    def add_path(self, path: str | Path, small: dict[str, bytes] | None = None) -> Version | None:
+        """Keep a copy of what is at `path`, which is never followed as a link.
+
+        Args:
+            small: While it has room, a small file's bytes go there instead, by their digest.
+        """
         try:
             mode = os.lstat(path).st_mode
             if stat.S_ISLNK(mode):
@@ -142,6 +147,11 @@ class Archive:
         except (FileNotFoundError, NotADirectoryError):
             return None
         with source:
+            if small is not None and len(small) < _MOST_SMALL:
+                if len(content := source.read(_SMALL_BYTES + 1)) <= _SMALL_BYTES:
+                    small[digest := hashlib.sha256(content).hexdigest()] = content
+                    return Version(mode, digest)
+                source.seek(0)
             return self.add_file(mode, source)
 
     def keep_only(self, edits: Iterable[Edit]) -> None:

@@ -15,6 +15,7 @@ from claude_orchestrator.workspace import baseline
 from claude_orchestrator.workspace.versions import Archive
 from claude_orchestrator.workspace.workspace import InPlace
 from tests.support import commit_all, files_of, git, let_stamps_age
+from tests.workspace.harness import in_place
 
 pytestmark = pytest.mark.wiring
 
@@ -62,6 +63,20 @@ def test_only_the_runs_changes_are_listed_in_a_dirty_checkout(repo, by_shell):
     assert (files_of(repo), files_of(repo / ".git")) == (before, history)
     changes.apply()
     assert files_of(repo) == after
+
+
+def test_uncommitted_files_of_any_size_and_number_come_back(repo):
+    for size in (0, 32 * 1024, 32 * 1024 + 1, 100_000):
+        (repo / f"size{size}").write_bytes(os.urandom(size))
+    let_stamps_age(repo)
+    for count in (0, 600):
+        for number in range(count):
+            (repo / f"note{number}").write_text(f"{number}\n")
+        before = files_of(repo)
+        work = in_place(repo, "rm -f note*; for f in size*; do echo more >> $f; done")
+        assert (len(work.paths), work.changes.uncovered) == (4 + count, [])
+        work.changes.revert()
+        assert files_of(repo) == before
 
 
 def test_nothing_is_written_into_dot_git(model, repo):
