@@ -12,7 +12,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from claude_orchestrator.errors import GitError
@@ -32,6 +32,9 @@ _NOT_COPIED = (
     *("*.lock", "rebase-*", "reftable", "rr-cache", "sequencer", "sharedindex.*", "worktrees"),
 )
 _MOST_COPIED_FILES, _MOST_COPIED_BYTES = 200, 16 * 1024**2
+# From this many objects on, a fetch keeps them as a pack.
+_MOST_LOOSE_OBJECTS, _MOST_LOOSE_BYTES = 100, 4 * 1024**2
+_OBJECT_COUNT = slice(8, 12)  # In the header of a pack.
 
 
 def gitdir_in(home: Path) -> Path:
@@ -72,13 +75,17 @@ def drop_refs(git: Git, prefix: str) -> None:
         git.run("update-ref", "--stdin", stdin=as_lines(f"delete {ref}" for ref in refs))
 
 
-def send_back(gitdir: Path, root: Path, commit: str, parents: Iterable[str]) -> None:
+def send_back(gitdir: Path, root: Path, commit: str, parents: Sequence[str]) -> None:
     """Copy the commit to the user's repository."""
     # Only protocol 2 gives out a commit that no ref names.
     settings = ("protocol.version=2", "protocol.file.allow=always", "fetch.fsckObjects=false")
     git = Git(root, *settings, "fetch.writeCommitGraph=false", GIT_REF_PARANOIA="0")
     # On this look a partial clone gets a parent from its remote, which has the blobs that we lack.
     shared = [f"--negotiation-tip={parent}" for parent in parents if git.commit_of(parent)]
+    # A fetch reads every branch, and each task of a batch adds one.
+    if shared and len(parents) == 1 and (pack := _small_pack(gitdir, commit, parents[0])):
+        git.run("unpack-objects", "-q", stdin=pack)
+        return
     flags = "--quiet --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules"
     git.using(GIT_ALLOW_PROTOCOL="file").run("fetch", *flags.split(), *shared, gitdir, commit)
 
@@ -105,6 +112,16 @@ def fingerprint(gitdir: Path) -> str:
     stamps, _ = walk(gitdir, [""], passing, lambda _: True)
     files = sorted((p, s[SIZE], s[MODIFIED]) for p, s in stamps.items() if not is_folder(s))
     return hashlib.sha256(repr(files).encode()).hexdigest()
+
+
+def _small_pack(gitdir: Path, commit: str, parent: str) -> bytes | None:
+    """What the commit adds to its parent, if that is little enough to be kept as loose objects."""
+    git, between = Git(gitdir, GIT_DIR=gitdir), as_lines([commit, f"^{parent}"])
+    size = git.text("rev-list", "--objects", "--disk-usage", "--stdin", stdin=between)
+    if int(size) > _MOST_LOOSE_BYTES:
+        return None
+    pack = git.run("pack-objects", "--revs", "--stdout", "--quiet", stdin=between)
+    return pack if int.from_bytes(pack[_OBJECT_COUNT]) < _MOST_LOOSE_OBJECTS else None
 
 
 def _lender(gitdir: Path) -> Path | None:

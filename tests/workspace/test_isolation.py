@@ -57,9 +57,27 @@ def test_no_git_command_reaches_the_users_repository(model, repo, hooks):
 
 def test_our_git_starts_no_maintenance(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
-    isolated(repo, "echo x > c.txt").changes.apply()
+    isolated(repo, "for n in {1..100}; do echo $n > $n; done").changes.apply()
     trace = (tmp_path / "trace").read_text()
     assert "git fetch" in trace and "maintenance run" not in trace
+
+
+@pytest.mark.parametrize(
+    ("command", "is_fetched", "packs"),
+    [
+        ("mkdir d; echo x > d/c.txt; git mv a.txt d", False, 0),
+        ("head -c 5000000 /dev/urandom > large", True, 0),
+        ("for n in {1..100}; do echo $n > $n; done", True, 1),
+    ],
+)
+def test_the_work_alone_comes_back_and_a_little_needs_no_look_at_other_branches(
+    repo, tmp_path, monkeypatch, command, is_fetched, packs
+):
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    work = isolated(repo, f"echo secret | git hash-object -w --stdin; {command}")
+    assert ("git fetch" in (tmp_path / "trace").read_text()) == is_fetched
+    assert len(list(repo.glob(".git/objects/pack/*.pack"))) == packs
+    assert committed(repo, work.branch) and git(repo, "fsck", "--unreachable", "--no-reflogs") == ""
 
 
 def test_it_sees_the_users_refs_config_and_hooks_and_copies_no_history(model, repo, tmp_path):
