@@ -28,22 +28,22 @@ def shared_out(work: Callable[[Sequence[T]], R], items: Sequence[T], most: int) 
     It is only a head start: the list lacks the result of any share that was not done, and is empty
     if the work was not shared. `work` must take no lock, and give what `marshal` can write.
     """
-    count = min(most, _MOST_PROCESSES, _cores()) if _may_fork else 1
-    if count < 2:
+    shares = min(most, _MOST_PROCESSES, count()) if _may_fork else 1
+    if shares < 2:
         return []
     with contextlib.ExitStack() as stack:
         pipes = []
         with contextlib.suppress(OSError):
-            for number in range(1, count):
-                pipes.append(stack.enter_context(_forked(work, items[number::count])))
-        results = [work(items[::count])]
+            for number in range(1, shares):
+                pipes.append(stack.enter_context(_forked(work, items[number::shares])))
+        results = [work(items[::shares])]
         for pipe in pipes:
             with contextlib.suppress(EOFError):
                 results.append(marshal.loads(pipe.read()))
     return results
 
 
-def _cores() -> int:
+def count() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 

@@ -7,6 +7,7 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
+from claude_orchestrator.jobs import cores
 from tests.batch.test_batches import WRITING, assert_nothing_is_left, statuses, writers
 from tests.support import CALL_COST, commit_all, git, python_process, wait_until
 
@@ -78,6 +79,24 @@ def test_the_kinds_of_skip(model, repo):
     assert (spent["t1"].skipped_because, spent.merge("all").commit) == ("stopped", tip)
     in_place = run_many([task(0, only_if="false")], cwd=repo, progress=False)
     assert statuses(in_place) == ["skipped"] and len(model.prompts) == 2
+
+
+def test_starts_that_wait_keep_no_other_task_from_starting(model, repo, tmp_path):
+    (met := tmp_path / "met").mkdir()
+    count = cores.count() + 1
+    meet = f"touch '{met}'/$$; until (($(ls '{met}' | wc -l) == {count})); do sleep 0.05; done"
+    tasks = [task(n, only_if=f"{meet}; false") for n in range(count)]
+    batch = run_many(tasks, cwd=repo, concurrency=count, timeout=60, progress=False)
+    assert [outcome.skipped_because for outcome in batch] == ["only_if"] * count
+
+
+def test_a_cancel_reaches_the_tasks_that_wait_for_their_turn_to_start(model, repo):
+    count = cores.count() * 60
+    tasks = [task(n, only_if="sleep 600") for n in range(count)]
+    with Batch.start(tasks, cwd=repo, concurrency=count, progress=False) as batch:
+        wait_until(co.LocalRun.list)
+    assert (statuses(batch), batch.cost_usd) == (["cancelled"] * count, 0)
+    assert len(co.LocalRun.list()) < count
 
 
 def test_a_task_after_two_that_conflict_fails_at_no_cost(model, repo):
