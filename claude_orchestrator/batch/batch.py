@@ -624,10 +624,13 @@ class Batch(Job):
         return forecast_of(named, graph_of(named), self._folder.read().concurrency)
 
     def _cost(self, records: Iterable[TaskRecord]) -> float:
-        return known_cost([*records, *self._folder.all_records(only_redos=True)])
+        return known_cost(self._with_redos(records))
 
     def _cost_text(self, records: Iterable[TaskRecord]) -> str:
-        return cost_text([*records, *self._folder.all_records(only_redos=True)])
+        return cost_text(self._with_redos(records))
+
+    def _with_redos(self, records: Iterable[TaskRecord]) -> builtins.list[TaskRecord]:
+        return [*records, *self._folder.all_records(only_redos=True)]
 
     def _summary(self, records: Sequence[TaskRecord]) -> Summary:
         merge = self._latest_merge()

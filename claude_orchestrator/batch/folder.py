@@ -349,8 +349,11 @@ def known_cost(records: Iterable[TaskRecord]) -> float:
 
 def cost_text(records: Collection[TaskRecord]) -> str:
     """Their known cost, as every view shows it. It is marked if an ended run's is missing."""
-    ended = (run for record in records for run in record.runs if run.ended_at)
-    return dollars(known_cost(records), is_partial=any(run.cost_usd is None for run in ended))
+    return dollars(known_cost(records), is_partial=is_cost_partial(records))
+
+
+def is_cost_partial(records: Iterable[TaskRecord]) -> bool:
+    return any(run.ended_at and run.cost_usd is None for record in records for run in record.runs)
 
 
 def graph_of(records: Mapping[str, TaskRecord]) -> Graph:

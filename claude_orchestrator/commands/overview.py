@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.batch.batch import Batch
-from claude_orchestrator.batch.folder import BatchFolder
+from claude_orchestrator.batch.folder import BatchFolder, is_cost_partial
 from claude_orchestrator.batch.progress import counts_text
 from claude_orchestrator.claude.stream.events import ToolCall, TurnEnded, typed_event
 from claude_orchestrator.commands.finding import place_of
@@ -33,6 +33,7 @@ class Row:
         cost_usd: For a job that goes on, what the CLI has reported so far.
         active_at: When it last did anything, in Unix seconds. `activity` says what.
         parts: A batch's running tasks, or a conversation's running turn.
+        is_cost_partial: Whether a batch's cost lacks that of a run which has ended.
     """
 
     job_id: str
@@ -45,6 +46,7 @@ class Row:
     activity: str
     pending: list[ToolCall] = field(default_factory=list)
     parts: list[Row] = field(default_factory=list)
+    is_cost_partial: bool = False
 
     @property
     def waits(self) -> bool:
@@ -194,6 +196,7 @@ def _read(batch: Batch, changed_at: float) -> tuple[Row, dict[str, str]]:
         cost_usd=batch.cost_usd,
         active_at=changed_at,
         activity=counts_text(outcome.status for outcome in outcomes),
+        is_cost_partial=is_cost_partial(batch._with_redos(o._record for o in outcomes)),
     )
     return row, {job_id: outcome.name for outcome in outcomes for job_id in outcome.job_ids}
 

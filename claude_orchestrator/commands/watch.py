@@ -71,7 +71,7 @@ def _cells(row: Row, indent: str, width: int, now: float) -> Iterator[tuple[str,
         job,
         indent + one_line(row.title, max(width // 4, 12) - len(indent)),
         row.status,
-        "" if row.cost_usd is None else dollars(row.cost_usd),
+        "" if row.cost_usd is None else dollars(row.cost_usd, is_partial=row.is_cost_partial),
         ": ".join(filter(None, (ago, row.activity))),
     )
     for call in row.pending:

@@ -300,3 +300,11 @@ def test_the_steps_of_the_example_workflow(model, remote, tmp_path):
         subprocess.run(["bash", "-ec", step["run"]], cwd=checkout, env=env, check=True)
     (pull,) = remote.pulls
     assert "2 done" in summary.read_text() and pull.url in (tmp_path / "report.html").read_text()
+
+
+def test_watch_marks_a_batchs_cost_of_which_a_part_is_unknown(model, repo, command):
+    model.when("fine").reply("ok")
+    model.when("die").bash("kill -9 $PPID").reply("ok")
+    batch = co.run_many(["fine", "die"], cwd=repo, shell=True, progress=False)
+    assert [outcome.status for outcome in batch] == ["done", "failed"]
+    assert "$0.0008+ " in command("watch", "--once", "--cwd", repo)[0]
