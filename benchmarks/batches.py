@@ -9,12 +9,16 @@ from benchmarks.measure import Figure, bare_cli, medians, repository
 
 BATCH_SCRIPT = """
 import re, sys, time, claude_orchestrator as co
-began, count = time.perf_counter(), int(sys.argv[1])
-batch = co.run_many(["write"] * count, permission_mode="acceptEdits", progress=False)
-assert all(outcome.status == "done" for outcome in batch)
-# Not getrusage, whose peak starts at that of the parent process.
-peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print((time.perf_counter() - began) / count, int(peak) / 1024)
+def peak():
+    # Not getrusage, whose peak starts at that of the parent process.
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+def run(count):
+    batch = co.run_many(["write"] * count, permission_mode="acceptEdits", progress=False)
+    assert all(outcome.status == "done" for outcome in batch)
+run(8)  # What any batch loads is no task's memory.
+before, began, count = peak(), time.perf_counter(), int(sys.argv[1])
+run(count)
+print((time.perf_counter() - began) / count, (peak() - before) / count, peak() / 1024)
 """
 
 
@@ -43,6 +47,7 @@ def large_batch(model, folder):
         said = subprocess.check_output([sys.executable, "-c", BATCH_SCRIPT, str(count)], cwd=repo)
         return [float(word) for word in said.split()]
 
-    (seconds, memory), (more_seconds, more_memory) = measure(300), measure(3000)
-    yield Figure("A task in a batch of 3,000 / in a batch of 300", more_seconds, seconds, 1.1)
-    yield Figure("The caller's peak memory, 3,000 tasks / 300", more_memory, memory, 1.1, "MB")
+    seconds, added, peak = zip(measure(3000), measure(300), strict=True)
+    yield Figure("A task in a batch of 3,000 / in a batch of 300", *seconds, 1.1)
+    yield Figure("The memory that it adds to the caller / the same", *added, 1.1, "KB")
+    yield Figure("The caller's whole peak memory, 3,000 tasks / 300", *peak, unit="MB")
