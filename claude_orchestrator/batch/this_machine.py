@@ -9,17 +9,10 @@ from typing import Any, Protocol
 from claude_orchestrator.batch.folder import TaskRun
 from claude_orchestrator.batch.resuming import NextRun
 from claude_orchestrator.headless.run import LocalRun, start_run
-from claude_orchestrator.headless.spec import RunState
-from claude_orchestrator.jobs import cores, store
-from claude_orchestrator.jobs.deadline import Deadline, poll
+from claude_orchestrator.jobs import store
 from claude_orchestrator.jobs.job import wait_or_cancel
-from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.workspace.branches import ref_word
 from claude_orchestrator.workspace.home import remove_worktree
-
-# A start that takes longer is most likely waiting, as for `setup`, and leaves its core free.
-_START_SECONDS = 0.4
-_LOOK_SECONDS = 0.02
 
 
 class Place(Protocol):
@@ -36,19 +29,9 @@ class ThisMachine:
     def __init__(self, key: str) -> None:
         self._key = key
         self._worktrees = store.area("worktrees")
-        self._starting: dict[str, Deadline] = {}
-        self._queue = threading.Lock()
 
     def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
-        # Starts that share a core all end late. In turn, one waits for the model as the next loads.
-        with self._queue:
-            poll(lambda: cancelled.is_set() or self._has_free_core(), None, step=_LOOK_SECONDS)
-            self._starting[run.job_id] = Deadline(_START_SECONDS)
-        try:
-            if not cancelled.is_set():
-                wait_or_cancel(self.start(next_run, run.lane), cancelled.is_set)
-        finally:
-            self._starting.pop(run.job_id, None)
+        wait_or_cancel(self.start(next_run, run.lane), cancelled.is_set)
 
     def start(self, next_run: NextRun, lane: int) -> LocalRun[Any]:
         worktree = next_run.worktree
@@ -67,13 +50,6 @@ class ThisMachine:
 
     def close(self) -> None:
         self._remove(f"{self._key}-*")
-
-    def _has_free_core(self) -> bool:
-        for job_id, deadline in self._starting.copy().items():
-            state = JobLink(store.JobFolder.of(job_id), RunState).peek()
-            if deadline.passed or (state and state.session_id):
-                self._starting.pop(job_id, None)
-        return len(self._starting) < cores.count()
 
     def _remove(self, pattern: str, but: Path | None = None) -> None:
         for home in set(self._worktrees.glob(pattern)) - {but}:

@@ -85,7 +85,8 @@ def send_back(gitdir: Path, root: Path, commit: str, parents: Sequence[str]) -> 
     # A fetch reads every branch, and each task of a batch adds one.
     if shared and len(parents) == 1 and (pack := _small_pack(gitdir, commit, parents[0])):
         git.run("unpack-objects", "-q", stdin=pack)
-        return
+        if not git.attempt("rev-list", "--objects", "--quiet", commit, f"^{parents[0]}").returncode:
+            return  # It is whole, as a fetch would have checked.
     flags = "--quiet --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules"
     git.using(GIT_ALLOW_PROTOCOL="file").run("fetch", *flags.split(), *shared, gitdir, commit)
 

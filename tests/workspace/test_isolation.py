@@ -80,6 +80,18 @@ def test_the_work_alone_comes_back_and_a_little_needs_no_look_at_other_branches(
     assert committed(repo, work.branch) and git(repo, "fsck", "--unreachable", "--no-reflogs") == ""
 
 
+def test_a_damaged_object_makes_no_broken_branch(repo):
+    work = Work(repo)
+    damage = """echo new > n.txt; git add n.txt; objects=$(git rev-parse --git-dir)/objects
+        new=$(git rev-parse :n.txt); other=$(echo other | git hash-object -w --stdin)
+        cp -f "$objects/${other:0:2}/${other:2}" "$objects/${new:0:2}/${new:2}"
+    """
+    with pytest.raises(co.GitError, match="Its files are kept"):
+        work.finish(damage)
+    assert git(repo, "branch", "--list", "claude-run/*") == ""
+    assert (work.folder.unsaved / "n.txt").read_text() == "new\n"
+
+
 def test_it_sees_the_users_refs_config_and_hooks_and_copies_no_history(model, repo, tmp_path):
     (model.home / "work.inc").write_text("[user]\nemail = me@work.example\nname = Global\n")
     git(repo, "config", "--global", f"includeIf.gitdir:{repo}/.path", "~/work.inc")
