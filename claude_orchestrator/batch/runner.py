@@ -23,8 +23,9 @@ from claude_orchestrator.batch.follow_ups import charged_so_far
 from claude_orchestrator.batch.graph import Graph, Schedule
 from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.progress import REDRAW_SECONDS, BatchProgress
+from claude_orchestrator.batch.start_queue import StartQueue
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.batch.this_machine import Place
+from claude_orchestrator.batch.this_machine import Place, ThisMachine
 from claude_orchestrator.batch.tracing import BatchSpan
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.jobs import store
@@ -79,6 +80,7 @@ class Runner:
         self._scheduling = threading.Condition()
         self._lanes = min(call.concurrency, len(to_run))
         self._limits = Limits(call.budget, charged_so_far(call.folder), len(to_run), self._lanes)
+        self._start_queue = StartQueue()
         self._checks_run: set[str] = set()
         self._cancelled = threading.Event()
         self._finished: queue.SimpleQueue[TaskRecord | None] = queue.SimpleQueue()
@@ -222,15 +224,16 @@ class Runner:
     ) -> None:
         deaths = 0
         while True:
-            try:
-                share = self._limits.acquire()
-            except errors.OrchestratorError as reason:
-                return self._cut_short(record, reason)
-            run = TaskRun(new_job_id(), lane, share, time.time())
-            try:
-                error = run_once(self._folder, plan, record, run, start, self._run_job)
-            finally:
-                self._limits.release(share, run.job_id, run.cost_usd)
+            with self._turn_to_start(plan) as job_id:
+                try:
+                    share = self._limits.acquire()
+                except errors.OrchestratorError as reason:
+                    return self._cut_short(record, reason)
+                run = TaskRun(job_id, lane, share, time.time())
+                try:
+                    error = run_once(self._folder, plan, record, run, start, self._run_job)
+                finally:
+                    self._limits.release(share, run.job_id, run.cost_usd)
             deaths += run.lost
             if isinstance(error, errors.UsageLimit) and self._call.wait_for_limit:
                 self._limits.pause_for(error)
@@ -239,6 +242,12 @@ class Runner:
                 return resuming.conclude(record, error)
             elif deaths > MAX_WORKER_DEATHS or not (record.paused or run.lost):
                 return resuming.conclude(record, error)
+
+    def _turn_to_start(self, plan: Plan) -> contextlib.AbstractContextManager[str]:
+        # A command that comes before the CLI may take long, and need no core.
+        if isinstance(self._place, ThisMachine) and not (plan.config.setup or plan.config.only_if):
+            return self._start_queue.turn(lambda: self._limits.stopped)
+        return contextlib.nullcontext(new_job_id())
 
     def _run_job(self, next_run: resuming.NextRun, run: TaskRun) -> None:
         self._place.run(next_run, run, self._cancelled)

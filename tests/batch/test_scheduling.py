@@ -81,22 +81,34 @@ def test_the_kinds_of_skip(model, repo):
     assert statuses(in_place) == ["skipped"] and len(model.prompts) == 2
 
 
-def test_starts_that_wait_keep_no_other_task_from_starting(model, repo, tmp_path):
-    (met := tmp_path / "met").mkdir()
-    count = cores.count() + 1
-    meet = f"touch '{met}'/$$; until (($(ls '{met}' | wc -l) == {count})); do sleep 0.05; done"
-    tasks = [task(n, only_if=f"{meet}; false") for n in range(count)]
-    batch = run_many(tasks, cwd=repo, concurrency=count, timeout=60, progress=False)
-    assert [outcome.skipped_because for outcome in batch] == ["only_if"] * count
+def test_more_tasks_than_cores_work_at_once(model, repo):
+    count, all_asked = cores.count() + 1, threading.Event()
+    model.when("task").wait_for(all_asked).reply("ok")
+    with Batch.start(map(task, range(count)), cwd=repo, concurrency=count, progress=False) as batch:
+        wait_until(lambda: len(model.prompts) == count)
+        all_asked.set()
+        assert statuses(batch.wait()) == ["done"] * count
 
 
-def test_a_cancel_reaches_the_tasks_that_wait_for_their_turn_to_start(model, repo):
+def test_a_task_that_waits_for_its_turn_has_no_job_and_is_cancelled(model, repo):
     count = cores.count() * 60
-    tasks = [task(n, only_if="sleep 600") for n in range(count)]
-    with Batch.start(tasks, cwd=repo, concurrency=count, progress=False) as batch:
+    model.when("task").sleep(600).reply("ok")
+    with Batch.start(map(task, range(count)), cwd=repo, concurrency=count, progress=False) as batch:
         wait_until(co.LocalRun.list)
-    assert (statuses(batch), batch.cost_usd) == (["cancelled"] * count, 0)
-    assert len(co.LocalRun.list()) < count
+        assert "pending" in statuses(batch)
+    assert statuses(batch) == ["cancelled"] * count
+    started = {job.job_id for job in co.LocalRun.list()}
+    assert {job_id for outcome in batch for job_id in outcome.job_ids} == started
+
+
+def test_a_task_that_waits_for_its_turn_does_not_start_after_a_stop(model, repo):
+    count = cores.count() * 60
+    model.when("task").fail("bad_request")
+    batch = run_many(
+        map(task, range(count)), cwd=repo, concurrency=count, max_failures=1, progress=False
+    )
+    assert set(statuses(batch)) == {"failed", "skipped"}
+    assert statuses(batch).count("failed") == len(co.LocalRun.list())
 
 
 def test_a_task_after_two_that_conflict_fails_at_no_cost(model, repo):
