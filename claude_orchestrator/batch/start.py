@@ -35,7 +35,8 @@ class BatchOptions(RunOptions, total=False):
     one stopped. Only one process at a time can run it. By default a name is made up."""
 
     concurrency: Annotated[int, Option(default=4, parse=positive)]
-    """How many tasks run at once. The default is 4."""
+    """How many tasks run at once. The default is 4. If they are more than the machine's cores,
+    their starts are a moment apart."""
 
     max_total_cost_usd: Annotated[float | None, Option(parse=positive)]
     """The budget in dollars for all tasks together. What earlier calls with this name spent counts
