@@ -111,6 +111,7 @@ def test_bash_is_confined_and_can_commit(model, repo, probe, sandbox, work, tmp_
 
 def test_setup_and_verify_are_confined_and_run_a_test_suite(model, repo, probe, sandbox):
     put(repo, {"tests/test_it.py": "def test_it(tmp_path): (tmp_path / 'x').write_text('x')"})
+    put(repo, {".gitignore": "__pycache__/\n"})  # Or the check would commit into `tests/`.
     suite = f"{PYTHON} -m pytest -q -p no:claude_orchestrator"
     model.when("go").bash(f"{suite} && touch passed").reply("ok")
     checks = ["sh probe.sh verify", f"test -f passed && {suite} && {COMMIT}"]
@@ -275,7 +276,7 @@ def test_closing_files_changes_nothing_else_for_a_command(model, repo, hidden):
     (model.home / ".npmrc").symlink_to(os.devnull)
     cwd = repo.rename(repo.with_name("repo.tmp.backup"))
     command = """set -e; cat ~/.netrc 2>/dev/null || test ! -f ~/.netrc; mkdir -p d; ln -f a.txt d/x
-        cat d/x $(mktemp); grep SigIgn /proc/self/status; echo "[$LC_CTYPE]\""""
+        cat d/x "$(mktemp)"; grep SigIgn /proc/self/status; echo "[$LC_CTYPE]\""""
     env = {"LANG": None, "LC_ALL": None, "LC_CTYPE": None}
     inside = ShellRunner(None, cwd=cwd, env=env, sandbox=Sandbox(hidden=[hidden])).run(command)
     plain = ShellRunner(None, cwd=cwd, env=env).run(command, check=True)

@@ -183,7 +183,7 @@ def test_git_lfs_and_git_crypt(repo, setup, stored):
     work.changes.revert()
     assert sh(repo, f"git switch -q {work.branch}; cat *.bin") == "old\nmore\nnew"
     bundle = isolated(repo, "echo stashed > x.bin; git stash").kept / "uncovered.bundle"
-    sh(repo, f"git fetch {bundle} refs/stashes/0; git stash apply FETCH_HEAD")
+    sh(repo, f"git fetch '{bundle}' refs/stashes/0; git stash apply FETCH_HEAD")
     assert (repo / "x.bin").read_text() == "stashed\n"
 
 

@@ -224,7 +224,7 @@ def test_a_request_whose_snapshot_stalls_never_reaches_the_model(model, repo, st
 
 def test_a_task_that_is_stopped_in_git_spoils_no_later_one(model, repo, stall, tmp_path):
     # It stalls once: in a worktree that holds the first task's edit, as that is reset.
-    is_reset = "[ -e $PWD/../../ready-index -a -e $PWD/../../index.lock ]"
+    is_reset = '[ -e "$PWD/../../ready-index" -a -e "$PWD/../../index.lock" ]'
     stall.begin("smudge", wait=f"{is_reset} && mkdir {tmp_path}/once && sleep 600")
     model.when("edit").write("old.big", "edited").reply("ok")
     model.when("look").reply("ok")
