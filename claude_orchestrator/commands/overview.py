@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator.batch.batch import Batch
-from claude_orchestrator.batch.folder import BatchFolder, is_cost_partial
+from claude_orchestrator.batch.folder import BatchFolder, is_cost_partial, known_cost
 from claude_orchestrator.batch.progress import counts_text
 from claude_orchestrator.claude.stream.events import ToolCall, TurnEnded, typed_event
 from claude_orchestrator.commands.finding import place_of
@@ -187,16 +187,17 @@ def _changed_at(folder: BatchFolder) -> float:
 
 def _read(batch: Batch, changed_at: float) -> tuple[Row, dict[str, str]]:
     status, outcomes = batch.status, list(batch)
+    records = batch._with_redos(outcome._record for outcome in outcomes)
     row = Row(
         job_id=batch.job_id,
         kind="batch",
         title=batch.name,
         status=status,
         ended=status != "running",
-        cost_usd=batch.cost_usd,
+        cost_usd=known_cost(records),
         active_at=changed_at,
         activity=counts_text(outcome.status for outcome in outcomes),
-        is_cost_partial=is_cost_partial(batch._with_redos(o._record for o in outcomes)),
+        is_cost_partial=is_cost_partial(records),
     )
     return row, {job_id: outcome.name for outcome in outcomes for job_id in outcome.job_ids}
 
