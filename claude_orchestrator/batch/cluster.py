@@ -66,6 +66,8 @@ def plans_for_cluster(plans: Mapping[str, Plan], client: object) -> dict[str, Pl
 
 
 class Cluster:
+    is_local = False
+
     def __init__(self, client: Any, folder: BatchFolder) -> None:
         self._client = client
         self._folder = folder

@@ -25,7 +25,7 @@ from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.progress import REDRAW_SECONDS, BatchProgress
 from claude_orchestrator.batch.start_queue import StartQueue
 from claude_orchestrator.batch.task import Plan
-from claude_orchestrator.batch.this_machine import Place, ThisMachine
+from claude_orchestrator.batch.this_machine import Place
 from claude_orchestrator.batch.tracing import BatchSpan
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.jobs import store
@@ -245,7 +245,7 @@ class Runner:
 
     def _turn_to_start(self, plan: Plan) -> contextlib.AbstractContextManager[str]:
         # A command that comes before the CLI may take long, and need no core.
-        if isinstance(self._place, ThisMachine) and not (plan.config.setup or plan.config.only_if):
+        if self._place.is_local and not (plan.config.setup or plan.config.only_if):
             return self._start_queue.turn(lambda: self._limits.stopped)
         return contextlib.nullcontext(new_job_id())
 

@@ -40,7 +40,11 @@ class StartQueue:
 
     def _has_free_core(self) -> bool:
         for job_id, deadline in self._loading.copy().items():
-            state = JobLink(JobFolder.of(job_id), RunState).peek()
-            if deadline.passed or (state and state.session_id):
+            if deadline.passed or _has_loaded(job_id):
                 self._loading.pop(job_id, None)
         return len(self._loading) < cores.count()
+
+
+def _has_loaded(job_id: str) -> bool:
+    state = JobLink(JobFolder.of(job_id), RunState).peek()
+    return bool(state and state.session_id)

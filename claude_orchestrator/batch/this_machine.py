@@ -18,6 +18,8 @@ from claude_orchestrator.workspace.home import remove_worktree
 class Place(Protocol):
     """Where a batch's jobs run."""
 
+    is_local: bool
+
     def run(self, next_run: NextRun, run: TaskRun, cancelled: threading.Event) -> None:
         """Return once the job has ended and is in this store. Raises if it could not start."""
 
@@ -26,6 +28,8 @@ class Place(Protocol):
 
 
 class ThisMachine:
+    is_local = True
+
     def __init__(self, key: str) -> None:
         self._key = key
         self._worktrees = store.area("worktrees")
