@@ -476,7 +476,8 @@ class Batch(Job):
         """
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
-        return write_report(target, self._summary(self._records()))
+        redos = self._folder.all_records(only_redos=True)
+        return write_report(target, self._summary(self._records()), redos)
 
     def __iter__(self) -> Iterator[Outcome]:
         return iter(self._outcomes(self._records()))

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from claude_orchestrator import markup
-from claude_orchestrator.batch.folder import TaskRecord, TaskRun, known_cost
+from claude_orchestrator.batch.folder import TaskRecord, TaskRun, cost_text, known_cost
 from claude_orchestrator.batch.forecast import Forecast
 from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.batch.merges import MergeResult
 from claude_orchestrator.batch.outcome import Outcome, cost_cell, readable
 from claude_orchestrator.batch.progress import counts_text
+from claude_orchestrator.batch.resuming import results_of
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
@@ -92,7 +93,7 @@ def batch_view(summary: Summary) -> markup.Html:
     return markup.card(f"Batch {summary.name}", None, facts, causes, table, rest)
 
 
-def write_report(path: Path, summary: Summary) -> Path:
+def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> Path:
     lines = {
         outcome.name: report.TaskLine(
             name=outcome.name,
@@ -119,7 +120,11 @@ def write_report(path: Path, summary: Summary) -> Path:
         merge_repairs=_repairs(summary.merge_pull),
         pull_requests=_pull_requests(summary.outcomes),
     )
-    page = report.page(overview, lines, map(_detail, summary.outcomes))
+    redos_of: dict[str | None, list[TaskRecord]] = {}
+    for redo in sorted(redos, key=lambda redo: (not redo.runs, redo.job_ids)):
+        redos_of.setdefault(redo.redo_of, []).append(redo)
+    details = (_detail(outcome, redos_of.get(outcome.name, ())) for outcome in summary.outcomes)
+    page = report.page(overview, lines, details)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:
@@ -177,12 +182,27 @@ def _span(record: TaskRecord, run: TaskRun) -> report.Span:
     return report.Span(run.lane, run.started_at, run.ended_at, status)
 
 
-def _detail(outcome: Outcome) -> report.Detail:
+def _detail(outcome: Outcome, redos: Iterable[TaskRecord]) -> report.Detail:
     try:
         detail = _task_detail(outcome)
     except StoreError as error:
         detail = _detail_of((), None, error)
-    return replace(detail, repairs=_repairs(_own_pull(outcome)))
+    redone = [
+        (f"Redo {number}, for a merge: {redo.status}", _redo_detail(redo))
+        for number, redo in enumerate(redos, 1)
+    ]
+    return replace(detail, later=[*redone, *_repairs(_own_pull(outcome))])
+
+
+def _redo_detail(redo: TaskRecord) -> report.Detail:
+    try:
+        jobs, results = filter(None, (run.job() for run in redo.current_runs)), results_of(redo)
+        error = redo.error.rebuilt() if redo.error else None
+        detail = _detail_of(jobs, results[-1] if results else None, error)
+    except StoreError as damage:
+        detail = _detail_of((), None, damage)
+    facts = {"job": redo.newest_job, "cost": cost_text([redo])}
+    return replace(detail, facts=facts, asked=redo.prompt)
 
 
 def _repairs(pull: PullRequest | None) -> list[tuple[str, report.Detail]]:

@@ -43,7 +43,7 @@ class TaskLine:
 
 @dataclass(frozen=True)
 class Detail:
-    """What a task or a repair did. `repairs` has those of its pull request, by their titles."""
+    """What a task, a redo or a repair did. `later` has a task's redos and repairs, by title."""
 
     facts: Mapping[str, object] = field(default_factory=dict)
     error: str = ""
@@ -52,7 +52,7 @@ class Detail:
     diff: str = ""
     checks: str = ""
     transcript: str = ""
-    repairs: Sequence[tuple[str, Detail]] = ()
+    later: Sequence[tuple[str, Detail]] = ()
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def page(
     if overview.forecast:
         yield f"<h2>Forecast</h2><p>{escaped(overview.forecast)}</p>"
     if overview.merge:
-        yield f"<h2>Merge</h2>{overview.merge}{_repairs(overview.merge_repairs)}"
+        yield f"<h2>Merge</h2>{overview.merge}{_later_runs(overview.merge_repairs)}"
     if overview.pull_requests:
         yield f'<h2>Pull requests</h2><div class="wide">{overview.pull_requests}</div>'
     if overview.causes:
@@ -195,11 +195,11 @@ def _body(detail: Detail) -> markup.Html:
         markup.diff_block(detail.diff),
         markup.folded("Setup and checks", markup.block(detail.checks)),
         markup.folded("Transcript", markup.block(detail.transcript)),
-        _repairs(detail.repairs),
+        _later_runs(detail.later),
     )
     return markup.Html("".join(parts))
 
 
-def _repairs(repairs: Iterable[tuple[str, Detail]]) -> str:
-    shown = (markup.folded(title, _body(detail)) for title, detail in repairs)
-    return "".join(f'<div class="repair">{repair}</div>' for repair in shown)
+def _later_runs(runs: Iterable[tuple[str, Detail]]) -> str:
+    shown = (markup.folded(title, _body(detail)) for title, detail in runs)
+    return "".join(f'<div class="later">{run}</div>' for run in shown)

@@ -1,6 +1,8 @@
 """`Batch.merge`, from the tasks' branches to one that has passed."""
 
 import asyncio
+import re
+import shutil
 import threading
 from pathlib import Path
 
@@ -8,6 +10,8 @@ import pytest
 
 import claude_orchestrator as co
 from claude_orchestrator import Batch, Task, run_many
+from claude_orchestrator.jobs.store import JobFolder
+from claude_orchestrator.text import dollars
 from tests.batch.test_batches import WRITING, assert_nothing_is_left, writers
 from tests.support import (
     CALL_COST,
@@ -163,6 +167,32 @@ def test_a_redo_is_tried_again_if_it_broke_off_and_dropped_if_it_is_not_needed(m
     assert batch.merge("all", redo=True, only="y").redone == ["y"]
     merged = run_many([Task("elsewhere", "x"), Task("say y", "y")], **options).merge("all")
     assert (merged.applied, merged.redone, git(repo, "show", "all:a.txt")) == (["x", "y"], [], "y")
+
+
+def test_the_report_shows_each_redo_under_its_task(model, repo, tmp_path):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    batch = run_many([Task("say y", "y"), Task("say x", "x")], cwd=repo, **WRITING)
+    model.when("conflict with theirs").reply("I will not")
+    batch.merge("all", redo=True)
+    model.when("conflict with theirs").write("a.txt", "<b>both\n").reply("Kept theirs")
+    assert batch.merge("all", redo=True, only=["x", "y"]).redone == ["x"]
+
+    def redos_by_task():
+        tasks = batch.report(tmp_path / "report.html").read_text().split('<details class="task')
+        return [task.split('<div class="later">')[1:] for task in tasks[1:]]
+
+    of_y, (refused, redone) = redos_by_task()
+    assert of_y == []
+    assert "Redo 1" in refused and "I will not" in refused
+    assert "Redo 2" in redone and "Kept theirs" in redone and "+&lt;b&gt;both" in redone
+    assert "conflict with theirs" in redone and dollars(2 * CALL_COST) in redone
+
+    folder = JobFolder.find(re.search("job_[0-9a-f]+", redone)[0]).path
+    (folder / "state.json").write_text("{")
+    assert "STORE_DAMAGED" in redos_by_task()[1][1]
+    shutil.rmtree(folder)
+    assert dollars(2 * CALL_COST) in redos_by_task()[1][1]
 
 
 def test_nobody_is_blamed_for_a_check_that_is_flaky_or_fails_on_onto(model, repo, tmp_path):

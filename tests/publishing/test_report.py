@@ -27,7 +27,7 @@ def test_a_repair_is_shown_as_a_task_is(model, remote, checkout, tmp_path, is_me
     batch = co.run_many(["Add"], cwd=checkout, **OPTIONS)
     (batch.merge("all", progress=False) if is_merged else batch).publish(repair=1, progress=False)
     page = batch.report(tmp_path / "report.html").read_text()
-    repair = page.partition('<div class="repair">')[2].partition("<h2>")[0]
+    repair = page.partition('<div class="later">')[2].partition("<h2>")[0]
     assert "Repair 1, of the check &lt;i&gt;tests: pushed" in repair
     asked = repair.partition("What it was asked")[2].partition("</details>")[0]
     assert "&lt;script&gt;the log" in asked
