@@ -39,6 +39,7 @@ from claude_orchestrator.batch.pulls import (
     key_of_merge,
     pull_request_of,
 )
+from claude_orchestrator.batch.redos import redos_of
 from claude_orchestrator.batch.runner import Runner
 from claude_orchestrator.batch.start import BatchOptions, checked_request, open_call
 from claude_orchestrator.batch.summary import Summary, batch_view, write_report
@@ -471,13 +472,13 @@ class Batch(Job):
     def report(self, path: StrPath | None = None) -> Path:
         """Write the batch's report as one HTML file, and return the file's path.
 
-        It shows the totals, and each task's cost, diff, checks and transcript. The default path is
-        `batch-report.html`.
+        It shows the totals, and the cost, diff, checks and transcript of each task, with its redos
+        and repairs. The default path is `batch-report.html`.
         """
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
-        redos = self._folder.all_records(only_redos=True)
-        return write_report(target, self._summary(self._records()), redos)
+        records = self._records()
+        return write_report(target, self._summary(records), redos_of(self._folder, records))
 
     def __iter__(self) -> Iterator[Outcome]:
         return iter(self._outcomes(self._records()))
@@ -631,7 +632,8 @@ class Batch(Job):
         return cost_text(self._with_redos(records))
 
     def _with_redos(self, records: Iterable[TaskRecord]) -> builtins.list[TaskRecord]:
-        return [*records, *self._folder.all_records(only_redos=True)]
+        tasks = list(records)
+        return tasks + redos_of(self._folder, tasks)
 
     def _summary(self, records: Sequence[TaskRecord]) -> Summary:
         merge = self._latest_merge()
@@ -643,6 +645,7 @@ class Batch(Job):
             stopped=self.stopped_by,
             forecast=self._forecast(records),
             merge=merge.result if merge else None,
+            merged_redos={c.redo for c in merge.stack if c.redo} if merge else set(),
             merge_pull=self._pull_request_of(merge),
         )
 

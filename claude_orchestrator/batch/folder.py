@@ -193,9 +193,14 @@ class TaskRecord:
         run.cost_usd = result.cost_usd if result else None
         if result:
             self.note_branch(result)
-        error = job.error
-        if isinstance(error, Cancelled | UsageLimit) and self.redo_of is None:
-            error.args = (_RUNS_OWN_WAY_ON.sub("run the batch again", str(error)),)
+        return self.error_of(job)
+
+    def error_of(self, job: LocalRun[Any]) -> OrchestratorError | None:
+        """That of one of its jobs, with advice that fits a task or a redo."""
+        error, is_redo = job.error, self.redo_of is not None
+        if error and (is_redo or isinstance(error, Cancelled | UsageLimit)):
+            way_on = "try the redo again" if is_redo else "run the batch again"
+            error.args = (_RUNS_OWN_WAY_ON.sub(way_on, str(error)),)
         return error
 
 
@@ -285,9 +290,9 @@ class BatchFolder:
         return f"{OUR_REFS}{self.key}/{name}"
 
     @contextlib.contextmanager
-    def at_rest(self) -> Iterator[bool]:
+    def at_rest(self, work: Literal["batch", "merge"] = "batch") -> Iterator[bool]:
         """Whether no call runs. If so, none starts during the block, which readers may share."""
-        with locks.locking(locks.lock_path(f"batch:{self.key}"), shared=True) as descriptor:
+        with locks.locking(locks.lock_path(f"{work}:{self.key}"), shared=True) as descriptor:
             yield descriptor is not None
 
     def is_running(self) -> bool:

@@ -140,7 +140,7 @@ class MergeResult:
             "onto": self.onto[:12],
             "passed": one_line(", ".join(self.checks), 120) or None,
             "flaky": one_line(", ".join(self.flaky_checks), 120) or None,
-            "redos cost": dollars(self.cost_usd) if self.cost_usd else None,
+            "cost of its new redos": dollars(self.cost_usd) if self.cost_usd else None,
         }
         fates, rows = self.fates, []
         done = [(name, why) for name, why in self.reasons.items() if fates[name] != "unfinished"]
@@ -161,6 +161,7 @@ class Candidate(Record):
         run: Its newest job.
         tip: That of its own branch, even if `change` is a redo's.
         change: None if it has nothing to add.
+        redo: If `change` is a redo's, the job that made it.
         own: If `change` is a redo's, the task's own.
         checks: The ids of those that a commit with its work must pass.
     """
@@ -169,7 +170,7 @@ class Candidate(Record):
     run: str | None = None
     tip: str | None = None
     change: Change | None = None
-    is_redone: bool = False
+    redo: str | None = None
     own: Change | None = None
     checks: Sequence[str] = ()
 

@@ -10,6 +10,7 @@ from typing import Any
 from claude_orchestrator.batch.folder import BatchFolder, TaskRecord
 from claude_orchestrator.batch.merges import MergeResult
 from claude_orchestrator.batch.pulls import RepairBudget, key_of_merge, keys_of_task, not_apart
+from claude_orchestrator.batch.redos import redos_of
 from claude_orchestrator.batch.task import Given
 from claude_orchestrator.checking import check_type
 from claude_orchestrator.errors import InvalidInput, OrchestratorError, StoreError, name_some
@@ -113,7 +114,7 @@ class Publishing:
         origin_of(root)
         chosen = [str(given["commit_message"]) for given in options if given.get("commit_message")]
         left_out = [f"{one_line(name, 60)}: {merged.fates[name]}" for name in merged.reasons]
-        costs = _costs_of(records)
+        costs = _costs_of([*records, *redos_of(self._folder, records)])
         source = Source(
             key=key_of_merge(self._folder, merged.branch),
             root=str(root),
@@ -129,7 +130,7 @@ class Publishing:
             asked=list(dict.fromkeys(shortened(record.prompt) for record in records)),
             said=shortened("\n".join(["Tasks that were left out:", *left_out])) if left_out else "",
             checks=list(map(without_secrets, merged.checks)),
-            cost_usd=sum(filter(None, costs)) + merged.cost_usd,
+            cost_usd=sum(filter(None, costs)),
             is_cost_partial=None in costs,
         )
         if self._config.repair:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from claude_orchestrator.batch.graph import Graph
 from claude_orchestrator.batch.merges import MergeResult
 from claude_orchestrator.batch.outcome import Outcome, cost_cell, readable
 from claude_orchestrator.batch.progress import counts_text
-from claude_orchestrator.batch.resuming import results_of
 from claude_orchestrator.claude.stream.events import CommandEnded
 from claude_orchestrator.display import report
 from claude_orchestrator.display.lines import describe
@@ -34,7 +34,7 @@ from claude_orchestrator.headless.run import LocalRun
 from claude_orchestrator.headless.spec import RunSpec, RunState
 from claude_orchestrator.jobs.link import JobLink
 from claude_orchestrator.jobs.store import JobFolder
-from claude_orchestrator.publishing.pull_request import PullRequest, RepairRound
+from claude_orchestrator.publishing.pull_request import PullRequest
 from claude_orchestrator.text import dollars, duration_text, one_line
 from claude_orchestrator.workspace.git import Git
 from claude_orchestrator.workspace.planning import worktree_of
@@ -51,6 +51,7 @@ class Summary:
     stopped: OrchestratorError | None
     forecast: Forecast | None
     merge: MergeResult | None
+    merged_redos: Container[str]
     merge_pull: PullRequest | None
 
     @property
@@ -94,19 +95,10 @@ def batch_view(summary: Summary) -> markup.Html:
 
 
 def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> Path:
-    lines = {
-        outcome.name: report.TaskLine(
-            name=outcome.name,
-            status=outcome.status,
-            cost_usd=known_cost([outcome._record]),
-            cost=cost_cell(outcome),
-            spans=[_span(outcome._record, run) for run in outcome._record.runs],
-            after=summary.graph.nearest(outcome.name),
-            fate=outcome.merge,
-            is_held_up=bool(outcome.pull_request and outcome.pull_request.error),
-        )
-        for outcome in summary.outcomes
-    }
+    redos_of: dict[str | None, list[TaskRecord]] = defaultdict(list)
+    for redo in redos:
+        redos_of[redo.redo_of].append(redo)
+    lines = {o.name: _line(o, redos_of[o.name], summary.graph) for o in summary.outcomes}
     merge = summary.merge
     overview = report.Overview(
         name=summary.name,
@@ -120,10 +112,7 @@ def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> P
         merge_repairs=_repairs(summary.merge_pull),
         pull_requests=_pull_requests(summary.outcomes),
     )
-    redos_of: dict[str | None, list[TaskRecord]] = {}
-    for redo in sorted(redos, key=lambda redo: (not redo.runs, redo.job_ids)):
-        redos_of.setdefault(redo.redo_of, []).append(redo)
-    details = (_detail(outcome, redos_of.get(outcome.name, ())) for outcome in summary.outcomes)
+    details = (_detail(o, redos_of[o.name], summary.merged_redos) for o in summary.outcomes)
     page = report.page(overview, lines, details)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -132,6 +121,20 @@ def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> P
     except OSError as error:
         raise InvalidInput(f"The report cannot be written: {error}. Name another path.") from error
     return path.resolve()
+
+
+def _line(outcome: Outcome, redos: Sequence[TaskRecord], graph: Graph) -> report.TaskLine:
+    records = [outcome._record, *redos]
+    return report.TaskLine(
+        name=outcome.name,
+        status=outcome.status,
+        cost_usd=known_cost(records),
+        cost=cost_text(records) if redos else cost_cell(outcome),
+        spans=[_span(record, run) for record in records for run in record.runs],
+        after=graph.nearest(outcome.name),
+        fate=outcome.merge,
+        is_held_up=bool(outcome.pull_request and outcome.pull_request.error),
+    )
 
 
 def _own_pull(outcome: Outcome) -> PullRequest | None:
@@ -182,57 +185,66 @@ def _span(record: TaskRecord, run: TaskRun) -> report.Span:
     return report.Span(run.lane, run.started_at, run.ended_at, status)
 
 
-def _detail(outcome: Outcome, redos: Iterable[TaskRecord]) -> report.Detail:
+def _detail(outcome: Outcome, redos: Iterable[TaskRecord], merged: Container[str]) -> report.Detail:
     try:
         detail = _task_detail(outcome)
     except StoreError as error:
         detail = _detail_of((), None, error)
-    redone = [
-        (f"Redo {number}, for a merge: {redo.status}", _redo_detail(redo))
-        for number, redo in enumerate(redos, 1)
-    ]
-    return replace(detail, later=[*redone, *_repairs(_own_pull(outcome))])
+    facts, later = dict(detail.facts), []
+    runs = sorted(((r, run) for r in redos for run in r.runs), key=lambda pair: pair[1].started_at)
+    for number, (redo, run) in enumerate(runs, 1):
+        status = _span(redo, run).status
+        if run.job_id in merged:
+            status, facts["diff"] = "merged", f"its own; the merge has Redo {number} in its place"
+        elif status == "done":
+            status = "not in the latest merge"
+        later.append((f"Redo {number}: {status}", _redo_detail(redo, run, status == "paused")))
+    return replace(detail, facts=facts, later=later + _repairs(_own_pull(outcome)))
 
 
-def _redo_detail(redo: TaskRecord) -> report.Detail:
-    try:
-        jobs, results = filter(None, (run.job() for run in redo.current_runs)), results_of(redo)
-        error = redo.error.rebuilt() if redo.error else None
-        detail = _detail_of(jobs, results[-1] if results else None, error)
-    except StoreError as damage:
-        detail = _detail_of((), None, damage)
-    facts = {"job": redo.newest_job, "cost": cost_text([redo])}
-    return replace(detail, facts=facts, asked=redo.prompt)
+def _redo_detail(redo: TaskRecord, run: TaskRun, is_paused: bool) -> report.Detail:
+    def error_of(job: LocalRun[Any]) -> OrchestratorError | None:
+        if run.job_id == redo.newest_job:
+            return redo.error.rebuilt() if redo.error else None
+        return None if is_paused else redo.error_of(job)
+
+    detail = _later_detail(run.job_id, error_of)
+    return replace(detail, facts={"job": run.job_id, "cost": dollars(run.cost_usd), **detail.facts})
 
 
 def _repairs(pull: PullRequest | None) -> list[tuple[str, report.Detail]]:
     return [
         (
             f"Repair {number}, of {', '.join(repair.reasons)}: {repair.status}",
-            _repair_detail(repair),
+            _later_detail(repair.job_id, lambda job: job.error, repair.problem),
         )
         for number, repair in enumerate(pull.rounds if pull else (), 1)
     ]
 
 
-def _repair_detail(repair: RepairRound) -> report.Detail:
+def _later_detail(
+    job_id: str,
+    error_of: Callable[[LocalRun[Any]], OrchestratorError | None],
+    why_missing: str | None = None,
+) -> report.Detail:
+    """Of one run of a redo or a repair."""
     try:
-        folder = JobFolder.find(repair.job_id)
+        folder = JobFolder.find(job_id)
         job = LocalRun[object](folder)
-        detail = _detail_of([job], job.result, job.error)
+        detail = _detail_of([job], job.result, error_of(job))
         facts = {"job": job.job_id, "cost": dollars(job.cost_usd)}
         if (diff := _own_diff(folder, job.result)) is None:
-            diff, facts["diff"] = detail.diff, "of the whole pull request, as git lacks the commits"
+            diff, facts["diff"] = detail.diff, "with the work under it, as git lacks the commits"
         return replace(detail, facts=facts, asked=folder.read("spec", RunSpec).prompt, diff=diff)
     except JobNotFound:
-        return report.Detail(error=repair.problem or "Its run is not in the store.")
+        return report.Detail(error=why_missing or "Its run is not in the store.")
     except StoreError as error:
         return _detail_of((), None, error)
 
 
-def _own_diff(repair: JobFolder, result: RunResult[Any] | None) -> str | None:
+def _own_diff(folder: JobFolder, result: RunResult[Any] | None) -> str | None:
     """Its `changes` hold the work under it too. None if git no longer has the commits."""
-    plan = worktree_of(repair)
+    plan = worktree_of(folder)
     if not (plan and result and result.changes and result.changes.commits):
         return ""
     showing = ("diff-tree", "-r", "--patch", "--find-renames")

@@ -169,30 +169,70 @@ def test_a_redo_is_tried_again_if_it_broke_off_and_dropped_if_it_is_not_needed(m
     assert (merged.applied, merged.redone, git(repo, "show", "all:a.txt")) == (["x", "y"], [], "y")
 
 
-def test_the_report_shows_each_redo_under_its_task(model, repo, tmp_path):
+def redos_in_report(batch, folder):
+    """For each task, its own part of the page and then that of each redo."""
+    tasks = batch.report(folder / "report.html").read_text().split('<details class="task')
+    return [task.split('<div class="later">') for task in tasks[1:]]
+
+
+@pytest.fixture
+def conflicting(model, repo):
+    """A batch in which "y" conflicts with "x"."""
     for name in "xy":
         model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
-    batch = run_many([Task("say y", "y"), Task("say x", "x")], cwd=repo, **WRITING)
+    tasks = [Task("say x", "x"), Task("say y", "y")]
+    return lambda **more: run_many(tasks, cwd=repo, name="n", **WRITING | more)
+
+
+def test_the_report_shows_each_redo_under_its_task(model, conflicting, tmp_path):
+    batch = conflicting()
+    model.when("conflict with theirs").write("a.txt", "half\n").fail("bad_request")
+    batch.merge("all", redo=True)
     model.when("conflict with theirs").reply("I will not")
     batch.merge("all", redo=True)
     model.when("conflict with theirs").write("a.txt", "<b>both\n").reply("Kept theirs")
-    assert batch.merge("all", redo=True, only=["x", "y"]).redone == ["x"]
+    batch.merge("all", redo=True, only=["x", "y"])
+    assert batch.merge("twin", redo=True).redone == ["y"]
 
-    def redos_by_task():
-        tasks = batch.report(tmp_path / "report.html").read_text().split('<details class="task')
-        return [task.split('<div class="later">')[1:] for task in tasks[1:]]
-
-    of_y, (refused, redone) = redos_by_task()
-    assert of_y == []
-    assert "Redo 1" in refused and "I will not" in refused
-    assert "Redo 2" in redone and "Kept theirs" in redone and "+&lt;b&gt;both" in redone
+    [of_x], (own, failed, refused, redone) = redos_in_report(batch, tmp_path)
+    assert dollars(2 * CALL_COST) in of_x and dollars(6 * CALL_COST) in own
+    assert batch.cost_usd == pytest.approx(8 * CALL_COST) and "the merge has Redo 3" in own
+    assert "Redo 1: failed" in failed and "+half" in failed and "follow_up" not in failed
+    assert "Redo 2: not in the latest merge" in refused and "I will not" in refused
+    assert "Redo 3: merged" in redone and "Kept theirs" in redone and "+&lt;b&gt;both" in redone
     assert "conflict with theirs" in redone and dollars(2 * CALL_COST) in redone
 
     folder = JobFolder.find(re.search("job_[0-9a-f]+", redone)[0]).path
     (folder / "state.json").write_text("{")
-    assert "STORE_DAMAGED" in redos_by_task()[1][1]
+    assert "STORE_DAMAGED" in redos_in_report(batch, tmp_path)[1][3]
     shutil.rmtree(folder)
-    assert dollars(2 * CALL_COST) in redos_by_task()[1][1]
+    pruned = redos_in_report(batch, tmp_path)[1][3]
+    assert dollars(2 * CALL_COST) in pruned and "not in the store" in pruned
+
+
+def test_a_redo_counts_only_with_the_version_of_the_task_that_it_did_again(
+    model, repo, conflicting, tmp_path
+):
+    model.when("conflict with theirs").write("a.txt", "both\n").reply("ok")
+    model.when("elsewhere").write("y.txt", "y").reply("ok")
+    conflicting().merge("all", redo=True)
+    for others, calls in ([Task("elsewhere", "y")], 4), ([], 2), ([Task("say y", "y")], 6):
+        batch = run_many([Task("say x", "x"), *others], cwd=repo, name="n", **WRITING)
+        assert batch.cost_usd == pytest.approx(calls * CALL_COST)
+        assert len(redos_in_report(batch, tmp_path)[-1]) == 1 + (calls == 6)
+
+
+def test_a_redo_that_the_budget_cuts_short_names_that_budget_and_goes_on(
+    model, conflicting, tmp_path
+):
+    model.when("conflict with theirs").write("a.txt", "both\n").write("c.txt", "c").reply("ok")
+    reason = conflicting(max_total_cost_usd=4.5 * CALL_COST).merge("all", redo=True).reasons["y"]
+    assert "Raise max_total_cost_usd" in reason and "max_cost_usd" not in reason
+    batch = conflicting()
+    assert batch.merge("all", redo=True).redone == ["y"]
+    _, (_, paused, merged) = redos_in_report(batch, tmp_path)
+    assert "Redo 1: paused" in paused and "max_cost_usd" not in paused
+    assert "Redo 2: merged" in merged
 
 
 def test_nobody_is_blamed_for_a_check_that_is_flaky_or_fails_on_onto(model, repo, tmp_path):
@@ -285,15 +325,18 @@ def test_a_merge_that_is_cut_short_repeats_no_check_and_no_redo(model, repo, tmp
     assert_nothing_is_left(model, repo)
 
 
-def test_a_redo_whose_caller_is_killed_leaves_no_worktree(model, repo):
-    for name in "xy":
-        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
-    model.when("conflict with theirs").wait_for(threading.Event())
-    run_many(["say x", "say y"], cwd=repo, name="n", **WRITING)
+def test_a_redo_whose_caller_is_killed_ends_counts_and_leaves_no_worktree(
+    model, repo, conflicting, tmp_path
+):
+    model.when("conflict with theirs").write("a.txt", "half").wait_for(threading.Event())
+    batch = conflicting()
     with python_process(MERGING, "true", cwd=repo):
-        wait_until(lambda: len(model.prompts) == 3)
+        wait_until(lambda: "half" in last_sent(model))
+        assert "Redo 1: running" in redos_in_report(batch, tmp_path)[1][1]
     wait_until(lambda: all(job.ended for job in co.Job.list()))
     assert_nothing_is_left(model, repo)
+    assert "Redo 1: cancelled" in redos_in_report(batch, tmp_path)[1][1]
+    assert batch.cost_usd == pytest.approx(5 * CALL_COST)
 
 
 def test_a_redo_stays_within_the_budget(model, repo):

@@ -36,7 +36,7 @@ def test_a_repair_is_shown_as_a_task_is(model, remote, checkout, tmp_path, is_me
     assert not re.search("<(script|u|s)>|<i>tests", page)
     checkout.rename(tmp_path / "moved")
     page = batch.report(tmp_path / "report.html").read_text()
-    assert "of the whole pull request" in page and "+&lt;u&gt;mended" in page
+    assert "with the work under it" in page and "+&lt;u&gt;mended" in page
 
 
 def test_a_lost_run_shows_in_the_cost_the_budget_and_the_timeline(
@@ -60,3 +60,13 @@ def test_a_lost_run_shows_in_the_cost_the_budget_and_the_timeline(
     page = batch.report(tmp_path / "report.html").read_text()
     assert page.count(cost) == 2
     assert re.findall(r'<a class="(\w+)" style="left', page) == ["failed", "done"]
+
+
+def test_a_merged_branch_costs_its_redos_too_if_an_earlier_merge_made_them(model, github, checkout):
+    for name in "xy":
+        model.when(f"say {name}").write("a.txt", f"{name}\n").reply("ok")
+    model.when("conflict with theirs").write("a.txt", "both\n").reply("ok")
+    batch = co.run_many(["say x", "say y"], cwd=checkout, **OPTIONS)
+    batch.merge("all", redo=True, progress=False)
+    batch.merge("all", redo=True, progress=False).publish(progress=False)
+    assert f"at a cost of ${6 * CALL_COST:.4f}." in github.pulls[0].body

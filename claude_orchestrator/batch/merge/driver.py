@@ -63,7 +63,7 @@ class _Merge:
         decided = (Verdict(out.candidate, out.fate, out.reason) for out in spec.left_out)
         line_on = self._replayer.on
         self._queue = Queue(spec.onto, self._graph, spec.common, decided, line_on, self._checker)
-        self._redone = {candidate.name: candidate.change for candidate in spec.redone}
+        self._redone = {candidate.name: candidate for candidate in spec.redone}
         self._redo_problems: dict[str, str] = {}
 
     def run(self) -> None:
@@ -87,9 +87,9 @@ class _Merge:
         """What is paid for comes first: the tasks after it may have mended what it broke."""
         name, queue, change = candidate.name, self._queue, candidate.own or candidate.change
         assert change is not None
-        own = candidate.replace(change=change, is_redone=False, own=None)
+        own = candidate.replace(change=change, redo=None, own=None)
         if earlier := self._redone.get(name):
-            yield own.replace(change=earlier, is_redone=True, own=change)
+            yield own.replace(change=earlier.change, redo=earlier.redo, own=change)
         if self._spec.redo or candidate.own:
             yield own
         if self._spec.redo and queue.verdicts[name].fate != "blocked":
@@ -118,7 +118,7 @@ class _Merge:
         self._redo_problems[name] = answer.problem
         if answer.commit:
             redone = change.replace(old=answer.built_on, new=answer.commit)
-            yield candidate.replace(change=redone, is_redone=True, own=change)
+            yield candidate.replace(change=redone, redo=answer.job_id, own=change)
 
     def _reason(self, verdict: Verdict) -> str:
         """The first line is all that a table shows, so a hint goes there."""
@@ -159,7 +159,7 @@ class _Merge:
             field: [name for name, verdict in verdicts.items() if verdict.fate == fate]
             for fate, field in LISTS.items()
         }
-        lists["redone"] = [name for name in lists["applied"] if verdicts[name].candidate.is_redone]
+        lists["redone"] = [name for name in lists["applied"] if verdicts[name].candidate.redo]
         result = MergeResult(
             branch=spec.branch,
             commit=queue.tip,

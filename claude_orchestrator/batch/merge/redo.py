@@ -18,6 +18,7 @@ from claude_orchestrator.batch.limits import Limits
 from claude_orchestrator.batch.merge.choice import Choice
 from claude_orchestrator.batch.merge.spec import RedoAnswer, RedoOrder
 from claude_orchestrator.batch.merges import Candidate
+from claude_orchestrator.batch.redos import work_of
 from claude_orchestrator.batch.runner import run_once
 from claude_orchestrator.batch.task import Plan
 from claude_orchestrator.batch.work import works_of
@@ -77,7 +78,7 @@ class Redoer:
         for record in sorted(own, key=lambda record: record.job_ids, reverse=True):
             if candidate.change and (commit := _commit_of(record)):
                 change = candidate.change.replace(old=record.built_on, new=commit)
-                return candidate.replace(change=change, is_redone=True)
+                return candidate.replace(change=change, redo=record.newest_job)
         return None
 
     def redo(self, payload: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +94,14 @@ class Redoer:
         advice = "name the task in `only`" if record.final else "merge with redo=True once more"
         problem = f"Its redo {how}\n\nTo try that again, {advice}."
         built_on = record.built_on or order.tip
-        return vars(RedoAnswer(commit=commit, built_on=built_on, problem=problem, cost_usd=cost))
+        answer = RedoAnswer(
+            job_id=record.newest_job,
+            commit=commit,
+            built_on=built_on,
+            problem=problem,
+            cost_usd=cost,
+        )
+        return vars(answer)
 
     def stop(self, _: object) -> None:
         """Return once no redo runs."""
@@ -113,7 +121,7 @@ class Redoer:
         return self._redos.setdefault(key, blank)
 
     def _work_of(self, name: str) -> str:
-        return digest([name, self._records[name].current_runs[-1].job_id])
+        return work_of(name, self._records[name].current_runs[-1].job_id)
 
     def _run(self, order: RedoOrder, record: TaskRecord) -> None:
         newest = JobFolder.of(self._records[order.name].current_runs[-1].job_id)
@@ -142,18 +150,22 @@ class Redoer:
             images=() if session_id else plan.config.images,
         )
         record.prompt = self._prompt(order, is_new=not session_id)
-        try:
-            share = self._limits.acquire()
-        except errors.OrchestratorError as reason:
-            record.paused = True
-            return reason
-        run = TaskRun(new_job_id(), 0, share, time.time())
         plan = dataclasses.replace(plan, prompt=record.prompt, config=config)
         start = Start(self._root, order.start, order.start)
-        try:
-            return run_once(self._folder, plan, record, run, start, self._run_job)
-        finally:
-            self._limits.release(share, run.job_id, run.cost_usd)
+        while True:
+            try:
+                share = self._limits.acquire()
+            except errors.OrchestratorError as reason:
+                record.paused = True
+                return reason
+            run = TaskRun(new_job_id(), 0, share, time.time())
+            try:
+                error = run_once(self._folder, plan, record, run, start, self._run_job)
+            finally:
+                self._limits.release(share, run.job_id, run.cost_usd)
+            # If it has used up its share, the batch's budget is what to tell of.
+            if not (record.paused and isinstance(error, errors.BudgetExceeded)):
+                return error
 
     def _run_job(self, next_run: resuming.NextRun, run: TaskRun) -> None:
         def must_stop() -> bool:

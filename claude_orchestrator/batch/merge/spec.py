@@ -87,6 +87,7 @@ class RedoOrder(Record):
 class RedoAnswer(Record):
     """The commit with the new work, if any. `problem` is what to say if the task stays out."""
 
+    job_id: str | None
     commit: str | None
     built_on: str
     problem: str
