@@ -477,8 +477,7 @@ class Batch(Job):
         """
         check_type("path", path, StrPath | None)
         target = Path(path or "batch-report.html").expanduser()
-        records = self._records()
-        return write_report(target, self._summary(records), redos_of(self._folder, records))
+        return write_report(target, self._summary(self._records()))
 
     def __iter__(self) -> Iterator[Outcome]:
         return iter(self._outcomes(self._records()))
@@ -641,7 +640,7 @@ class Batch(Job):
             name=self.name,
             outcomes=self._outcomes(records),
             graph=graph_of({record.name: record for record in records}),
-            cost=self._cost_text(records),
+            redos=redos_of(self._folder, records),
             stopped=self.stopped_by,
             forecast=self._forecast(records),
             merge=merge.result if merge else None,

@@ -47,12 +47,16 @@ class Summary:
     name: str
     outcomes: list[Outcome]
     graph: Graph
-    cost: str
+    redos: list[TaskRecord]
     stopped: OrchestratorError | None
     forecast: Forecast | None
     merge: MergeResult | None
     merged_redos: Container[str]
     merge_pull: PullRequest | None
+
+    @property
+    def cost(self) -> str:
+        return cost_text([*(outcome._record for outcome in self.outcomes), *self.redos])
 
     @property
     def counts(self) -> str:
@@ -94,11 +98,11 @@ def batch_view(summary: Summary) -> markup.Html:
     return markup.card(f"Batch {summary.name}", None, facts, causes, table, rest)
 
 
-def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> Path:
-    redos_of: dict[str | None, list[TaskRecord]] = defaultdict(list)
-    for redo in redos:
-        redos_of[redo.redo_of].append(redo)
-    lines = {o.name: _line(o, redos_of[o.name], summary.graph) for o in summary.outcomes}
+def write_report(path: Path, summary: Summary) -> Path:
+    redos: dict[str | None, list[TaskRecord]] = defaultdict(list)
+    for redo in summary.redos:
+        redos[redo.redo_of].append(redo)
+    lines = {o.name: _line(o, redos[o.name], summary.graph) for o in summary.outcomes}
     merge = summary.merge
     overview = report.Overview(
         name=summary.name,
@@ -112,7 +116,7 @@ def write_report(path: Path, summary: Summary, redos: Iterable[TaskRecord]) -> P
         merge_repairs=_repairs(summary.merge_pull),
         pull_requests=_pull_requests(summary.outcomes),
     )
-    details = (_detail(o, redos_of[o.name], summary.merged_redos) for o in summary.outcomes)
+    details = (_detail(o, redos[o.name], summary.merged_redos) for o in summary.outcomes)
     page = report.page(overview, lines, details)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
